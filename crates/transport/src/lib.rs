@@ -1,0 +1,20 @@
+#![doc = include_str!("../README.md")]
+
+#[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
+compile_error!("tagwire runs on little-endian 64-bit Linux (x86-64 and AArch64)");
+
+#[allow(unsafe_code)]
+mod descriptor;
+mod error;
+mod frame;
+#[allow(unsafe_code)]
+mod memory;
+mod poller;
+mod transport;
+
+pub use descriptor::{Descriptor, ForkGuard};
+pub use error::{LinkError, SetupError};
+pub use frame::{Frame, Header, LinkId, Offer, Pace, PullId, Sent};
+pub use memory::{Span, SpanMut, View};
+pub use poller::{Event, Interest, Poller, Watcher};
+pub use transport::{Greeting, Pin, Sink, Sleep, Transport};
