@@ -1,0 +1,195 @@
+//! The writing side of a message ring.
+
+use std::ptr::NonNull;
+
+use super::layout::{Position, join, split};
+use super::region::Region;
+use super::{Corrupt, INLINE_BODY, Layout, ReserveError};
+use crate::sync::Ordering;
+
+/// The writing side of a message ring.
+#[derive(Debug)]
+pub struct Producer {
+    region: Region,
+    written: Position,
+    /// The consumer's position when it was last read.
+    released: Position,
+}
+
+impl Producer {
+    pub(super) fn new(region: Region) -> Self {
+        Self { region, written: Position::default(), released: Position::default() }
+    }
+
+    /// Becomes the producer of a new ring in `memory`, which must have started as zeroes.
+    ///
+    /// # Safety
+    /// `memory` must stay valid for reads and writes of [`layout.size()`](Layout::size) bytes while
+    /// the producer lives. This process may access it only through this producer and one
+    /// [`Consumer`](super::Consumer) with the same layout. Other processes may do anything to it.
+    ///
+    /// # Panics
+    /// If `memory` is not aligned to [`Layout::ALIGN`].
+    pub unsafe fn attach(memory: NonNull<u8>, layout: Layout) -> Self {
+        // SAFETY: the caller's promise covers the region's.
+        Self::new(unsafe { Region::borrow(memory, layout) })
+    }
+
+    /// The ring's dimensions.
+    #[inline]
+    pub fn layout(&self) -> Layout {
+        self.region.layout
+    }
+
+    /// Copies a message into the ring and publishes it.
+    ///
+    /// # Errors
+    /// As for [`reserve`](Self::reserve).
+    #[inline(always)]
+    pub fn push(&mut self, head: [u64; 2], body: &[u8]) -> Result<(), ReserveError> {
+        let mut reservation = self.reserve(body.len())?;
+        reservation.write(0, body);
+        reservation.commit(head);
+        Ok(())
+    }
+
+    /// Finds room for a message with a body of `len` bytes, to be filled in place.
+    ///
+    /// # Errors
+    /// If the ring is full, `len` exceeds [`Layout::max_body`], or the consumer is faulty.
+    #[inline(always)]
+    pub fn reserve(&mut self, len: usize) -> Result<Reservation<'_>, ReserveError> {
+        let (body, data_end) = if len <= INLINE_BODY {
+            if !self.has_slot() {
+                self.make_room(self.written.data)?;
+            }
+            (self.region.inline_body(self.written.messages), self.written.data)
+        } else {
+            if len > self.region.layout.max_body() {
+                return Err(ReserveError::TooLong);
+            }
+            let placement = self.region.layout.place(self.written.data, len as u32);
+            if !self.has_room(placement.end) {
+                self.make_room(placement.end)?;
+            }
+            (self.region.long_body(placement), placement.end)
+        };
+        Ok(Reservation { producer: self, body, len: len as u32, data_end })
+    }
+
+    /// Whether the consumer has released every message, and published that. A consumer publishes
+    /// lazily, so this may stay false until it calls [`publish`](super::Consumer::publish).
+    ///
+    /// # Errors
+    /// If the consumer is faulty.
+    #[inline]
+    pub fn is_drained(&mut self) -> Result<bool, Corrupt> {
+        if self.released != self.written {
+            self.refresh()?;
+        }
+        Ok(self.released == self.written)
+    }
+
+    #[inline]
+    fn has_slot(&self) -> bool {
+        self.written.messages.wrapping_sub(self.released.messages) <= self.region.layout.slot_mask
+    }
+
+    #[inline]
+    fn has_room(&self, data_end: u32) -> bool {
+        self.has_slot()
+            && data_end.wrapping_sub(self.released.data) <= self.region.layout.data_bytes
+    }
+
+    #[cold]
+    fn make_room(&mut self, data_end: u32) -> Result<(), ReserveError> {
+        self.refresh()?;
+        if self.has_room(data_end) { Ok(()) } else { Err(ReserveError::Full) }
+    }
+
+    fn refresh(&mut self) -> Result<(), Corrupt> {
+        let (messages, data) = split(self.region.position().load(Ordering::Acquire));
+        let between = |old: u32, new: u32, end: u32| new.wrapping_sub(old) <= end.wrapping_sub(old);
+        if !between(self.released.messages, messages, self.written.messages)
+            || !between(self.released.data, data, self.written.data)
+        {
+            return Err(Corrupt::Position);
+        }
+        self.released = Position { messages, data };
+        Ok(())
+    }
+
+    /// Jumps to a position that would take too long to reach by sending.
+    #[cfg(test)]
+    pub(super) fn start_at(&mut self, position: Position) {
+        (self.written, self.released) = (position, position);
+        self.region.position().store(join(position.messages, position.data), Ordering::Relaxed);
+        let layout = self.region.layout;
+        for index in (0..=layout.slot_mask).map(|i| position.messages.wrapping_add(i)) {
+            self.region
+                .slot(index)
+                .control
+                .store(layout.previous_lap(index).into(), Ordering::Relaxed);
+        }
+    }
+}
+
+/// Room for one message. Dropping it sends nothing.
+///
+/// Bytes of the body that are left unwritten hold whatever the ring held before.
+#[derive(Debug)]
+#[must_use = "nothing is sent until `commit`"]
+pub struct Reservation<'a> {
+    producer: &'a mut Producer,
+    body: usize,
+    len: u32,
+    data_end: u32,
+}
+
+impl Reservation<'_> {
+    /// The length of the body.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// Whether the body has no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The body, aligned to 8 and writable with [`len`](Self::len) initialised bytes while the
+    /// reservation lives. If another process shares the ring, make no reference from it.
+    #[inline]
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.producer.region.at(self.body)
+    }
+
+    /// Copies `bytes` into the body at `offset`.
+    ///
+    /// # Panics
+    /// If they would pass the end of the body.
+    #[inline(always)]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        assert!(
+            offset <= self.len() && bytes.len() <= self.len() - offset,
+            "wrote past the end of the reserved body"
+        );
+        // SAFETY: the range is within the body, which `reserve` found free and inside the region.
+        unsafe { self.producer.region.write(self.body + offset, bytes) }
+    }
+
+    /// Publishes the message.
+    #[inline(always)]
+    pub fn commit(self, head: [u64; 2]) {
+        let Producer { region, written, .. } = self.producer;
+        let index = written.messages;
+        let control = join(region.layout.lap(index), self.len);
+        let slot = region.slot(index);
+        slot.head[0].store(head[0], Ordering::Relaxed);
+        slot.head[1].store(head[1], Ordering::Relaxed);
+        slot.control.store(control, Ordering::Release);
+        *written = Position { messages: index.wrapping_add(1), data: self.data_end };
+    }
+}
