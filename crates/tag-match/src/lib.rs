@@ -1,0 +1,14 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod index;
+mod list;
+mod matcher;
+mod pattern;
+mod posted;
+mod unexpected;
+
+pub use matcher::{Match, Matcher, Outcome};
+pub use pattern::{Envelope, Ignore, Pattern, Tag};
+pub use posted::{Posted, PostedKey};
+pub use unexpected::{Arrival, Unexpected, UnexpectedKey};

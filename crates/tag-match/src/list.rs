@@ -1,0 +1,199 @@
+//! A slab whose entries are linked from oldest to newest.
+
+use std::iter;
+
+/// The slot that no entry has. It is out of bounds, so a bounds check also tests for it.
+pub(crate) const NIL: u32 = u32::MAX;
+
+/// Slots stay below the values that stand for something else, here and in the index.
+const MAX_SLOTS: usize = NIL as usize - 2;
+
+/// Names one use of a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub(crate) slot: u32,
+    generation: u32,
+}
+
+pub(crate) struct Node<L, T> {
+    /// The pattern or envelope.
+    pub(crate) label: L,
+    pub(crate) sequence: u64,
+    pub(crate) older: u32,
+    /// In a vacant node, the next vacant one.
+    pub(crate) newer: u32,
+    generation: u32,
+    value: Option<T>,
+}
+
+pub(crate) struct List<L, T> {
+    nodes: Vec<Node<L, T>>,
+    oldest: u32,
+    newest: u32,
+    /// The latest vacated slot. When `NIL`, the entries fill exactly the slots below `len`.
+    vacant: u32,
+    len: u32,
+}
+
+impl<L, T> List<L, T> {
+    pub(crate) const fn new() -> Self {
+        Self { nodes: Vec::new(), oldest: NIL, newest: NIL, vacant: NIL, len: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline]
+    pub(crate) fn oldest(&self) -> u32 {
+        self.oldest
+    }
+
+    #[inline]
+    pub(crate) fn newest(&self) -> u32 {
+        self.newest
+    }
+
+    /// The node in `slot`, or `None` for `NIL`.
+    #[inline]
+    pub(crate) fn node(&self, slot: u32) -> Option<&Node<L, T>> {
+        self.nodes.get(slot as usize)
+    }
+
+    #[inline]
+    pub(crate) fn at(&self, slot: u32) -> &Node<L, T> {
+        &self.nodes[slot as usize]
+    }
+
+    /// The entry that follows `slot`; the oldest follows `NIL`.
+    #[inline]
+    pub(crate) fn after(&self, slot: u32) -> u32 {
+        self.node(slot).map_or(self.oldest, |node| node.newer)
+    }
+
+    #[inline]
+    pub(crate) fn key(&self, slot: u32) -> Key {
+        Key { slot, generation: self.at(slot).generation }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: Key) -> Option<(&L, &T)> {
+        let node = self.node(key.slot).filter(|node| node.generation == key.generation)?;
+        Some((&node.label, node.value.as_ref()?))
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        let node = self.nodes.get_mut(key.slot as usize)?;
+        node.value.as_mut().filter(|_| node.generation == key.generation)
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, sequence: u64, label: L, value: T) -> Key
+    where
+        L: Copy,
+    {
+        self.insert(self.newest, NIL, sequence, label, value)
+    }
+
+    /// Adds an entry between the neighbours `older` and `newer`.
+    #[inline]
+    pub(crate) fn insert(
+        &mut self,
+        older: u32,
+        newer: u32,
+        sequence: u64,
+        label: L,
+        value: T,
+    ) -> Key
+    where
+        L: Copy,
+    {
+        let reuse = self.vacant != NIL;
+        let slot = if reuse { self.vacant } else { self.len };
+        let node = match self.nodes.get_mut(slot as usize) {
+            Some(node) => node,
+            None => self.grow(label),
+        };
+        let (generation, next_vacant) = (node.generation, node.newer);
+        *node = Node { label, sequence, older, newer, generation, value: Some(value) };
+        if reuse {
+            self.vacant = next_vacant;
+        }
+        self.len += 1;
+        self.set_newer(older, slot);
+        self.set_older(newer, slot);
+        Key { slot, generation }
+    }
+
+    #[cold]
+    fn grow(&mut self, label: L) -> &mut Node<L, T> {
+        let slot = self.nodes.len();
+        assert!(slot < MAX_SLOTS, "a matching queue holds fewer than 2^32 entries");
+        self.nodes.push(Node {
+            label,
+            sequence: 0,
+            older: NIL,
+            newer: NIL,
+            generation: 0,
+            value: None,
+        });
+        &mut self.nodes[slot]
+    }
+
+    /// Removes the entry in `slot`, if there is one.
+    #[inline]
+    pub(crate) fn remove(&mut self, slot: u32) -> Option<(L, T)>
+    where
+        L: Copy,
+    {
+        let node = self.nodes.get_mut(slot as usize)?;
+        let entry = (node.label, node.value.take()?);
+        let (older, newer) = (node.older, node.newer);
+        node.generation = node.generation.wrapping_add(1);
+        self.len -= 1;
+        if self.len == 0 {
+            // Start again from slot 0, so that the next burst lies in memory in its own order.
+            (self.oldest, self.newest, self.vacant) = (NIL, NIL, NIL);
+        } else {
+            node.newer = self.vacant;
+            self.vacant = slot;
+            self.set_newer(older, newer);
+            self.set_older(newer, older);
+        }
+        Some(entry)
+    }
+
+    #[inline]
+    fn set_newer(&mut self, of: u32, to: u32) {
+        match self.nodes.get_mut(of as usize) {
+            Some(node) => node.newer = to,
+            None => self.oldest = to,
+        }
+    }
+
+    #[inline]
+    fn set_older(&mut self, of: u32, to: u32) {
+        match self.nodes.get_mut(of as usize) {
+            Some(node) => node.older = to,
+            None => self.newest = to,
+        }
+    }
+
+    /// The entries from `slot` to the newest.
+    pub(crate) fn iter_from(&self, mut slot: u32) -> impl Iterator<Item = (Key, &L, &T)> {
+        iter::from_fn(move || {
+            let node = self.node(slot)?;
+            let key = Key { slot, generation: node.generation };
+            slot = node.newer;
+            Some((key, &node.label, node.value.as_ref()?))
+        })
+    }
+
+    /// The first entry from `slot` on that is `wanted`.
+    #[cold]
+    pub(crate) fn scan(&self, slot: u32, wanted: impl Fn(&L) -> bool) -> Option<u32> {
+        self.iter_from(slot).find(|(_, label, _)| wanted(label)).map(|(key, ..)| key.slot)
+    }
+}
