@@ -19,7 +19,11 @@ pub fn watchdog() -> Watchdog {
 /// Watches the current test for `limit`.
 pub fn watchdog_for(limit: Duration) -> Watchdog {
     let (alive, dropped) = mpsc::channel();
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    if crate::replaying() {
+        // The supervisor watches a rank, so the rank needs no extra thread.
+        return Watchdog { _alive: alive };
+    }
+    let test = crate::test_name();
     std::thread::spawn(move || {
         if dropped.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
             // `eprintln!` would be captured by the harness and lost with the process.
