@@ -1,0 +1,156 @@
+//! `cargo xtask ci`: runs lanes of checks and sums them up.
+
+mod examples;
+mod features;
+mod lanes;
+mod session;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use lanes::{LANES, Lane};
+use session::Session;
+
+struct Report {
+    lane: &'static str,
+    /// Whether the lane ran, or why it failed.
+    ran: Result<bool>,
+    time: Duration,
+    session: Session,
+}
+
+/// Runs the lanes that `arguments` name, or all. A failed lane does not stop the later ones.
+pub fn run(arguments: &[String]) -> Result<()> {
+    if arguments.iter().any(|word| word == "--help" || word == "-h") {
+        println!("{}", usage());
+        return Ok(());
+    }
+    let (install, lanes) = parse(arguments)?;
+    let reports = Vec::from_iter(lanes.into_iter().map(|lane| run_lane(lane, install)));
+    println!("\n{}", summary(&reports));
+    let failed = Vec::from_iter(reports.iter().filter(|it| it.ran.is_err()).map(|it| it.lane));
+    ensure!(
+        failed.is_empty(),
+        "lanes failed; rerun them with `cargo xtask ci {}`",
+        failed.join(" ")
+    );
+    Ok(())
+}
+
+fn parse(arguments: &[String]) -> Result<(bool, Vec<&'static Lane>)> {
+    let (mut install, mut lanes) = (false, Vec::new());
+    let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
+    for word in arguments {
+        match LANES.iter().find(|lane| plain(lane.name) == plain(word)) {
+            Some(lane) => lanes.push(lane),
+            None if word == "--install" => install = true,
+            None => bail!("there is no lane or option `{word}`\n\n{}", usage()),
+        }
+    }
+    if lanes.is_empty() {
+        lanes.extend(LANES);
+    }
+    Ok((install, lanes))
+}
+
+fn usage() -> String {
+    let rows = LANES.iter().map(|lane| format!("\n  {:<12}{}", lane.name, lane.about));
+    format!(
+        "usage: cargo xtask ci [--install] [LANE...]\n\n  \
+         --install   install what the lanes need, and allow no skip\n\nlanes:{}",
+        String::from_iter(rows)
+    )
+}
+
+fn run_lane(lane: &Lane, install: bool) -> Report {
+    println!("\n==> {}: {}", lane.name, lane.about);
+    let (start, mut session) = (Instant::now(), Session::new(install));
+    let ran = match session.provide(lane.name, lane.needs) {
+        Ok(true) => (lane.run)(&mut session).map(|()| true),
+        not_run => not_run,
+    };
+    Report { lane: lane.name, ran, time: start.elapsed(), session }
+}
+
+fn summary(reports: &[Report]) -> String {
+    let mut text = format!("{:<14}{:<20}{:>8}", "lane", "outcome", "time");
+    let (mut parts, mut tests, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    for Report { lane, ran, time, session } in reports {
+        let whole = session.skipped_parts.is_empty() && session.skipped_tests.is_empty();
+        let outcome = match ran {
+            Ok(true) if whole => "passed",
+            Ok(true) => "passed, with skips",
+            Ok(false) => "skipped",
+            Err(_) => "FAILED",
+        };
+        text += &format!("\n{lane:<14}{outcome:<20}{:>6.1} s", time.as_secs_f64());
+        parts.extend_from_slice(&session.skipped_parts);
+        tests.extend_from_slice(&session.skipped_tests);
+        failures.extend(ran.as_ref().err().map(|error| format!("{lane}: {error:#}")));
+    }
+    for (title, lines) in
+        [("Skipped, and how to run it", parts), ("Skipped tests", tests), ("Failures", failures)]
+    {
+        if !lines.is_empty() {
+            text += &format!("\n\n{title}:\n  {}", lines.join("\n  "));
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::needs::Need;
+    use crate::shell;
+
+    fn script(session: &mut Session, text: &str) -> Result<()> {
+        session.run(shell::command("sh").args(["-c", text]))
+    }
+
+    #[test]
+    fn lanes_are_chosen_by_name() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let (install, lanes) = parse(&["Doc_Tests".into(), "--install".into()]).unwrap();
+        assert!(install && lanes.len() == 1 && lanes[0].name == "doc-tests");
+        let (install, lanes) = parse(&[]).unwrap();
+        assert!(!install && lanes.len() == LANES.len());
+        assert!(parse(&["tiddy".into()]).is_err());
+    }
+
+    #[test]
+    fn a_lane_that_lacks_something_is_skipped_with_its_remedy() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let needs = &[Need::Program { name: "tagwire-absent", debian: "its-package" }];
+        let report = run_lane(&Lane { name: "x", about: "", needs, run: |_| bail!("ran") }, false);
+        assert!(matches!(report.ran, Ok(false)));
+        assert!(summary(&[report]).ends_with("apt-get install its-package"));
+    }
+
+    #[test]
+    fn skipped_tests_are_listed_and_fail_under_install() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let mut session = Session::new(false);
+        let run = |session: &mut Session| {
+            // Stands in for a test; printing the real line would count in the enclosing CI run.
+            session.note("SKIPPED a::b: no adapter");
+            script(session, "true")
+        };
+        session.note("test a::b ... ok");
+        assert!(session.skipped_tests.is_empty());
+        let lane = Lane { name: "x", about: "", needs: &[], run };
+        let text = summary(&[run_lane(&lane, false)]);
+        assert!(
+            text.contains("passed, with skips") && text.ends_with("a::b: no adapter"),
+            "{text}"
+        );
+        assert!(summary(&[run_lane(&lane, true)]).contains("FAILED"));
+    }
+
+    #[test]
+    fn install_tells_tests_not_to_skip() {
+        let _watchdog = tagwire_testkit::watchdog();
+        script(&mut Session::new(true), r#"test "$TAGWIRE_TEST_NO_SKIP" = 1"#).unwrap();
+    }
+}

@@ -1,0 +1,170 @@
+//! What a chore needs from the machine, and how to get it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Once;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::shell;
+
+/// Records the packages of a finished environment, so that a partial or stale one is made again.
+const CONDA_STAMP: &str = ".xtask-packages";
+
+/// Something that may be missing.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// A program on `PATH`.
+    Program {
+        /// The program's name.
+        name: &'static str,
+        /// The Debian package that holds it.
+        debian: &'static str,
+    },
+    /// A file, such as a header.
+    File {
+        /// The absolute path.
+        path: &'static str,
+        /// The Debian package that holds it.
+        debian: &'static str,
+    },
+    /// A Debian package.
+    Debian(&'static str),
+    /// A conda-forge environment at [`conda_prefix`].
+    Conda {
+        /// The environment's name.
+        name: &'static str,
+        /// Its packages, with or without versions.
+        packages: &'static [&'static str],
+    },
+    /// A part of the Rust toolchain.
+    Component {
+        /// The name that rustup knows.
+        name: &'static str,
+        /// The cargo subcommand that it brings.
+        subcommand: &'static str,
+    },
+    /// The superuser's privileges, which cannot be installed.
+    Root,
+}
+
+/// Where the conda-forge environment `name` lives.
+pub fn conda_prefix(name: &str) -> PathBuf {
+    shell::root().join("target/conda").join(name)
+}
+
+impl Need {
+    /// Whether the machine has it now.
+    pub fn is_met(&self) -> bool {
+        match *self {
+            Self::Program { name, .. } => is_on_path(name),
+            Self::File { path, .. } => Path::new(path).exists(),
+            Self::Debian(package) => {
+                let query = ["--show", "--showformat=${db:Status-Status}\n", package];
+                let status = shell::read(shell::command("dpkg-query").args(query));
+                status.is_ok_and(|status| status.lines().any(|line| line == "installed"))
+            }
+            Self::Conda { name, packages } => {
+                let stamp = std::fs::read_to_string(conda_prefix(name).join(CONDA_STAMP));
+                stamp.is_ok_and(|stamp| stamp == packages.join(" "))
+            }
+            Self::Component { subcommand, .. } => {
+                shell::read(shell::command("cargo").args([subcommand, "--version"])).is_ok()
+            }
+            Self::Root => is_root(),
+        }
+    }
+
+    /// What a person does to meet it: a command, where there is one.
+    pub fn remedy(&self) -> String {
+        match *self {
+            Self::Program { debian, .. } | Self::File { debian, .. } | Self::Debian(debian) => {
+                format!("{}apt-get install {debian}", if is_root() { "" } else { "sudo " })
+            }
+            Self::Conda { packages, .. } => {
+                format!("rerun with --install (micromamba fetches {})", packages.join(" "))
+            }
+            Self::Component { name, .. } => format!("rustup component add {name}"),
+            Self::Root => "run as root".to_owned(),
+        }
+    }
+
+    /// Installs it unless the machine has it.
+    pub fn install(&self) -> Result<()> {
+        if self.is_met() {
+            return Ok(());
+        }
+        match *self {
+            Self::Program { debian, .. } | Self::File { debian, .. } | Self::Debian(debian) => {
+                install_debian(debian)?;
+            }
+            Self::Conda { name, packages } => install_conda(name, packages)?,
+            Self::Component { name, .. } => {
+                shell::run(shell::command("rustup").args(["component", "add", name]))?;
+            }
+            Self::Root => bail!("this needs root: run it as root, or without --install"),
+        }
+        ensure!(self.is_met(), "{self:?} is still missing after its installation; check PATH");
+        Ok(())
+    }
+}
+
+fn install_debian(package: &str) -> Result<()> {
+    static UPDATE: Once = Once::new();
+    UPDATE.call_once(|| {
+        // One unreachable source fails the update, yet the package may come from another.
+        if let Err(error) = shell::run(apt_get().arg("update")) {
+            eprintln!("warning: {error:#}");
+        }
+    });
+    shell::run(apt_get().args(["install", "--yes", "--no-install-recommends", package]))
+}
+
+fn apt_get() -> Command {
+    let mut command = shell::command(if is_root() { "env" } else { "sudo" });
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet"]);
+    command
+}
+
+fn install_conda(name: &str, packages: &[&str]) -> Result<()> {
+    ensure!(is_on_path("micromamba"), "`{name}` comes from conda-forge: put micromamba on PATH");
+    let prefix = conda_prefix(name);
+    if prefix.exists() {
+        std::fs::remove_dir_all(&prefix)?;
+    }
+    let mut create = shell::command("micromamba");
+    create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
+    shell::run(create.arg("--prefix").arg(&prefix).args(packages))?;
+    Ok(std::fs::write(prefix.join(CONDA_STAMP), packages.join(" "))?)
+}
+
+fn is_on_path(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut files = std::env::split_paths(&path).flat_map(|dir| dir.join(program).metadata());
+    files.any(|file| file.is_file() && file.mode() & 0o111 != 0)
+}
+
+fn is_root() -> bool {
+    std::fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn present_and_absent_things_are_told_apart() {
+        let _watchdog = tagwire_testkit::watchdog();
+        assert!(Need::Program { name: "sh", debian: "dash" }.is_met());
+        assert!(Need::File { path: "/proc/self", debian: "" }.is_met());
+        for absent in [
+            Need::Program { name: "tagwire-absent", debian: "" },
+            Need::File { path: "/tagwire-absent", debian: "" },
+            Need::Debian("tagwire-absent"),
+            Need::Conda { name: "tagwire-absent", packages: &[] },
+        ] {
+            assert!(!absent.is_met(), "{absent:?}");
+        }
+    }
+}
