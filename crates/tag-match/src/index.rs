@@ -13,7 +13,7 @@ const FOLLOWER: u32 = NIL - 1;
 /// In `Link::chain`: the entry is not indexed.
 const ABSENT: u32 = NIL - 2;
 
-/// Sparse buckets keep chains at one link, which the branch predictor needs.
+/// Most chains have one link. Sparser buckets cost more in cache misses than they save.
 const BUCKETS_PER_KEY: usize = 2;
 const MIN_BUCKETS: usize = 16;
 
@@ -102,13 +102,13 @@ impl Index {
     }
 
     /// Forgets `slot`, which follows `before` in the list. Returns whether it was indexed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, slot: u32, before: u32) -> bool {
         let Some(link) = self.links.get_mut(slot as usize).filter(|link| link.chain != ABSENT)
         else {
             return false;
         };
-        let Link { hash, chain, older, newer } = *link;
+        let Link { hash, chain, newer, .. } = *link;
         link.chain = ABSENT;
         if self.frontier == slot {
             self.frontier = before;
@@ -117,17 +117,23 @@ impl Index {
             self.leaders -= 1;
             self.replace_leader(hash, slot, chain);
         } else {
-            self.links[older as usize].newer = newer;
-            self.links[newer as usize].older = older;
-            if chain != FOLLOWER {
-                self.links[newer as usize].chain = chain;
-                self.replace_leader(hash, slot, newer);
-            }
+            self.leave_ring(slot, chain);
         }
         true
     }
 
-    #[inline]
+    #[inline(never)]
+    fn leave_ring(&mut self, slot: u32, chain: u32) {
+        let Link { hash, older, newer, .. } = self.links[slot as usize];
+        self.links[older as usize].newer = newer;
+        self.links[newer as usize].older = older;
+        if chain != FOLLOWER {
+            self.links[newer as usize].chain = chain;
+            self.replace_leader(hash, slot, newer);
+        }
+    }
+
+    #[inline(always)]
     fn replace_leader(&mut self, hash: u32, old: u32, new: u32) {
         let bucket = self.bucket(hash);
         let mut place = &mut self.buckets[bucket];

@@ -1,6 +1,6 @@
 //! A slab whose entries are linked from oldest to newest.
 
-use std::iter;
+use std::{hint, iter};
 
 /// The slot that no entry has. It is out of bounds, so a bounds check also tests for it.
 pub(crate) const NIL: u32 = u32::MAX;
@@ -23,7 +23,7 @@ pub(crate) struct Node<L, T> {
     /// In a vacant node, the next vacant one.
     pub(crate) newer: u32,
     generation: u32,
-    value: Option<T>,
+    pub(crate) value: Option<T>,
 }
 
 pub(crate) struct List<L, T> {
@@ -112,38 +112,33 @@ impl<L, T> List<L, T> {
     {
         let reuse = self.vacant != NIL;
         let slot = if reuse { self.vacant } else { self.len };
-        let node = match self.nodes.get_mut(slot as usize) {
-            Some(node) => node,
-            None => self.grow(label),
+        let mut new = Node { label, sequence, older, newer, generation: 0, value: Some(value) };
+        let generation = if let Some(node) = self.nodes.get_mut(slot as usize) {
+            if reuse {
+                self.vacant = node.newer;
+            }
+            new.generation = node.generation;
+            *node = new;
+            node.generation
+        } else {
+            // Not a function: passing the node in memory would stall the common path on its copy.
+            hint::cold_path();
+            assert!((slot as usize) < MAX_SLOTS, "a matching queue holds fewer than 2^32 entries");
+            self.nodes.push(new);
+            0
         };
-        let (generation, next_vacant) = (node.generation, node.newer);
-        *node = Node { label, sequence, older, newer, generation, value: Some(value) };
-        if reuse {
-            self.vacant = next_vacant;
-        }
         self.len += 1;
         self.set_newer(older, slot);
-        self.set_older(newer, slot);
+        if newer == NIL {
+            self.newest = slot;
+        } else {
+            self.set_older(newer, slot);
+        }
         Key { slot, generation }
     }
 
-    #[cold]
-    fn grow(&mut self, label: L) -> &mut Node<L, T> {
-        let slot = self.nodes.len();
-        assert!(slot < MAX_SLOTS, "a matching queue holds fewer than 2^32 entries");
-        self.nodes.push(Node {
-            label,
-            sequence: 0,
-            older: NIL,
-            newer: NIL,
-            generation: 0,
-            value: None,
-        });
-        &mut self.nodes[slot]
-    }
-
     /// Removes the entry in `slot`, if there is one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, slot: u32) -> Option<(L, T)>
     where
         L: Copy,

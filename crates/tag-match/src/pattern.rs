@@ -89,7 +89,7 @@ impl<S: Copy + Eq> Pattern<S> {
 /// The patterns that compare the same parts of an envelope. Within a class, matching is equality.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Class {
-    ignore: Ignore,
+    pub(crate) ignore: Ignore,
     has_source: bool,
 }
 

@@ -73,8 +73,7 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
     /// Removes the earliest posted receive that matches `envelope`.
     #[inline]
     pub fn take(&mut self, envelope: Envelope<S>) -> Option<T> {
-        let slot = self.search(envelope)?;
-        self.remove_slot(slot)
+        self.take_if(envelope, |_| true)?.ok()
     }
 
     /// Finds the earliest posted receive that matches `envelope`, and leaves it queued.
@@ -92,8 +91,28 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
         envelope: Envelope<S>,
         agree: impl FnOnce(&T) -> bool,
     ) -> Option<Result<T, PostedKey>> {
-        let key = self.find(envelope)?;
-        if agree(self.get(key)?) { self.remove_slot(key.0.slot).map(Ok) } else { Some(Err(key)) }
+        let oldest = self.list.oldest();
+        let node = self.list.node(oldest)?;
+        if !(node.label.matches(&envelope) && self.index.is_empty()) {
+            return self.take_out_of_order(envelope, agree);
+        }
+        if !agree(node.value.as_ref()?) {
+            return Some(Err(PostedKey(self.list.key(oldest))));
+        }
+        self.list.remove(oldest).map(|(_, receive)| Ok(receive))
+    }
+
+    #[inline(never)]
+    fn take_out_of_order(
+        &mut self,
+        envelope: Envelope<S>,
+        agree: impl FnOnce(&T) -> bool,
+    ) -> Option<Result<T, PostedKey>> {
+        let slot = self.search(envelope)?;
+        if !agree(self.list.node(slot)?.value.as_ref()?) {
+            return Some(Err(PostedKey(self.list.key(slot))));
+        }
+        self.remove_slot(slot).map(Ok)
     }
 
     /// The receive that `key` names, or `None` if the key is stale.
@@ -121,30 +140,31 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
         entries.map(|(key, pattern, receive)| (PostedKey(key), pattern, receive))
     }
 
-    #[inline]
+    #[inline(always)]
     fn search(&mut self, envelope: Envelope<S>) -> Option<u32> {
         let oldest = self.list.oldest();
         if self.list.node(oldest)?.label.matches(&envelope) {
             return Some(oldest);
         }
-        self.search_behind_oldest(envelope)
+        let indexed = match self.classes.as_slice() {
+            [only] => self.look_up(only.class, envelope),
+            _ => self.look_up_each_class(envelope),
+        };
+        // Every indexed receive is older than every other, so a hit is final.
+        indexed.or_else(|| self.index_until_match(envelope))
+    }
+
+    #[inline(always)]
+    fn look_up(&self, class: Class, envelope: Envelope<S>) -> Option<u32> {
+        let wanted = class.pattern_for(&envelope);
+        let has_key = |slot| self.list.at(slot).label.canonical() == wanted;
+        self.index.find(wanted.hash_with(&self.seed), has_key)
     }
 
     #[inline(never)]
-    fn search_behind_oldest(&mut self, envelope: Envelope<S>) -> Option<u32> {
-        let list = &self.list;
-        let mut earliest = None;
-        for ClassCount { class, .. } in &self.classes {
-            let wanted = class.pattern_for(&envelope);
-            let has_key = |slot| list.at(slot).label.canonical() == wanted;
-            if let Some(slot) = self.index.find(wanted.hash_with(&self.seed), has_key)
-                && earliest.is_none_or(|rival| list.at(slot).sequence < list.at(rival).sequence)
-            {
-                earliest = Some(slot);
-            }
-        }
-        // Every indexed receive is older than every other, so a hit is final.
-        earliest.or_else(|| self.index_until_match(envelope))
+    fn look_up_each_class(&self, envelope: Envelope<S>) -> Option<u32> {
+        let hits = self.classes.iter().filter_map(|count| self.look_up(count.class, envelope));
+        hits.min_by_key(|&slot| self.list.at(slot).sequence)
     }
 
     #[inline(never)]
@@ -171,26 +191,20 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove_slot(&mut self, slot: u32) -> Option<T> {
-        if !self.index.is_empty() {
-            self.unindex(slot);
-        }
-        self.list.remove(slot).map(|(_, receive)| receive)
-    }
-
-    #[inline(never)]
-    fn unindex(&mut self, slot: u32) {
-        let node = self.list.at(slot);
-        let class = node.label.class();
-        if self.index.remove(slot, node.older)
-            && let Some(place) = self.classes.iter().position(|count| count.class == class)
-        {
+        let node = self.list.node(slot)?;
+        if self.index.remove(slot, node.older) {
+            let place = match self.classes.as_slice() {
+                [_] => 0,
+                all => all.iter().position(|count| count.class == node.label.class())?,
+            };
             self.classes[place].receives -= 1;
             if self.classes[place].receives == 0 {
                 self.classes.swap_remove(place);
             }
         }
+        self.list.remove(slot).map(|(_, receive)| receive)
     }
 }
 

@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 
 use crate::index::Index;
 use crate::list::{Key, List, NIL};
-use crate::pattern::{Class, Envelope, Pattern};
+use crate::pattern::{Class, Envelope, Ignore, Pattern, Tag};
 
 /// Each class may index every message, so this bounds the memory that a message costs.
 const MAX_CLASSES: usize = 8;
@@ -124,8 +124,20 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     /// Removes the earliest message that `pattern` matches.
     #[inline]
     pub fn take(&mut self, pattern: Pattern<S>) -> Option<(Envelope<S>, T)> {
-        let slot = self.search(pattern)?;
-        self.remove_slot(slot)
+        let oldest = self.list.oldest();
+        if pattern.matches(&self.list.node(oldest)?.label) && !self.any_indexed {
+            return self.list.remove(oldest);
+        }
+        let slot = self.search_and_unindex(pattern.source, pattern.tag, pattern.ignore)?;
+        self.list.remove(slot)
+    }
+
+    /// The pattern comes in pieces, which travel in registers.
+    #[inline(never)]
+    fn search_and_unindex(&mut self, source: Option<S>, tag: Tag, ignore: Ignore) -> Option<u32> {
+        let slot = self.search(Pattern { source, tag, ignore })?;
+        self.unindex(slot);
+        Some(slot)
     }
 
     /// The message that `key` names, or `None` if the key is stale.
@@ -144,7 +156,8 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     #[inline]
     pub fn remove(&mut self, key: UnexpectedKey) -> Option<(Envelope<S>, T)> {
         self.list.get(key.0)?;
-        self.remove_slot(key.0.slot)
+        self.unindex(key.0.slot);
+        self.list.remove(key.0.slot)
     }
 
     /// The waiting messages in arrival order.
@@ -153,17 +166,13 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         entries.map(|(key, envelope, message)| (UnexpectedKey(key), envelope, message))
     }
 
-    #[inline]
+    #[inline(always)]
     fn search(&mut self, pattern: Pattern<S>) -> Option<u32> {
         let oldest = self.list.oldest();
         if pattern.matches(&self.list.node(oldest)?.label) {
             return Some(oldest);
         }
-        self.search_behind_oldest(pattern.canonical())
-    }
-
-    #[inline(never)]
-    fn search_behind_oldest(&mut self, pattern: Pattern<S>) -> Option<u32> {
+        let pattern = pattern.canonical();
         self.searches += 1;
         if self.searches.is_multiple_of(FREE_AFTER) {
             self.free_idle_classes();
@@ -178,12 +187,13 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         let has_key = |slot| pattern.matches(&self.list.at(slot).label);
         // Every indexed message is older than every other, so a hit is final.
         let found = index.find(pattern.hash_with(&self.seed), has_key);
-        found.or_else(|| self.index_until_match(place, pattern))
+        found.or_else(|| self.index_until_match(place, pattern.source, pattern.tag))
     }
 
     #[inline(never)]
-    fn index_until_match(&mut self, place: usize, pattern: Pattern<S>) -> Option<u32> {
-        let ClassIndex { class, index, .. } = &mut self.classes[place];
+    fn index_until_match(&mut self, place: usize, source: Option<S>, tag: Tag) -> Option<u32> {
+        let ClassIndex { class, ref mut index, .. } = self.classes[place];
+        let pattern = Pattern { source, tag, ignore: class.ignore };
         let list = &self.list;
         let mut slot = list.after(index.frontier());
         loop {
@@ -226,15 +236,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         self.classes.retain(|known| self.searches - known.last_search < patience);
     }
 
-    #[inline]
-    fn remove_slot(&mut self, slot: u32) -> Option<(Envelope<S>, T)> {
-        if self.any_indexed {
-            self.unindex(slot);
-        }
-        self.list.remove(slot)
-    }
-
-    #[inline(never)]
+    #[inline(always)]
     fn unindex(&mut self, slot: u32) {
         let before = self.list.at(slot).older;
         let mut any_indexed = false;
@@ -261,7 +263,6 @@ impl<S, T> fmt::Debug for Unexpected<S, T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Ignore, Tag};
 
     fn queue_of_ten() -> Unexpected<u32, u64> {
         let mut queue = Unexpected::new();
