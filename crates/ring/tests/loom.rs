@@ -96,7 +96,7 @@ fn no_wake_up_is_lost(
 ) {
     let sleeps = Arc::new(std::sync::atomic::AtomicBool::new(false));
     let slept = sleeps.clone();
-    loom::model(move || {
+    let model = move |sender_first: bool| {
         let link = Arc::new(Link::default());
         let (mut producer, mut consumer) = ring();
         if polled_at_first {
@@ -106,18 +106,31 @@ fn no_wake_up_is_lost(
         let sender = thread::spawn(move || sender(&theirs, &mut producer));
 
         prelude(&link.parking);
-        let (mut trusted, mut received) = (!polled_at_first, 0);
-        let mut rest = turn(&link, &mut consumer, &mut trusted, &mut received);
-        if rest == Rest::Awake {
-            rest = turn(&link, &mut consumer, &mut trusted, &mut received);
-        }
+        let mut receiver = move || {
+            let (mut trusted, mut received) = (!polled_at_first, 0);
+            let mut rest = turn(&link, &mut consumer, &mut trusted, &mut received);
+            if rest == Rest::Awake {
+                rest = turn(&link, &mut consumer, &mut trusted, &mut received);
+            }
+            (rest, received)
+        };
+        let (rest, received) =
+            if sender_first { thread::spawn(receiver).join().unwrap() } else { receiver() };
 
         let woken = sender.join().unwrap();
         if rest == Rest::Sleep {
             assert!(woken || received == count, "asleep for good beside an unread message");
             slept.store(true, std::sync::atomic::Ordering::Relaxed);
         }
-    });
+    };
+    // Loom's pruning misses schedules when a thread loads a word and then stores it, as
+    // acknowledging does. Starting the search from both orders recovers those that matter.
+    for sender_first in [false, true] {
+        let model = model.clone();
+        let mut search = loom::model::Builder::new();
+        search.preemption_bound.get_or_insert(3);
+        search.check(move || model(sender_first));
+    }
     assert!(sleeps.load(std::sync::atomic::Ordering::Relaxed), "the model never slept");
 }
 
