@@ -1,0 +1,191 @@
+//! Large messages by cross-memory attach, with both cores copying.
+
+mod claim;
+mod invitation;
+mod offers;
+#[allow(unsafe_code)]
+mod process;
+mod pulls;
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tagwire_transport::{LinkError, Offer, PullId, SetupError, Span, SpanMut};
+
+pub(crate) use self::invitation::Invitation;
+use self::offers::Offers;
+pub(crate) use self::process::{Cookie, credentials};
+use self::process::{Failure, Process};
+use self::pulls::Pulls;
+use crate::greeting::Hello;
+use crate::layout::{Control, TRANSFERS};
+use crate::link::Wire;
+
+/// The shortest message worth offering.
+const MIN_OFFER: usize = 32 << 10;
+
+/// The values of [`Control::attach`] that say something. Any other means "cannot".
+const WORKS: u64 = 1;
+const REFUSED: u64 = 2;
+
+/// Checks whether this process may use cross-memory attach on other processes of its user.
+///
+/// Each link finds out for itself, so this is only for diagnostics.
+///
+/// # Errors
+/// Says what forbids it. Large messages are then copied through shared memory.
+pub fn check_cross_memory_attach() -> Result<(), SetupError> {
+    process::try_on_self(&Cookie::new()?).map_err(|failure| SetupError::new(explain(failure)))?;
+    // Yama always lets a process attach to itself, so its setting has to be read.
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let may_trace = rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_PTRACE));
+    match scope.trim() {
+        "" | "0" => Ok(()),
+        "1" | "2" if may_trace => Ok(()),
+        scope => Err(SetupError::new(format!(
+            "cross-memory attach is refused because kernel.yama.ptrace_scope is {scope}; \
+             set it to 0 to allow it"
+        ))),
+    }
+}
+
+fn explain(failure: Failure) -> String {
+    match failure {
+        Failure::Refused(number) => format!(
+            "cross-memory attach was refused: {}; see the seccomp profile and \
+             kernel.yama.ptrace_scope",
+            io::Error::from_raw_os_error(number)
+        ),
+        Failure::Missing => "cross-memory attach cannot find the peer's process, which may be in \
+                             another PID namespace"
+            .into(),
+    }
+}
+
+/// The transfer slot of the offer with this serial number.
+fn slot_of(serial: u64) -> usize {
+    serial as usize % TRANSFERS
+}
+
+/// One link's use of cross-memory attach.
+#[derive(Debug)]
+pub(crate) struct Attach {
+    /// `None` if either end has turned it off.
+    process: Option<Process>,
+    failure: Option<Failure>,
+    offers: Offers,
+    pulls: Pulls,
+    cookie: Option<Cookie>,
+}
+
+impl Attach {
+    /// Tries to reach the process `pid`, and tells the peer through `inbox` how that went.
+    pub(crate) fn new(cookie: Option<Cookie>, pid: i32, hello: &Hello, inbox: &Control) -> Self {
+        let (offers, pulls) = Default::default();
+        let mut attach = Self { process: None, failure: None, offers, pulls, cookie };
+        if attach.cookie.is_some() && hello.cookie_address != 0 {
+            match Process::verify(pid, hello.cookie_address, hello.cookie) {
+                Ok(process) => {
+                    attach.process = Some(process);
+                    inbox.attach.0.store(WORKS, Relaxed);
+                }
+                Err(failure) => attach.stop(failure, inbox),
+            }
+        }
+        attach
+    }
+
+    #[cold]
+    fn stop(&mut self, failure: Failure, inbox: &Control) {
+        self.failure = Some(failure);
+        if let Failure::Refused(_) = failure {
+            inbox.attach.0.store(REFUSED, Relaxed);
+        }
+    }
+
+    fn usable(&self) -> Option<Process> {
+        self.process.filter(|_| self.failure.is_none())
+    }
+
+    pub(crate) fn offer(&mut self, wire: &Wire, source: Span) -> Option<Offer> {
+        self.usable()?;
+        // One core alone is slower than frames, so it has to work in both directions.
+        if wire.outbox.control().attach.0.load(Relaxed) != WORKS
+            || !(MIN_OFFER..=claim::MAX_LEN).contains(&source.len())
+        {
+            return None;
+        }
+        self.offers.make(wire, source)
+    }
+
+    pub(crate) fn revoke(&mut self, wire: &Wire, offer: Offer) {
+        self.offers.revoke(wire, offer.0[0]);
+    }
+
+    pub(crate) fn accept(&mut self, invitation: Invitation) -> Result<(), LinkError> {
+        self.offers.accept(invitation)
+    }
+
+    pub(crate) fn pull(
+        &mut self,
+        wire: &mut Wire,
+        id: PullId,
+        offer: Offer,
+        into: SpanMut,
+    ) -> bool {
+        self.usable().is_some() && self.pulls.start(wire, id, offer, into)
+    }
+
+    pub(crate) fn abandon(&mut self, wire: &Wire, id: PullId) {
+        self.pulls.abandon(wire, id);
+    }
+
+    /// Ends every offer and pull. Afterwards nothing touches their memory.
+    pub(crate) fn end(&mut self, wire: &Wire, abandoned: impl FnMut(PullId)) {
+        self.offers.revoke_all(wire);
+        self.pulls.abandon_all(wire, abandoned);
+    }
+
+    /// Whether a pull or an invitation is outstanding.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.offers.is_invited() || !self.pulls.is_empty()
+    }
+
+    /// Whether a progress call would do more than wait for the peer.
+    pub(crate) fn has_work(&self, wire: &Wire) -> bool {
+        self.offers.is_invited() || self.pulls.has_work(wire)
+    }
+
+    /// Copies at most one chunk each way, and reports the pulls that have ended.
+    pub(crate) fn progress(
+        &mut self,
+        wire: &Wire,
+        pulled: impl FnMut(PullId, bool),
+    ) -> Result<bool, LinkError> {
+        let helped = self.offers.is_invited();
+        let written = self.offers.help(wire, self.usable());
+        let read = match self.process {
+            Some(process) => self.pulls.read(wire, process)?,
+            None => None,
+        };
+        for outcome in [Some(written), read] {
+            if let Some(Err(refusal @ Failure::Refused(_))) = outcome {
+                self.stop(refusal, wire.inbox.control());
+            }
+        }
+        Ok(self.pulls.report(wire, pulled)? || helped || read.is_some())
+    }
+
+    pub(crate) fn describe(&self, wire: &Wire) -> String {
+        let obstacle = match (self.failure, wire.outbox.control().attach.0.load(Relaxed)) {
+            (Some(failure), _) => explain(failure),
+            _ if self.cookie.is_none() => "cross-memory attach is turned off".into(),
+            _ if self.process.is_none() => "cross-memory attach is turned off at the peer".into(),
+            (_, WORKS) => return "large messages may use cross-memory attach".into(),
+            (_, REFUSED) => "cross-memory attach was refused at the peer".into(),
+            _ => "cross-memory attach at the peer cannot find this process".into(),
+        };
+        format!("large messages are copied through shared memory; {obstacle}")
+    }
+}

@@ -1,0 +1,17 @@
+#![doc = include_str!("../README.md")]
+
+mod attach;
+mod config;
+mod greeting;
+mod layout;
+mod link;
+mod peer;
+mod rest;
+#[allow(unsafe_code)]
+mod segment;
+mod setup;
+mod shm;
+
+pub use attach::check_cross_memory_attach;
+pub use config::Config;
+pub use shm::Shm;

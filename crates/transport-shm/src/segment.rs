@@ -1,0 +1,189 @@
+//! Sealed memfds and their mappings. References are formed to atomic words only.
+
+use std::ptr::NonNull;
+
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use tagwire_ring::bell::Doorbell;
+use tagwire_ring::spsc::{Consumer, INLINE_BODY, Message, Producer, ReserveError};
+use tagwire_transport::{Descriptor, Frame, SetupError, SpanMut, View};
+
+use crate::layout::{Control, DATA_OFFSET, DOORBELL_BYTES, RING, RING_OFFSET, SEGMENT_BYTES};
+
+/// Makes a zeroed file of `len` bytes that nobody can resize.
+fn create(name: &str, len: usize) -> Result<Descriptor, SetupError> {
+    let make = || {
+        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let file = Descriptor::new(file);
+        fs::ftruncate(&file, len as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok::<_, rustix::io::Errno>(file)
+    };
+    make().map_err(|error| SetupError::system("create shared memory", error))
+}
+
+/// Maps `file` once sure that no access to it can raise `SIGBUS`.
+fn map(file: &Descriptor, len: usize) -> Result<MmapRaw, SetupError> {
+    // Huge-page files take seals too, but fault when their pool is empty.
+    let sealed = fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
+        && fs::fstatfs(file).is_ok_and(|system| system.f_type as u32 == libc::TMPFS_MAGIC as u32);
+    if !sealed {
+        return Err(SetupError::new("the peer's shared memory is not a sealed memfd"));
+    }
+    let status = fs::fstat(file).map_err(|error| SetupError::system("size shared memory", error));
+    let size = status?.st_size;
+    if size != len as i64 {
+        return Err(SetupError::new(format!(
+            "the peer's shared memory has {size} bytes instead of {len}"
+        )));
+    }
+    let mapped = MmapOptions::new().len(len).map_raw(file);
+    mapped.map_err(|error| SetupError::system("map shared memory", error))
+}
+
+/// The page that holds a receiver's doorbell.
+#[derive(Debug)]
+pub(crate) struct BellPage(MmapRaw);
+
+impl BellPage {
+    pub(crate) fn create() -> Result<(Self, Descriptor), SetupError> {
+        let file = create("tagwire-doorbell", DOORBELL_BYTES)?;
+        Ok((Self::open(&file)?, file))
+    }
+
+    pub(crate) fn open(file: &Descriptor) -> Result<Self, SetupError> {
+        map(file, DOORBELL_BYTES).map(Self)
+    }
+
+    #[inline]
+    pub(crate) fn doorbell(&self) -> &Doorbell {
+        // SAFETY: the page is aligned and mapped while `self` lives; any contents are a doorbell.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
+
+/// One direction of a link.
+#[derive(Debug)]
+struct Segment(MmapRaw);
+
+impl Segment {
+    #[inline]
+    fn control(&self) -> &Control {
+        // SAFETY: the segment is aligned, mapped while `self` lives, and starts with a block of
+        // atomics that is valid with any contents.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+
+    fn ring(&self) -> NonNull<u8> {
+        NonNull::new(self.0.as_mut_ptr().wrapping_add(RING_OFFSET)).expect("a mapping is not null")
+    }
+}
+
+/// The receiving end of a segment.
+#[derive(Debug)]
+pub(crate) struct Inbox {
+    pub(crate) ring: Consumer,
+    segment: Segment,
+}
+
+impl Inbox {
+    pub(crate) fn create() -> Result<(Self, Descriptor), SetupError> {
+        let file = create("tagwire-link", SEGMENT_BYTES)?;
+        let segment = Segment(map(&file, SEGMENT_BYTES)?);
+        // SAFETY: the ring fills the rest of a new mapping, which is kept beside its only consumer.
+        let ring = unsafe { Consumer::attach(segment.ring(), RING) };
+        Ok((Self { ring, segment }, file))
+    }
+
+    #[inline]
+    pub(crate) fn control(&self) -> &Control {
+        self.segment.control()
+    }
+}
+
+/// The body of `message`, in place.
+#[inline]
+pub(crate) fn body<'a>(message: &'a Message<'_>) -> View<'a> {
+    // SAFETY: the body is readable, and a correct producer leaves it alone, until its release.
+    unsafe { View::from_raw(message.as_ptr(), message.len()) }
+}
+
+/// The sending end of a segment.
+#[derive(Debug)]
+pub(crate) struct Outbox {
+    ring: Producer,
+    segment: Segment,
+    used_data: bool,
+}
+
+impl Outbox {
+    pub(crate) fn open(file: &Descriptor) -> Result<Self, SetupError> {
+        let segment = Segment(map(file, SEGMENT_BYTES)?);
+        // SAFETY: the ring fills the rest of a new mapping, which is kept beside its only producer.
+        let ring = unsafe { Producer::attach(segment.ring(), RING) };
+        Ok(Self { ring, segment, used_data: false })
+    }
+
+    #[inline]
+    pub(crate) fn control(&self) -> &Control {
+        self.segment.control()
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, frame: Frame<'_>) -> Result<(), ReserveError> {
+        let len = frame.body_len();
+        if len > INLINE_BODY {
+            return self.push_long(frame.header.to_words(), frame.bytes, frame.lent);
+        }
+        let mut room = self.ring.reserve(len)?;
+        room.write(0, frame.bytes);
+        // SAFETY: the reservation is writable for `len` bytes, and ours until it is committed.
+        let body = unsafe { SpanMut::from_raw(room.as_mut_ptr(), len) };
+        body.skip(frame.bytes.len()).fill_from(frame.lent);
+        room.commit(frame.header.to_words());
+        Ok(())
+    }
+
+    fn push_long(
+        &mut self,
+        head: [u64; 2],
+        bytes: &[u8],
+        lent: View<'_>,
+    ) -> Result<(), ReserveError> {
+        let mut room = self.ring.reserve(bytes.len() + lent.len())?;
+        // SAFETY: the reservation is writable for its length, and ours until it is committed.
+        let body = unsafe { SpanMut::from_raw(room.as_mut_ptr(), room.len()) };
+        body.fill_from(bytes.into());
+        body.skip(bytes.len()).fill_from(lent);
+        room.commit(head);
+        self.used_data = true;
+        Ok(())
+    }
+
+    /// Whether a push of `len` bytes would end otherwise than for lack of room.
+    pub(crate) fn has_room(&mut self, len: usize) -> bool {
+        !matches!(self.ring.reserve(len), Err(ReserveError::Full))
+    }
+
+    /// Whether the data area was written since the last call.
+    pub(crate) fn take_used_data(&mut self) -> bool {
+        std::mem::take(&mut self.used_data)
+    }
+
+    /// Gives the data area's pages back, unless it holds unread bodies.
+    pub(crate) fn trim(&mut self) -> bool {
+        if self.ring.is_drained() != Ok(true) {
+            return false;
+        }
+        let start = DATA_OFFSET.next_multiple_of(rustix::param::page_size());
+        // SAFETY: the area holds no message, and only this producer could put one there.
+        let _kept_if_refused = unsafe {
+            self.segment.0.unchecked_advise_range(
+                UncheckedAdvice::Remove,
+                start,
+                SEGMENT_BYTES - start,
+            )
+        };
+        true
+    }
+}

@@ -1,0 +1,289 @@
+//! The transport: its links, and which of them it polls.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use tagwire_ring::bell::{Bit, Rung};
+use tagwire_transport::{
+    Descriptor, Event, ForkGuard, Frame, Greeting, LinkError, LinkId, Offer, Pace, PullId, Sent,
+    SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
+};
+
+use crate::Config;
+use crate::layout::MAX_BODY;
+use crate::link::Link;
+use crate::segment::BellPage;
+use crate::setup::{Greeted, Joined};
+
+/// The most links that are polled without ringing.
+const MAX_BUSY: usize = 16;
+/// A link is busy once it has brought this many frames between two ticks or sleeps.
+const BUSY_HEAT: usize = 4;
+
+/// The shared-memory transport. See the [crate documentation](crate) for an example.
+#[derive(Debug)]
+pub struct Shm {
+    links: Vec<Option<Box<Link>>>,
+    /// The links that each progress call polls: the busy ones, and parked ones that have work.
+    listed: Vec<LinkId>,
+    bell: BellPage,
+    /// Whether the next progress call has more to do than poll busy links.
+    unsettled: bool,
+    armed: bool,
+    awaits_room: bool,
+    started: usize,
+    greeted: BTreeMap<LinkId, Greeted>,
+    joined: BTreeMap<LinkId, Joined>,
+    bell_file: Descriptor,
+    watcher: Watcher,
+    config: Config,
+    origin: ForkGuard,
+}
+
+impl Shm {
+    /// A transport without links, whose descriptors `watcher` watches.
+    ///
+    /// # Errors
+    /// If the system refuses to make or map a memfd.
+    pub fn new(watcher: Watcher, config: Config) -> Result<Self, SetupError> {
+        let (bell, bell_file) = BellPage::create()?;
+        Ok(Self {
+            links: Vec::new(),
+            listed: Vec::new(),
+            bell,
+            unsettled: false,
+            armed: false,
+            awaits_room: false,
+            started: 0,
+            greeted: BTreeMap::new(),
+            joined: BTreeMap::new(),
+            bell_file,
+            watcher,
+            config,
+            origin: ForkGuard::new(),
+        })
+    }
+
+    #[inline]
+    fn open_link(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.links.get_mut(id.index())?.as_deref_mut().filter(|link| link.is_open())
+    }
+
+    /// Has the next progress call poll the link, if it needs that.
+    fn list(&mut self, id: LinkId) {
+        if let Some(Some(link)) = self.links.get_mut(id.index())
+            && !link.is_listed
+            && link.needs_polling()
+        {
+            link.is_listed = true;
+            self.listed.push(id);
+            self.unsettled = true;
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, id: LinkId, len: usize, error: tagwire_ring::spsc::ReserveError) -> Sent {
+        let sent = self.open_link(id).map_or(Sent::Full, |link| link.refuse(len, error));
+        self.list(id);
+        sent
+    }
+
+    /// Disarms, and brings the list up to date. Returns whether a full link has room again.
+    #[inline(never)]
+    fn settle(&mut self, rung: Rung) -> bool {
+        let mut regained_room = false;
+        if std::mem::take(&mut self.armed) {
+            self.bell.doorbell().disarm();
+            if std::mem::take(&mut self.awaits_room) {
+                for link in self.links.iter_mut().flatten() {
+                    regained_room |= link.notice_room();
+                }
+            }
+        }
+        for bit in rung {
+            for index in (bit.index()..self.links.len()).step_by(Bit::COUNT) {
+                self.list(LinkId(index as u32));
+            }
+        }
+        let has_vacancy = self.listed.len() <= MAX_BUSY;
+        self.unsettled = false;
+        self.listed.retain(|id| {
+            let Some(link) = &mut self.links[id.index()] else { return false };
+            if has_vacancy && link.heat >= BUSY_HEAT {
+                link.wire.inbox.control().parking.unpark();
+            }
+            link.is_listed = link.needs_polling();
+            self.unsettled |= link.is_listed && link.is_parked();
+            link.is_listed
+        });
+        regained_room
+    }
+}
+
+fn out_of_order(step: &str, link: LinkId) -> SetupError {
+    SetupError::new(format!("cannot {step} link {}: call greet, join and start in turn", link.0))
+}
+
+impl Transport for Shm {
+    fn greet(&mut self, link: LinkId, lifeline: &Descriptor) -> Result<Greeting, SetupError> {
+        if matches!(self.links.get(link.index()), Some(Some(_))) {
+            return Err(out_of_order("greet on", link));
+        }
+        let (greeted, greeting) = Greeted::new(link, lifeline, &self.bell_file, &self.config)?;
+        self.joined.remove(&link);
+        self.greeted.insert(link, greeted);
+        Ok(greeting)
+    }
+
+    fn join(&mut self, link: LinkId, theirs: Greeting) -> Result<(), SetupError> {
+        let greeted = self.greeted.remove(&link).ok_or_else(|| out_of_order("join", link))?;
+        self.joined.insert(link, greeted.join(theirs)?);
+        Ok(())
+    }
+
+    fn start(&mut self, link: LinkId, lifeline: Descriptor) -> Result<(), SetupError> {
+        let joined = self.joined.remove(&link).ok_or_else(|| out_of_order("start", link))?;
+        let started = joined.start(link, lifeline, &self.watcher)?;
+        if self.links.len() <= link.index() {
+            self.links.resize_with(link.index() + 1, || None);
+        }
+        self.links[link.index()] = Some(Box::new(started));
+        self.started += 1;
+        // The peer may have rung before there was a link to look at.
+        self.list(link);
+        Ok(())
+    }
+
+    #[inline]
+    fn max_body(&self, _link: LinkId) -> usize {
+        MAX_BODY
+    }
+
+    #[inline(always)]
+    fn send(&mut self, link: LinkId, frame: Frame<'_>, _pace: Pace) -> Sent {
+        let Some(open) = self.open_link(link) else { return Sent::Full };
+        match open.wire.send(frame) {
+            Ok(()) => Sent::Gone,
+            Err(error) => self.refuse(link, frame.body_len(), error),
+        }
+    }
+
+    #[inline]
+    fn progress<S: Sink>(&mut self, sink: &mut S) -> bool {
+        let rung = self.bell.doorbell().take();
+        let mut moved = (self.unsettled || !rung.is_empty()) && self.settle(rung);
+        for &id in &self.listed {
+            if let Some(Some(link)) = self.links.get_mut(id.index()) {
+                moved |= link.poll(id, sink, &self.watcher);
+            }
+        }
+        moved
+    }
+
+    fn ready(&mut self, event: Event) {
+        let id = LinkId(event.key as u32);
+        if let Some(link) = self.open_link(id)
+            && !link.wire.peer.answer()
+        {
+            link.fail(LinkError::Ended);
+        }
+        self.list(id);
+    }
+
+    #[inline]
+    fn patience(&self) -> Option<u32> {
+        (self.started > 0).then_some(1024)
+    }
+
+    fn tick(&mut self) {
+        if self.started == 0 {
+            return;
+        }
+        let now = Instant::now();
+        let is_contested = self.listed.len() > 1;
+        for id in (0..self.links.len() as u32).map(LinkId) {
+            let Some(link) = self.open_link(id) else { continue };
+            let parks = is_contested && link.heat == 0 && link.is_listed;
+            if parks {
+                link.park(now);
+            }
+            link.tidy(now);
+            self.unsettled |= parks;
+            // Finds a frame whose sender had not yet seen the parking.
+            self.list(id);
+        }
+    }
+
+    fn arm(&mut self) -> Sleep {
+        let now = Instant::now();
+        (self.armed, self.unsettled) = (true, true);
+        let mut sleep = Sleep::UntilWoken;
+        for id in (0..self.links.len() as u32).map(LinkId) {
+            let Some(link) = &mut self.links[id.index()] else { continue };
+            sleep = sleep.min(link.arm(now));
+            self.awaits_room |= link.awaits_room();
+            self.list(id);
+        }
+        if sleep != Sleep::Never && self.bell.doorbell().arm() { sleep } else { Sleep::Never }
+    }
+
+    fn is_settled(&mut self, _link: LinkId) -> bool {
+        // The peer's mapping keeps the ring alive.
+        true
+    }
+
+    fn close(&mut self, link: LinkId) {
+        self.greeted.remove(&link);
+        self.joined.remove(&link);
+        let Some(mut closed) = self.links.get_mut(link.index()).and_then(Option::take) else {
+            return;
+        };
+        self.started -= 1;
+        self.listed.retain(|&id| id != link);
+        if !self.origin.is_inherited() {
+            closed.close(&self.watcher);
+        }
+    }
+
+    fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
+        let link = self.open_link(link)?;
+        link.attach.offer(&link.wire, source)
+    }
+
+    fn revoke(&mut self, link: LinkId, offer: Offer) {
+        if !self.origin.is_inherited()
+            && let Some(Some(link)) = self.links.get_mut(link.index())
+        {
+            link.attach.revoke(&link.wire, offer);
+        }
+    }
+
+    fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool {
+        let Some(open) = self.open_link(link) else { return false };
+        let started = open.attach.pull(&mut open.wire, id, offer, into);
+        open.has_chores |= started;
+        self.list(link);
+        started
+    }
+
+    fn abandon(&mut self, link: LinkId, id: PullId) {
+        if !self.origin.is_inherited()
+            && let Some(Some(link)) = self.links.get_mut(link.index())
+        {
+            link.attach.abandon(&link.wire, id);
+        }
+    }
+
+    fn describe(&self, link: LinkId) -> Option<String> {
+        let link = self.links.get(link.index())?.as_ref()?;
+        Some(link.attach.describe(&link.wire))
+    }
+}
+
+impl Drop for Shm {
+    fn drop(&mut self) {
+        if !self.origin.is_inherited() {
+            self.links.iter_mut().flatten().for_each(|link| link.close(&self.watcher));
+        }
+    }
+}
