@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use tagwire_ring::bell::Bit;
 use tagwire_ring::spsc::ReserveError;
-use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink, Sleep, Watcher};
+use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink, Sleep};
 
 use crate::attach::{Attach, Invitation};
 use crate::layout::SLOTS;
@@ -126,9 +126,9 @@ impl Link {
     }
 
     #[inline(always)]
-    pub(crate) fn poll<S: Sink>(&mut self, id: LinkId, sink: &mut S, watcher: &Watcher) -> bool {
+    pub(crate) fn poll<S: Sink>(&mut self, id: LinkId, sink: &mut S) -> bool {
         if self.has_chores {
-            return self.poll_with_chores(id, sink, watcher);
+            return self.poll_with_chores(id, sink);
         }
         if !self.wire.inbox.ring.is_ready() {
             self.is_streaming = false;
@@ -167,9 +167,9 @@ impl Link {
     }
 
     #[inline(never)]
-    fn poll_with_chores<S: Sink>(&mut self, id: LinkId, sink: &mut S, watcher: &Watcher) -> bool {
+    fn poll_with_chores<S: Sink>(&mut self, id: LinkId, sink: &mut S) -> bool {
         if !self.is_open() {
-            return self.finish(id, sink, watcher);
+            return self.finish(id, sink);
         }
         let copied = self.attach.progress(&self.wire, |pull, done| sink.pulled(id, pull, done));
         self.has_chores = self.attach.is_busy();
@@ -185,12 +185,12 @@ impl Link {
     }
 
     #[cold]
-    fn finish<S: Sink>(&mut self, id: LinkId, sink: &mut S, watcher: &Watcher) -> bool {
+    fn finish<S: Sink>(&mut self, id: LinkId, sink: &mut S) -> bool {
         if !matches!(self.state, State::Ending(_)) {
             return false;
         }
         self.receive(id, sink, SLOTS);
-        self.wire.peer.forget(watcher);
+        self.wire.peer.forget();
         self.attach.end(&self.wire, |pull| sink.pulled(id, pull, false));
         if let State::Ending(error) = std::mem::replace(&mut self.state, State::Ended) {
             sink.ended(id, error);
@@ -262,8 +262,8 @@ impl Link {
         regained
     }
 
-    pub(crate) fn close(&mut self, watcher: &Watcher) {
+    pub(crate) fn close(&mut self) {
         self.attach.end(&self.wire, |_| ());
-        self.wire.peer.forget(watcher);
+        self.wire.peer.forget();
     }
 }

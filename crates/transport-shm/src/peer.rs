@@ -4,50 +4,44 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, recv, send};
-use tagwire_transport::{Descriptor, Interest, SetupError, Watcher};
+use tagwire_transport::{Descriptor, Interest, Lifeline, LinkError, SetupError, Watcher};
 
 #[derive(Debug)]
 pub(crate) struct Peer {
-    lifeline: Descriptor,
+    lifeline: Lifeline,
     /// Reports death even if a child of the peer keeps the lifeline open.
     pidfd: Option<Descriptor>,
+    watcher: Watcher,
 }
 
 impl Peer {
     pub(crate) fn watch(
-        lifeline: Descriptor,
+        socket: Descriptor,
         pidfd: Option<Descriptor>,
         watcher: &Watcher,
         key: u64,
     ) -> Result<Self, SetupError> {
-        let watched = watcher.watch(&lifeline, key, Interest::Read);
-        watched.map_err(|error| SetupError::system("watch the lifeline", error))?;
+        // The timeout is for TCP lifelines only.
+        let lifeline = Lifeline::new(socket, watcher, key, Duration::MAX)?;
         let pidfd = pidfd.filter(|pidfd| watcher.watch(pidfd, key, Interest::Read).is_ok());
-        Ok(Self { lifeline, pidfd })
+        Ok(Self { lifeline, pidfd, watcher: watcher.clone() })
     }
 
-    pub(crate) fn forget(&self, watcher: &Watcher) {
-        watcher.forget(&self.lifeline);
+    pub(crate) fn forget(&self) {
+        self.watcher.forget(&self.lifeline);
         if let Some(pidfd) = &self.pidfd {
-            watcher.forget(pidfd);
+            self.watcher.forget(pidfd);
         }
     }
 
     #[cold]
     pub(crate) fn wake(&self) {
-        // A full socket wakes the peer already, and a closed one is reported as an event.
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        while send(&self.lifeline, &[0], flags) == Err(Errno::INTR) {}
+        self.lifeline.wake();
     }
 
-    /// Handles an event: consumes wake-ups, and tells whether the peer is still there.
-    pub(crate) fn answer(&self) -> bool {
-        match recv(&self.lifeline, &mut [0; 256], RecvFlags::DONTWAIT) {
-            Ok((count, _)) => count > 0,
-            Err(Errno::AGAIN | Errno::INTR) => !self.is_gone(),
-            Err(_) => false,
-        }
+    /// Handles an event: consumes wake-ups, and fails if the peer is gone.
+    pub(crate) fn answer(&self) -> Result<(), LinkError> {
+        if self.lifeline.drain()? || !self.is_gone() { Ok(()) } else { Err(LinkError::Ended) }
     }
 
     /// Whether the peer has died or hung up. Either way it has no copy under way.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tagwire_ring::bell::{Bit, Rung};
 use tagwire_transport::{
-    Descriptor, Event, ForkGuard, Frame, Greeting, LinkError, LinkId, Offer, Pace, PullId, Sent,
+    Descriptor, Event, ForkGuard, Frame, Greeting, LinkId, Offer, Pace, PullId, Sent,
     SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
 };
 
@@ -174,7 +174,7 @@ impl Transport for Shm {
         let mut moved = (self.unsettled || !rung.is_empty()) && self.settle(rung);
         for &id in &self.listed {
             if let Some(Some(link)) = self.links.get_mut(id.index()) {
-                moved |= link.poll(id, sink, &self.watcher);
+                moved |= link.poll(id, sink);
             }
         }
         moved
@@ -183,9 +183,9 @@ impl Transport for Shm {
     fn ready(&mut self, event: Event) {
         let id = LinkId(event.key as u32);
         if let Some(link) = self.open_link(id)
-            && !link.wire.peer.answer()
+            && let Err(error) = link.wire.peer.answer()
         {
-            link.fail(LinkError::Ended);
+            link.fail(error);
         }
         self.list(id);
     }
@@ -241,7 +241,7 @@ impl Transport for Shm {
         self.started -= 1;
         self.listed.retain(|&id| id != link);
         if !self.origin.is_inherited() {
-            closed.close(&self.watcher);
+            closed.close();
         }
     }
 
@@ -283,7 +283,7 @@ impl Transport for Shm {
 impl Drop for Shm {
     fn drop(&mut self) {
         if !self.origin.is_inherited() {
-            self.links.iter_mut().flatten().for_each(|link| link.close(&self.watcher));
+            self.links.iter_mut().flatten().for_each(|link| link.close());
         }
     }
 }
