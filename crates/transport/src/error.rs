@@ -17,6 +17,23 @@ pub enum LinkError {
     Protocol(String),
 }
 
+impl LinkError {
+    /// What an error from reading or writing a link's socket means for the link.
+    #[cold]
+    pub fn from_socket(error: impl Into<std::io::Error>) -> Self {
+        let error = error.into();
+        match error.raw_os_error() {
+            Some(libc::ECONNRESET | libc::EPIPE) => Self::Ended,
+            Some(libc::ETIMEDOUT | libc::EHOSTUNREACH | libc::ENETUNREACH | libc::EHOSTDOWN) => {
+                Self::Broken(format!(
+                    "its host stopped answering: {error}; check that host and the network"
+                ))
+            }
+            _ => Self::Broken(format!("its socket failed: {error}")),
+        }
+    }
+}
+
 /// Why a transport cannot be used, at all or for one peer. The text gives the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

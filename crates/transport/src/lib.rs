@@ -3,18 +3,29 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("tagwire runs on little-endian 64-bit Linux (x86-64 and AArch64)");
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 #[allow(unsafe_code)]
 mod descriptor;
 mod error;
 mod frame;
+mod inbox;
+mod lifeline;
+mod loopback;
 #[allow(unsafe_code)]
 mod memory;
 mod poller;
+mod standalone;
+mod trade;
 mod transport;
 
 pub use descriptor::{Descriptor, ForkGuard};
 pub use error::{LinkError, SetupError};
 pub use frame::{Frame, Header, LinkId, Offer, Pace, PullId, Sent};
+pub use inbox::{Delivery, Inbox};
+pub use lifeline::Lifeline;
+pub use loopback::Loopback;
 pub use memory::{Span, SpanMut, View};
 pub use poller::{Event, Interest, Poller, Watcher};
+pub use standalone::Standalone;
 pub use transport::{Greeting, Pin, Sink, Sleep, Transport};

@@ -1,0 +1,152 @@
+//! How two [`Standalone`](crate::Standalone) ends trade greetings and outcomes.
+//!
+//! A note is a version byte, a byte that is 1 for a refusal, a little-endian 16-bit length, and
+//! that many bytes: the greeting, or the reason for the refusal.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+
+use crate::{Descriptor, Greeting, SetupError};
+
+const VERSION: u8 = 1;
+const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(Greeting::MAX_DESCRIPTORS));
+
+/// Sends our result and returns the peer's. A failure of our own comes first.
+pub(crate) fn trade(
+    socket: &Descriptor,
+    ours: Result<Greeting, SetupError>,
+) -> Result<Greeting, SetupError> {
+    let ours = ours.and_then(within_limits);
+    let sent = match &ours {
+        Ok(greeting) => send(socket, &encode(false, &greeting.bytes), &greeting.descriptors),
+        Err(reason) => send(socket, &encode(true, reason.to_string().as_bytes()), &[]),
+    };
+    let theirs = sent.map_err(failed).and_then(|()| receive(socket));
+    ours.and(theirs)
+}
+
+fn within_limits(greeting: Greeting) -> Result<Greeting, SetupError> {
+    let fits = greeting.bytes.len() <= Greeting::MAX_BYTES
+        && greeting.descriptors.len() <= Greeting::MAX_DESCRIPTORS;
+    fits.then_some(greeting).ok_or_else(|| SetupError::new("the transport's greeting is too large"))
+}
+
+fn encode(refused: bool, bytes: &[u8]) -> Vec<u8> {
+    let len = bytes.len().min(Greeting::MAX_BYTES);
+    [&[VERSION, refused.into()], &(len as u16).to_le_bytes(), &bytes[..len]].concat()
+}
+
+fn failed(error: io::Error) -> SetupError {
+    SetupError::system("trade greetings with the peer", error)
+}
+
+fn send(socket: &Descriptor, mut bytes: &[u8], descriptors: &[Descriptor]) -> io::Result<()> {
+    let descriptors: Vec<BorrowedFd<'_>> = descriptors.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    }
+    while !bytes.is_empty() {
+        let count = patiently(socket, PollFlags::OUT, || {
+            net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+        })?;
+        bytes = &bytes[count..];
+        control.clear();
+    }
+    Ok(())
+}
+
+fn receive(socket: &Descriptor) -> Result<Greeting, SetupError> {
+    let (mut prefix, mut descriptors) = ([0; 4], Vec::new());
+    read_exact(socket, &mut prefix, &mut descriptors).map_err(failed)?;
+    let [version, refused, len @ ..] = prefix;
+    let len = usize::from(u16::from_le_bytes(len));
+    if version != VERSION {
+        return Err(SetupError::new(format_args!(
+            "the peer sets links up in version {version} and this end in version {VERSION}; \
+             run the same release at both ends"
+        )));
+    }
+    if len > Greeting::MAX_BYTES {
+        return Err(SetupError::new(format_args!(
+            "the peer's greeting of {len} bytes is too long"
+        )));
+    }
+    let mut bytes = vec![0; len];
+    read_exact(socket, &mut bytes, &mut descriptors).map_err(failed)?;
+    if refused != 0 {
+        let reason = String::from_utf8_lossy(&bytes);
+        return Err(SetupError::new(format_args!("the peer refused the link: {reason}")));
+    }
+    within_limits(Greeting { bytes, descriptors })
+}
+
+/// Reads no further than `into`, because what follows the last note belongs to the transport.
+fn read_exact(
+    socket: &Descriptor,
+    mut into: &mut [u8],
+    descriptors: &mut Vec<Descriptor>,
+) -> io::Result<()> {
+    while !into.is_empty() {
+        let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let got = patiently(socket, PollFlags::IN, || {
+            net::recvmsg(
+                socket,
+                &mut [IoSliceMut::new(into)],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            )
+        })?;
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(passed) = message {
+                descriptors.extend(passed.map(Descriptor::new));
+            }
+        }
+        if got.flags.contains(ReturnFlags::CTRUNC) {
+            // The kernel drops descriptors that do not fit under the limit.
+            return Err(Errno::MFILE.into());
+        }
+        if got.bytes == 0 {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
+        }
+        into = &mut into[got.bytes..];
+    }
+    Ok(())
+}
+
+fn patiently<R>(
+    socket: &Descriptor,
+    needs: PollFlags,
+    mut call: impl FnMut() -> Result<R, Errno>,
+) -> io::Result<R> {
+    loop {
+        match call() {
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            done => return Ok(done?),
+        }
+        match poll(&mut [PollFd::new(socket, needs)], None) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn golden_bytes() {
+        let _watchdog = tagwire_testkit::watchdog();
+        assert_eq!(super::encode(false, b"hi"), b"\x01\x00\x02\x00hi");
+        assert_eq!(super::encode(true, b"no"), b"\x01\x01\x02\x00no");
+    }
+}
