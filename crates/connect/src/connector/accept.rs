@@ -1,0 +1,240 @@
+//! Taking calls: keeping strangers within bounds, and finding the peer that a caller is.
+
+use std::hash::Hash;
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+use tagwire_transport::{Descriptor, Interest, SetupError};
+
+use super::connection::{Role, Socket, Stranger, Token};
+use super::{Connector, route};
+use crate::handshake::{Admission, Failure, Handshake, Identity, Remote, Stage, Verdict};
+use crate::table::{Slot, Standing};
+use crate::{Host, secret, socket};
+
+/// The most calls taken for one event, so that a flood leaves time for everything else.
+const BATCH: usize = 32;
+const PAUSE: Duration = Duration::from_millis(50);
+/// At the descriptor limit, a stranger has this long before it makes way for the next caller.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(super) fn spare_descriptor() -> Option<Descriptor> {
+    eventfd(0, EventfdFlags::CLOEXEC).ok().map(Descriptor::new)
+}
+
+impl<P: Copy + Eq + Hash> Connector<P> {
+    fn listener(&self, token: Token) -> Option<&Descriptor> {
+        match token {
+            Token::UNIX_LISTENER => self.listeners.unix.as_ref(),
+            _ => self.listeners.tcp.as_ref(),
+        }
+    }
+
+    pub(super) fn watch_listeners(&self) -> io::Result<()> {
+        for token in [Token::UNIX_LISTENER, Token::TCP_LISTENER] {
+            if let Some(listener) = self.listener(token) {
+                self.watcher.watch(listener, self.key(token), Interest::Read)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A call that cannot be taken keeps the listener readable, so stop looking for a while.
+    fn pause(&mut self, now: Instant) {
+        for listener in [&self.listeners.unix, &self.listeners.tcp].into_iter().flatten() {
+            self.watcher.forget(listener);
+        }
+        self.paused_until = Some(now + PAUSE);
+    }
+
+    pub(super) fn expire_callers(&mut self, now: Instant, host: &mut impl Host<P>) {
+        if self.paused_until.take_if(|until| *until <= now).is_some()
+            && self.watch_listeners().is_err()
+        {
+            self.pause(now);
+        }
+        while self.strangers.first().is_some_and(|&(deadline, _)| deadline <= now) {
+            self.evict_oldest(now, host);
+        }
+    }
+
+    pub(super) fn accept(&mut self, token: Token, now: Instant, host: &mut impl Host<P>) {
+        if self.spare.is_none() {
+            self.spare = spare_descriptor();
+        }
+        // Less than the limit, so that a caller is not pushed out by its own batch.
+        for taken in 0..BATCH.min(self.config.max_unauthenticated.div_ceil(2)) {
+            let Some(listener) = self.listener(token) else { return };
+            match socket::accept(listener) {
+                Ok((descriptor, source)) => self.take_call(descriptor, source, now, host),
+                Err(Errno::AGAIN) => return,
+                Err(Errno::CONNABORTED | Errno::INTR) => {}
+                // The kernel says this even if nobody waits, so let the next event tell.
+                Err(Errno::MFILE | Errno::NFILE) if taken > 0 => return,
+                Err(error) => return self.cope(token, error, now, host),
+            }
+        }
+    }
+
+    fn cope(&mut self, token: Token, error: Errno, now: Instant, host: &mut impl Host<P>) {
+        let is_at_limit = matches!(error, Errno::MFILE | Errno::NFILE);
+        if is_at_limit && let Some(&(deadline, _)) = self.strangers.first() {
+            let has_had_grace = deadline + GRACE <= now + self.config.unauthenticated_timeout;
+            return if has_had_grace { self.evict_oldest(now, host) } else { self.pause(now) };
+        }
+        tracing::warn!("{}", SetupError::system("take a call", error));
+        if !is_at_limit || self.spare.take().is_none() {
+            return self.pause(now);
+        }
+        match self.listener(token).map(socket::accept) {
+            Some(Ok((caller, _))) => {
+                let refusal = Failure::DescriptorLimit.refusal(&self.profile);
+                let _hanging_up_anyway = socket::send(&caller, &refusal, &[]);
+            }
+            _ => self.pause(now),
+        }
+        self.spare = spare_descriptor();
+    }
+
+    fn take_call(
+        &mut self,
+        descriptor: Descriptor,
+        source: Option<SocketAddr>,
+        now: Instant,
+        host: &mut impl Host<P>,
+    ) {
+        if source.is_some() {
+            socket::tune(&descriptor, self.config.connect_timeout);
+        }
+        while self.strangers.len() >= self.config.max_unauthenticated {
+            self.evict_oldest(now, host);
+        }
+        match secret::random()
+            .and_then(|nonce| Ok((nonce, self.watch(descriptor, Interest::Read)?)))
+        {
+            Ok((nonce, socket)) => {
+                let handshake = Box::new(Handshake::acceptor(self.profile.clone(), nonce));
+                let deadline = now + self.config.unauthenticated_timeout;
+                self.hear_caller(socket, Stranger { handshake, source, deadline }, now, host);
+            }
+            Err(error) => tracing::warn!(?source, %error, "dropped a caller"),
+        }
+    }
+
+    /// Hears the oldest stranger out first, as the delay may have been ours.
+    fn evict_oldest(&mut self, now: Instant, host: &mut impl Host<P>) {
+        let Some(&oldest @ (_, token)) = self.strangers.first() else { return };
+        self.serve(token, now, host);
+        if self.strangers.contains(&oldest)
+            && let Some(connection) = self.take(token)
+        {
+            tracing::debug!("dropped a caller that had not authenticated in time");
+            self.close(connection.socket);
+        }
+    }
+
+    pub(super) fn hear_caller(
+        &mut self,
+        socket: Socket,
+        mut stranger: Stranger,
+        now: Instant,
+        host: &mut impl Host<P>,
+    ) {
+        let (source, had_challenged) = (stranger.source, stranger.handshake.has_challenged());
+        match socket.converse(&mut stranger.handshake) {
+            Ok(None) => {
+                if stranger.handshake.has_challenged() != had_challenged {
+                    stranger.deadline = now + self.config.unauthenticated_timeout;
+                }
+                return self.keep(socket, Role::Stranger(stranger));
+            }
+            Ok(Some(Verdict::Authenticated(remote))) => {
+                return self.answer(socket, stranger, remote, now, host);
+            }
+            // Routine, where hosts share an address.
+            Ok(Some(Verdict::Failed(failure @ Failure::WrongIdentity))) => {
+                tracing::debug!(?source, %failure, "refused a caller");
+            }
+            Ok(Some(Verdict::Failed(failure))) => {
+                tracing::warn!(?source, %failure, "refused a caller");
+            }
+            Ok(Some(_)) => unreachable!("only an initiator is told this"),
+            Err(error) => tracing::debug!(?source, %error, "a caller left"),
+        }
+        self.close(socket);
+    }
+
+    fn answer(
+        &mut self,
+        socket: Socket,
+        mut stranger: Stranger,
+        remote: Remote,
+        now: Instant,
+        host: &mut impl Host<P>,
+    ) {
+        let aliases = match remote.service.filter(|_| !remote.separate) {
+            Some(bound) => route::aliases(bound, stranger.source, &self.listeners),
+            None => Vec::new(),
+        };
+        let known = self.recognise(remote, &aliases);
+        let stage = known.map_or(Stage::Unproved, |slot| self.stage(slot));
+        let admission = Admission::decide(self.profile.identity, remote.identity, stage);
+        stranger.handshake.answer(admission);
+        if socket.flush(&mut stranger.handshake).is_err() || admission != Admission::Admitted {
+            tracing::debug!(caller = %remote.identity, ?admission, "turned a caller away");
+            return self.close(socket);
+        }
+        let slot = known.unwrap_or_else(|| self.table.add(host.new_peer()));
+        if !remote.separate {
+            self.table.bind_identity(slot, remote.identity);
+            self.table.bind_sockets(slot, &aliases);
+        }
+        let choosing = self.admit(slot, remote, false, stranger.source.is_none(), now, host);
+        self.choose(socket, choosing, now, host);
+        self.pursue(slot, now, host);
+    }
+
+    /// The peer that a caller is: by its identity, or else as a service that was inserted and is
+    /// not taken by another run.
+    fn recognise(&self, remote: Remote, aliases: &[SocketAddr]) -> Option<Slot> {
+        if remote.separate {
+            return self.parked_separately(remote.identity);
+        }
+        self.table.find_live(remote.identity).or_else(|| {
+            let mut services =
+                aliases.iter().filter_map(|&alias| self.table.find_service(&[alias]));
+            services.find(|&slot| {
+                let is_with_another = self.roles(slot).any(|(_, role)| match role {
+                    Role::Calling(_, call) => {
+                        call.proved_to().is_some_and(|callee| callee != remote.identity)
+                    }
+                    _ => false,
+                });
+                self.table[slot].is_service()
+                    && self.stage(slot) != Stage::Admitted
+                    && !is_with_another
+            })
+        })
+    }
+
+    /// A separate link is not found by identity, yet its second call, over TCP, must find it.
+    fn parked_separately(&self, caller: Identity) -> Option<Slot> {
+        let waiting = self.setups.iter().filter(|(_, setup)| setup.separate_caller == Some(caller));
+        waiting.map(|(&slot, _)| slot).find(|&slot| self.stage(slot) != Stage::Admitted)
+    }
+
+    fn stage(&self, slot: Slot) -> Stage {
+        if self.table[slot].standing != Standing::Unlinked {
+            return Stage::Admitted;
+        }
+        let stages = self.roles(slot).map(|(_, role)| match role {
+            Role::Choosing(_) => Stage::Admitted,
+            Role::Calling(_, call) if call.proved_to().is_some() => Stage::Proved,
+            _ => Stage::Unproved,
+        });
+        stages.max().unwrap_or(Stage::Unproved)
+    }
+}

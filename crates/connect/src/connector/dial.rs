@@ -1,0 +1,350 @@
+//! Dialling: trying a peer's places until one admits us.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::hash::Hash;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use tagwire_transport::{Interest, SetupError};
+
+use super::connection::{Attempt, Connection, Role, Socket, Token};
+use super::{Connector, route};
+use crate::address::Form;
+use crate::handshake::{Admission, Callee, Handshake, Identity, Remote, Verdict};
+use crate::negotiation::{self, Reasons};
+use crate::socket::{self, Place};
+use crate::table::Slot;
+use crate::{Address, Host, TransportKind, secret};
+
+/// The head start of each place over the next.
+const STAGGER: Duration = Duration::from_millis(250);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// A listener that hangs up after this long took us for silent; it is not turning us away.
+const PATIENT: Duration = Duration::from_secs(1);
+/// Setbacks end a dial once there are this many, and they have lasted for the connect timeout.
+const FEWEST_SETBACKS: u32 = 4;
+
+/// A peer between idle and linked.
+#[derive(Debug)]
+pub(super) struct Setup {
+    /// This end has asked for the link.
+    pub(super) is_wanted: bool,
+    pub(super) connections: Vec<Token>,
+    pub(super) alarm: Option<Instant>,
+    pub(super) untried: VecDeque<Place>,
+    /// What went wrong so far.
+    pub(super) failures: Vec<String>,
+    /// Set once only tcp is left, to why the others failed on the Unix socket.
+    pub(super) fallback: Option<Reasons>,
+    /// Who is calling, if it asked for a separate link.
+    pub(super) separate_caller: Option<Identity>,
+    pub(super) next_start: Instant,
+    deadline: Instant,
+    has_tried_unix: bool,
+    /// When a run of setbacks began, and how many there were.
+    setbacks: Option<(Instant, u32)>,
+}
+
+impl Setup {
+    pub(super) fn new(is_wanted: bool, now: Instant) -> Self {
+        Self {
+            is_wanted,
+            connections: Vec::new(),
+            alarm: None,
+            untried: VecDeque::new(),
+            failures: Vec::new(),
+            fallback: None,
+            separate_caller: None,
+            next_start: now,
+            deadline: now,
+            has_tried_unix: false,
+            setbacks: None,
+        }
+    }
+
+    /// Counts a setback and puts off the next attempt. Returns whether to go on.
+    pub(super) fn back_off(&mut self, now: Instant, timeout: Duration) -> bool {
+        let (since, count) = self.setbacks.get_or_insert((now, 0));
+        let pause = (FIRST_PAUSE * (1 << (*count).min(8))).min(LONGEST_PAUSE);
+        *count += 1;
+        let is_worthwhile = *count < FEWEST_SETBACKS || now + pause < *since + timeout;
+        self.next_start = if is_worthwhile { now + pause } else { now };
+        is_worthwhile
+    }
+}
+
+impl<P: Copy + Eq + Hash> Connector<P> {
+    /// Lists the places to try.
+    pub(super) fn plan(&mut self, slot: Slot, now: Instant) {
+        let Some(setup) = self.setups.get_mut(&slot) else { return };
+        let allows_unix =
+            self.config.transports.contains(TransportKind::Shm) && setup.fallback.is_none();
+        (setup.deadline, setup.has_tried_unix) = (now + self.config.connect_timeout, !allows_unix);
+        setup.untried.clear();
+        let sockets = match self.table[slot].address.as_ref().map(Address::form) {
+            None => {
+                let reason = "it called us and has gone; insert its address to dial it";
+                return setup.failures.push(reason.into());
+            }
+            Some(Form::Run(run)) => {
+                setup.untried.extend(allows_unix.then(|| Place::Unix(run.secret.identity())));
+                setup.has_tried_unix = true;
+                let ours = self.config.transports;
+                if run.port == 0 {
+                    return setup.failures.push(format!(
+                        "the peer allows no transport but shm, which needs both ends on one \
+                         host, and this end allows {ours}"
+                    ));
+                }
+                route::to_run(&run, &self.listeners)
+            }
+            Some(_) => {
+                let sockets = self.table.sockets(slot).into_iter();
+                sockets.flat_map(|socket| route::to_service(socket, &self.listeners)).collect()
+            }
+        };
+        for place in sockets.into_iter().map(Place::Tcp) {
+            if !setup.untried.contains(&place) {
+                setup.untried.push_back(place);
+            }
+        }
+    }
+
+    /// Starts the attempts that are due and sets the alarm, or gives up if nothing is left.
+    pub(super) fn pursue(&mut self, slot: Slot, now: Instant, host: &mut impl Host<P>) {
+        loop {
+            // A connected TCP socket may be a silent stranger's, so it holds nothing back.
+            let is_held = self.roles(slot).any(|(_, role)| match role {
+                Role::Calling(attempt, call) => {
+                    attempt.place.is_unix() || call.proved_to().is_some()
+                }
+                Role::Choosing(_) | Role::Parked { we_dialled: false, .. } => true,
+                _ => false,
+            });
+            let is_trying = self.roles(slot).any(|(_, role)| !matches!(role, Role::Parked { .. }));
+            let timeouts = self.roles(slot).filter_map(|(_, role)| match role {
+                Role::Connecting(attempt) => Some(attempt.deadline),
+                _ => None,
+            });
+            let timeout = timeouts.min();
+            let Some(setup) = self.setups.get_mut(&slot) else { return };
+            let next_start = (!is_held && !setup.untried.is_empty()).then_some(setup.next_start);
+            if next_start.is_some_and(|at| at <= now)
+                && let Some(place) = setup.untried.pop_front()
+            {
+                self.attempt(slot, place, now);
+            } else if is_held || is_trying || next_start.is_some() {
+                return self.set_alarm(slot, next_start.into_iter().chain(timeout).min());
+            } else {
+                return self.give_up(slot, host);
+            }
+        }
+    }
+
+    fn give_up(&mut self, slot: Slot, host: &mut impl Host<P>) {
+        let Some(setup) = self.setups.get_mut(&slot) else { return };
+        let earlier = setup.fallback.iter().map(|it| negotiation::list(it, self.config.transports));
+        let reason = earlier.chain(setup.failures.drain(..)).collect::<Vec<_>>().join("; ");
+        tracing::debug!(%reason, "a peer is unreachable");
+        self.end_setup(slot, host);
+        if !self.table[slot].is_service() {
+            // The port that this run announced may pass to another.
+            self.table.release_sockets(slot);
+        }
+        host.unreachable(self.table[slot].peer, reason);
+    }
+
+    fn attempt(&mut self, slot: Slot, place: Place, now: Instant) {
+        let Some(setup) = self.setups.get_mut(&slot) else { return };
+        let timeout = self.config.connect_timeout;
+        // Every place starts within the first half of the timeout. One that starts later, because
+        // we were busy or turned away, still gets a fair chance.
+        let deadline = setup.deadline.max(now + timeout / 2);
+        let stagger = STAGGER.min(timeout / 16);
+        setup.next_start = now + stagger;
+        let attempt = Attempt { slot, place, started: now, deadline };
+        match place.connect() {
+            Ok(descriptor) => match self.watch(descriptor, Interest::ReadWrite) {
+                Ok(socket) => self.finish_connect(socket, attempt, now),
+                Err(error) => self.fail(attempt, error, now),
+            },
+            // The peer lives, but is too busy to take calls.
+            Err(Errno::AGAIN) if place.is_unix() => setup.untried.push_front(place),
+            Err(error) => self.fail(attempt, connect_failure(place, error), now),
+        }
+    }
+
+    pub(super) fn finish_connect(&mut self, socket: Socket, attempt: Attempt, now: Instant) {
+        let call = match socket::is_connected(&socket.descriptor) {
+            Ok(false) => return self.keep(socket, Role::Connecting(attempt)),
+            Ok(true) => self.say_hello(&socket, attempt),
+            Err(error) => Err(connect_failure(attempt.place, error)),
+        };
+        match call {
+            Ok(call) => self.keep(socket, Role::Calling(attempt, call)),
+            Err(error) => {
+                self.close(socket);
+                self.fail(attempt, error, now);
+            }
+        }
+    }
+
+    fn say_hello(&self, socket: &Socket, attempt: Attempt) -> Result<Box<Handshake>, SetupError> {
+        let Attempt { slot, place, .. } = attempt;
+        let callee = match (self.table[slot].address.as_ref().map(Address::form), place) {
+            (Some(Form::Run(run)), _) => Callee::Run(run.secret),
+            (_, Place::Unix(identity)) => Callee::Service(Some(identity)),
+            (_, Place::Tcp(_)) => Callee::Service(None),
+        };
+        let mut profile = self.profile.clone();
+        if self.setups.get(&slot).is_some_and(|setup| setup.fallback.is_some()) {
+            profile.transports = TransportKind::Tcp.into();
+        }
+        if !place.is_unix() {
+            socket::tune(&socket.descriptor, self.config.connect_timeout);
+        }
+        let watched =
+            self.watcher.change(&socket.descriptor, self.key(socket.token), Interest::Read);
+        watched.map_err(|error| SetupError::system("watch a socket", error))?;
+        let mut call = Box::new(Handshake::initiator(profile, callee, secret::random()?));
+        socket.flush(&mut call).map_err(|error| SetupError::system("send", error))?;
+        Ok(call)
+    }
+
+    /// Ends the attempts whose connect has taken too long.
+    pub(super) fn time_out(&mut self, slot: Slot, now: Instant) {
+        let is_late = |role: &Role| matches!(role, Role::Connecting(it) if it.deadline <= now);
+        // The kernel may have finished while we were not looking.
+        for Connection { socket, role } in self.take_all(slot, is_late) {
+            if let Role::Connecting(attempt) = role {
+                self.finish_connect(socket, attempt, now);
+            }
+        }
+        for Connection { socket, role } in self.take_all(slot, is_late) {
+            self.close(socket);
+            if let Role::Connecting(attempt) = role {
+                let timeout = self.config.connect_timeout;
+                let reason = format_args!(
+                    "no answer within the connect timeout of {timeout:?} \
+                     (check the route, firewalls and the addresses that the peer advertises)"
+                );
+                self.fail(attempt, reason, now);
+            }
+        }
+    }
+
+    pub(super) fn hear_callee(
+        &mut self,
+        socket: Socket,
+        attempt: Attempt,
+        mut call: Box<Handshake>,
+        now: Instant,
+        host: &mut impl Host<P>,
+    ) {
+        let slot = attempt.slot;
+        match socket.converse(&mut call) {
+            Ok(None) => return self.keep(socket, Role::Calling(attempt, call)),
+            Ok(Some(Verdict::Challenged(remote))) => {
+                self.withdraw_attempts(slot);
+                if !self.switch_to_unix(attempt, remote, now) {
+                    let holder = self.table.find_live(remote.identity);
+                    call.prove(holder.is_some_and(|holder| holder != slot));
+                    return self.hear_callee(socket, attempt, call, now, host);
+                }
+            }
+            Ok(Some(Verdict::Answered(remote, Admission::Admitted))) => {
+                if self.table.find_live(remote.identity).is_none() {
+                    self.table.bind_identity(slot, remote.identity);
+                }
+                let choosing = self.admit(slot, remote, true, attempt.place.is_unix(), now, host);
+                return self.choose(socket, choosing, now, host);
+            }
+            Ok(Some(Verdict::Answered(_, Admission::Crossed))) => {
+                self.retry(attempt, "it is dialling us, but its call does not arrive", now);
+            }
+            Ok(Some(Verdict::Answered(_, Admission::Duplicate))) => {
+                self.retry(attempt, "it still holds an earlier link with this endpoint", now);
+            }
+            Ok(Some(Verdict::Failed(failure))) => self.fail(attempt, failure, now),
+            Ok(Some(Verdict::Authenticated(_))) => unreachable!("only an acceptor is told this"),
+            Err(Errno::CONNRESET) => {
+                if now >= attempt.started + PATIENT
+                    && let Some(setup) = self.setups.get_mut(&slot)
+                {
+                    setup.setbacks = None;
+                }
+                self.retry(attempt, "it keeps hanging up (check that it is tagwire)", now);
+            }
+            Err(error) => {
+                self.fail(attempt, SetupError::system("finish the handshake", error), now)
+            }
+        }
+        self.close(socket);
+    }
+
+    /// Only one connection may send a proof. The others' places remain in case it fails.
+    fn withdraw_attempts(&mut self, slot: Slot) {
+        let is_attempt = |role: &Role| matches!(role, Role::Connecting(_) | Role::Calling(..));
+        for Connection { socket, role } in self.take_all(slot, is_attempt) {
+            self.close(socket);
+            if let Role::Connecting(attempt) | Role::Calling(attempt, _) = role
+                && let Some(setup) = self.setups.get_mut(&slot)
+            {
+                setup.untried.push_back(attempt.place);
+            }
+        }
+    }
+
+    /// A service has said who it is. If its Unix name exists here, that is the way to shm.
+    fn switch_to_unix(&mut self, tcp: Attempt, remote: Remote, now: Instant) -> bool {
+        let Some(setup) = self.setups.get_mut(&tcp.slot) else { return false };
+        if setup.has_tried_unix || !remote.transports.contains(TransportKind::Shm) {
+            return false;
+        }
+        let place = Place::Unix(remote.identity);
+        let connected = place.connect();
+        if connected.as_ref().is_err_and(|&error| error != Errno::AGAIN) {
+            return false;
+        }
+        (setup.has_tried_unix, setup.next_start) = (true, now);
+        setup.untried.push_front(tcp.place);
+        let Ok(descriptor) = connected else {
+            setup.untried.push_front(place);
+            return true;
+        };
+        if let Ok(socket) = self.watch(descriptor, Interest::ReadWrite) {
+            self.finish_connect(socket, Attempt { place, ..tcp }, now);
+        }
+        true
+    }
+
+    fn retry(&mut self, attempt: Attempt, reason: &str, now: Instant) {
+        let Some(setup) = self.setups.get_mut(&attempt.slot) else { return };
+        if !setup.back_off(now, self.config.connect_timeout) {
+            self.fail(attempt, reason, now);
+        } else if attempt.place.is_unix() {
+            setup.untried.push_front(attempt.place);
+        } else {
+            setup.untried.push_back(attempt.place);
+        }
+    }
+
+    fn fail(&mut self, attempt: Attempt, reason: impl Display, now: Instant) {
+        if let Some(setup) = self.setups.get_mut(&attempt.slot) {
+            setup.failures.push(format!("{}: {reason}", attempt.place));
+            setup.next_start = now;
+        }
+    }
+}
+
+fn connect_failure(place: Place, error: Errno) -> SetupError {
+    match error {
+        Errno::CONNREFUSED if place.is_unix() => SetupError::new("not there"),
+        Errno::CONNREFUSED => SetupError::new(
+            "connection refused (check that the peer is running and that its address is current)",
+        ),
+        _ => SetupError::system("connect", error),
+    }
+}

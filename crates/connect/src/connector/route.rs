@@ -1,0 +1,63 @@
+//! Where to dial a peer, and under which sockets a calling service may be known.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use rustix::io::Errno;
+
+use crate::Listeners;
+use crate::address::Run;
+use crate::socket::Place;
+
+/// Debian gives a host's own name this address.
+const OWN_NAME: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);
+
+/// The sockets of a run address. One on this host is dialled as loopback, which no firewall
+/// rule for the outside can get in the way of.
+pub(super) fn to_run(run: &Run, here: &Listeners) -> Vec<SocketAddr> {
+    let is_by_loopback = |ip| here.is_on_this_host(ip) && !run.bound_to_one_ip;
+    let dialled = |&ip| if is_by_loopback(ip) { Ipv4Addr::LOCALHOST.into() } else { ip };
+    let ips = run.ips.iter().filter(|_| run.port != 0);
+    ips.map(|ip| SocketAddr::new(dialled(ip), run.port)).collect()
+}
+
+/// As [`to_run`]. A service address does not say whether the listener is bound to just that IP,
+/// but trying to bind there does.
+pub(super) fn to_service(socket: SocketAddr, here: &Listeners) -> Vec<SocketAddr> {
+    let ip = socket.ip();
+    if ip.is_loopback() || !here.is_on_this_host(ip) {
+        return vec![socket];
+    }
+    let [v4, v6] = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()]
+        .map(|ip| SocketAddr::new(ip, socket.port()));
+    if ip.is_unspecified() {
+        return if ip.is_ipv4() { vec![v4] } else { vec![v4, v6] };
+    }
+    let loopback = if ip.is_ipv4() { v4 } else { v6 };
+    let obstacle = |socket| Place::Tcp(socket).bind().err();
+    match (obstacle(socket), obstacle(loopback)) {
+        (None, _) | (_, Some(Errno::ADDRINUSE)) => vec![loopback],
+        (Some(Errno::ADDRINUSE), _) => vec![socket],
+        // A privileged port tells nothing.
+        (Some(_), _) => vec![loopback, socket],
+    }
+}
+
+/// The sockets that reach a service which is `bound` and calls from `source`.
+pub(super) fn aliases(
+    bound: SocketAddr,
+    source: Option<SocketAddr>,
+    here: &Listeners,
+) -> Vec<SocketAddr> {
+    let remote = source.map(|source| source.ip()).filter(|&ip| !here.is_on_this_host(ip));
+    let ips = match remote {
+        Some(_) if bound.ip().is_loopback() => Vec::new(),
+        _ if !bound.ip().is_unspecified() => vec![bound.ip()],
+        Some(ip) => vec![ip],
+        None => {
+            let usual = [Ipv4Addr::LOCALHOST.into(), OWN_NAME.into(), bound.ip()];
+            let ips = usual.into_iter().chain(here.own_ips.iter().copied());
+            ips.filter(|ip| bound.is_ipv6() || ip.is_ipv4()).collect()
+        }
+    };
+    ips.into_iter().map(|ip| SocketAddr::new(ip, bound.port())).collect()
+}

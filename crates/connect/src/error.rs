@@ -1,0 +1,34 @@
+//! Why an endpoint cannot listen, or a setting or an address cannot be used.
+
+use std::net::SocketAddr;
+
+use tagwire_transport::SetupError;
+
+use crate::AddressError;
+
+/// Why an endpoint cannot listen, or a setting or an address cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An address is malformed or does not resolve.
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    /// No transport has this name.
+    #[error("unknown transport `{0}`; the names are shm, psm2, psm, verbs, tcp and self")]
+    UnknownTransport(String),
+    /// A setting cannot be used. The text gives the cause and the remedy.
+    #[error("{0}")]
+    Setting(String),
+    /// A service would let in anybody on the network.
+    #[error(
+        "listening on {0} without a key would let in anybody on the network; \
+         set a shared key, listen on loopback, or allow unauthenticated callers explicitly"
+    )]
+    KeyRequired(SocketAddr),
+    /// Something else listens there.
+    #[error("cannot listen on {0}: the address is in use; choose another port, or 0 for any")]
+    AddressInUse(SocketAddr),
+    /// A system call failed.
+    #[error(transparent)]
+    System(#[from] SetupError),
+}

@@ -1,0 +1,291 @@
+//! The state machine of both ends.
+
+use std::fmt;
+use std::net::{Ipv6Addr, SocketAddr};
+
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+
+use super::{Admission, Callee, Failure, Identity, Profile, Remote, Verdict};
+use crate::TransportSet;
+use crate::address::canonical;
+use crate::wire::{self, Fields, Kind, Reader};
+
+/// Leaves the hellos of later versions room to grow, so that they can be refused politely.
+const MAX_BODY: usize = 256;
+const ANYBODY: Identity = Identity([0; 16]);
+
+const BY_SECRET: u8 = 0;
+const BY_KEY: u8 = 1;
+const BY_NOTHING: u8 = 2;
+
+/// The running MAC of everything said so far.
+#[derive(Clone)]
+struct Transcript(Hmac<Sha256>);
+
+impl Transcript {
+    fn new(key: &[u8]) -> Self {
+        Self(Hmac::new_from_slice(key).expect("HMAC takes a key of any length"))
+    }
+
+    /// The kind is part of the record, so one side's MAC cannot pass for the other's.
+    fn record(&mut self, kind: Kind, body: &[u8]) {
+        self.0.update(&wire::message(kind, body));
+    }
+
+    fn sign(&mut self, kind: Kind, choice: u8) -> Vec<u8> {
+        self.record(kind, &[choice]);
+        let mac = self.0.clone().finalize().into_bytes();
+        wire::message(kind, &[&[choice], &mac[..]].concat())
+    }
+
+    fn verify(&mut self, kind: Kind, body: &[u8]) -> Result<u8, Failure> {
+        let (&choice, mac) = body.split_first().ok_or(Failure::Malformed)?;
+        self.record(kind, &[choice]);
+        self.0.clone().verify_slice(mac).map_err(|_| Failure::WrongProof)?;
+        Ok(choice)
+    }
+}
+
+impl fmt::Debug for Transcript {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Transcript(..)")
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    AwaitHello { nonce: [u8; 16] },
+    AwaitProof(Remote),
+    MustAnswer,
+    AwaitChallenge { expected: Identity },
+    MustProve(Remote),
+    AwaitAnswer(Remote),
+    Ended,
+}
+
+/// One end of a handshake. After every call, send what [`Handshake::take_output`] gives.
+#[derive(Debug)]
+pub struct Handshake {
+    profile: Profile,
+    state: State,
+    reader: Reader,
+    transcript: Transcript,
+    output: Vec<u8>,
+}
+
+impl Handshake {
+    /// The end that dialled. `nonce` must be fresh and unpredictable.
+    pub fn initiator(profile: Profile, callee: Callee, nonce: [u8; 16]) -> Self {
+        let (credential, key, expected) = match (&callee, &profile.key) {
+            (Callee::Run(secret), _) => (BY_SECRET, &secret.0[..], Some(secret.identity())),
+            (Callee::Service(run), Some(key)) => (BY_KEY, &key.0[..], *run),
+            (Callee::Service(run), None) => (BY_NOTHING, &[][..], *run),
+        };
+        let (transcript, expected) = (Transcript::new(key), expected.unwrap_or(ANYBODY));
+        let (ip, port) = match profile.service {
+            Some(SocketAddr::V4(socket)) => (socket.ip().to_ipv6_mapped(), socket.port()),
+            Some(SocketAddr::V6(socket)) => (*socket.ip(), socket.port()),
+            None => (Ipv6Addr::UNSPECIFIED, 0),
+        };
+        let hello = [
+            &profile.versions.start().to_le_bytes()[..],
+            &profile.versions.end().to_le_bytes(),
+            &[profile.transports.bits()],
+            &profile.identity.0,
+            &nonce,
+            &[credential],
+            &expected.0,
+            &ip.octets(),
+            &port.to_le_bytes(),
+        ]
+        .concat();
+        let mut this = Self::new(profile, State::AwaitChallenge { expected }, transcript);
+        this.say(Kind::Hello, &hello);
+        this
+    }
+
+    /// The end that listened. `nonce` must be fresh and unpredictable.
+    pub fn acceptor(profile: Profile, nonce: [u8; 16]) -> Self {
+        let transcript = Transcript::new(&profile.secret.0);
+        Self::new(profile, State::AwaitHello { nonce }, transcript)
+    }
+
+    fn new(profile: Profile, state: State, transcript: Transcript) -> Self {
+        Self { profile, state, reader: Reader::default(), transcript, output: Vec::new() }
+    }
+
+    /// How many bytes can be read without reaching past the handshake. It is 0 while a decision
+    /// is due, and after the end.
+    pub fn wanted(&self) -> usize {
+        match self.state {
+            State::MustAnswer | State::MustProve(_) | State::Ended => 0,
+            _ => self.reader.wanted(),
+        }
+    }
+
+    /// Takes bytes off the front of `input` until there is a verdict, and leaves the rest.
+    pub fn receive(&mut self, input: &mut &[u8]) -> Option<Verdict> {
+        while self.wanted() > 0 {
+            let outcome = match self.reader.read(input, MAX_BODY) {
+                Ok(None) => break,
+                Ok(Some((kind, body))) => self.step(kind, &body),
+                Err(wire::Junk) => Err(Failure::Malformed),
+            };
+            match outcome {
+                Ok(None) => {}
+                Ok(verdict) => return verdict,
+                Err(failure) => {
+                    if matches!(self.state, State::AwaitHello { .. } | State::AwaitProof(_)) {
+                        self.output.extend(failure.refusal(&self.profile));
+                    }
+                    self.state = State::Ended;
+                    return Some(Verdict::Failed(failure));
+                }
+            }
+        }
+        None
+    }
+
+    /// Goes on after [`Verdict::Challenged`]; at other times it does nothing. See
+    /// [`Remote::separate`].
+    pub fn prove(&mut self, separate: bool) {
+        if let State::MustProve(remote) = self.state {
+            self.output.extend(self.transcript.sign(Kind::Proof, separate.into()));
+            self.state = State::AwaitAnswer(Remote { separate, ..remote });
+        }
+    }
+
+    /// Ends the handshake after [`Verdict::Authenticated`]; at other times it does nothing.
+    pub fn answer(&mut self, admission: Admission) {
+        if let State::MustAnswer = self.state {
+            self.output.extend(self.transcript.sign(Kind::Answer, admission as u8));
+            self.state = State::Ended;
+        }
+    }
+
+    /// The bytes to send.
+    pub fn take_output(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.output)
+    }
+
+    pub(crate) fn has_challenged(&self) -> bool {
+        matches!(self.state, State::AwaitProof(_))
+    }
+
+    /// Who the acceptor claims to be, while an initiator's proof awaits its answer.
+    pub(crate) fn proved_to(&self) -> Option<Identity> {
+        match self.state {
+            State::AwaitAnswer(remote) => Some(remote.identity),
+            _ => None,
+        }
+    }
+
+    fn say(&mut self, kind: Kind, body: &[u8]) {
+        self.transcript.record(kind, body);
+        self.output.extend(wire::message(kind, body));
+    }
+
+    fn step(&mut self, kind: Kind, body: &[u8]) -> Result<Option<Verdict>, Failure> {
+        match (self.state, kind) {
+            (State::AwaitHello { nonce }, Kind::Hello) => {
+                self.state = State::AwaitProof(self.take_hello(body, nonce)?);
+                Ok(None)
+            }
+            (State::AwaitChallenge { expected }, Kind::Challenge) => {
+                let remote = self.take_challenge(body, expected)?;
+                self.state = State::MustProve(remote);
+                Ok(Some(Verdict::Challenged(remote)))
+            }
+            (State::AwaitProof(remote), Kind::Proof) => {
+                let separate = self.transcript.verify(kind, body)? != 0;
+                self.state = State::MustAnswer;
+                Ok(Some(Verdict::Authenticated(Remote { separate, ..remote })))
+            }
+            (State::AwaitAnswer(remote), Kind::Answer) => {
+                let choice = self.transcript.verify(kind, body)?;
+                let known = [Admission::Admitted, Admission::Crossed, Admission::Duplicate];
+                let admission = known.into_iter().find(|&known| known as u8 == choice);
+                self.state = State::Ended;
+                Ok(Some(Verdict::Answered(remote, admission.ok_or(Failure::Malformed)?)))
+            }
+            (State::AwaitChallenge { .. } | State::AwaitAnswer(_), Kind::Refusal) => {
+                Err(Failure::from_refusal(Fields(body), &self.profile)
+                    .unwrap_or(Failure::Malformed))
+            }
+            _ => Err(Failure::Malformed),
+        }
+    }
+
+    fn take_hello(&mut self, body: &[u8], nonce: [u8; 16]) -> Result<Remote, Failure> {
+        let (profile, mut fields) = (&self.profile, Fields(body));
+        let (first, last) = fields.short().zip(fields.short()).ok_or(Failure::Malformed)?;
+        let version = last.min(*profile.versions.end());
+        if version < first.max(*profile.versions.start()) {
+            return Err(Failure::Version { ours: profile.versions.clone(), theirs: first..=last });
+        }
+        let (remote, credential, expected) =
+            read_hello(fields, version).ok_or(Failure::Malformed)?;
+        if expected != ANYBODY && expected != profile.identity {
+            return Err(Failure::WrongIdentity);
+        }
+        if remote.identity == profile.identity {
+            return Err(Failure::OwnIdentity);
+        }
+        self.transcript = Transcript::new(match (credential, &profile.key) {
+            (BY_SECRET, _) => &profile.secret.0,
+            (BY_KEY | BY_NOTHING, _) if profile.service.is_none() => {
+                return Err(Failure::NoService);
+            }
+            (BY_KEY, Some(key)) => &key.0,
+            (BY_KEY, None) => return Err(Failure::KeyUnexpected),
+            (BY_NOTHING, Some(_)) => return Err(Failure::KeyMissing),
+            (BY_NOTHING, None) => &[],
+            _ => return Err(Failure::Malformed),
+        });
+        let (ours, theirs) = (profile.transports, remote.transports);
+        if ours.intersection(theirs).is_empty() {
+            return Err(Failure::NoCommonTransport { ours, theirs });
+        }
+        let challenge =
+            [&version.to_le_bytes()[..], &[ours.bits()], &profile.identity.0, &nonce].concat();
+        self.transcript.record(Kind::Hello, body);
+        self.say(Kind::Challenge, &challenge);
+        Ok(remote)
+    }
+
+    fn take_challenge(&mut self, body: &[u8], expected: Identity) -> Result<Remote, Failure> {
+        let mut fields = Fields(body);
+        let version = fields.short().ok_or(Failure::Malformed)?;
+        if !self.profile.versions.contains(&version) {
+            let ours = self.profile.versions.clone();
+            return Err(Failure::Version { ours, theirs: version..=version });
+        }
+        let remote = read_remote(&mut fields, version).ok_or(Failure::Malformed)?;
+        if expected != ANYBODY && expected != remote.identity {
+            return Err(Failure::WrongIdentity);
+        }
+        if remote.identity == self.profile.identity {
+            return Err(Failure::OwnIdentity);
+        }
+        self.transcript.record(Kind::Challenge, body);
+        Ok(remote)
+    }
+}
+
+fn read_remote(fields: &mut Fields<'_>, version: u16) -> Option<Remote> {
+    let (transports, identity) = (TransportSet::from_bits(fields.byte()?), fields.array()?);
+    // The nonce does its work in the transcript.
+    fields.array::<16>()?;
+    let identity = Identity(identity);
+    Some(Remote { identity, transports, version, service: None, separate: false })
+}
+
+/// The caller, its kind of credential, and whom it wants.
+fn read_hello(mut fields: Fields<'_>, version: u16) -> Option<(Remote, u8, Identity)> {
+    let remote = read_remote(&mut fields, version)?;
+    let (credential, expected) = (fields.byte()?, Identity(fields.array()?));
+    let (ip, port) = (Ipv6Addr::from(fields.array::<16>()?), fields.short()?);
+    let service = (port != 0).then(|| canonical((ip, port).into()));
+    Some((Remote { service, ..remote }, credential, expected))
+}

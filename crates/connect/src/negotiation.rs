@@ -1,0 +1,228 @@
+//! Choosing a transport on an admitted connection.
+//!
+//! For each common transport, best first, both ends send a greeting or decline. If both greeted,
+//! both join and say whether that worked. Both thus reach the same choice.
+
+use rustix::io::Errno;
+use tagwire_transport::{Descriptor, Greeting, SetupError};
+
+use crate::socket::{self, Enclosed};
+use crate::wire::{self, Kind, Reader};
+use crate::{Host, TransportKind, TransportSet};
+
+/// Why each of some transports is not used.
+pub(crate) type Reasons = Vec<(TransportKind, String)>;
+
+const MAX_BODY: usize = Greeting::MAX_BYTES;
+const OUT_OF_TURN: &str = "it broke the protocol while choosing a transport";
+
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    Pending,
+    Chosen(TransportKind),
+    /// Only tcp is left, and this is a Unix socket.
+    NeedsTcp,
+    Exhausted,
+    BrokenOff(String),
+}
+
+/// The transport being tried.
+#[derive(Debug)]
+struct Trial {
+    kind: TransportKind,
+    /// `Ok` while the host holds a link, which has to be started or abandoned.
+    ours: Result<(), SetupError>,
+    greetings_traded: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Negotiation {
+    ours: TransportSet,
+    theirs: TransportSet,
+    is_unix: bool,
+    untried: TransportSet,
+    trial: Option<Trial>,
+    reader: Reader,
+    enclosed: Enclosed,
+    pub(crate) reasons: Reasons,
+}
+
+impl Negotiation {
+    /// `earlier` holds the reasons from a Unix socket that this connection replaces.
+    pub(crate) fn new(
+        ours: TransportSet,
+        theirs: TransportSet,
+        is_unix: bool,
+        earlier: Reasons,
+    ) -> Self {
+        Self {
+            ours,
+            theirs,
+            is_unix,
+            untried: TransportSet::all(),
+            trial: None,
+            reader: Reader::default(),
+            enclosed: Enclosed::default(),
+            reasons: earlier,
+        }
+    }
+
+    /// Goes as far as the bytes that have arrived allow.
+    pub(crate) fn advance<P: Copy>(
+        &mut self,
+        socket: &Descriptor,
+        peer: P,
+        host: &mut impl Host<P>,
+    ) -> Outcome {
+        loop {
+            let step = match self.trial {
+                None => self.try_next(socket, peer, host),
+                Some(_) => self.listen(socket, peer, host),
+            };
+            match step {
+                Ok(None) => {}
+                Ok(Some(outcome)) => return outcome,
+                Err(reason) => {
+                    self.abandon(peer, host);
+                    return Outcome::BrokenOff(reason);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn abandon<P>(&mut self, peer: P, host: &mut impl Host<P>) {
+        if let Some(Trial { kind, ours: Ok(()), .. }) = self.trial.take() {
+            host.abandon(peer, kind);
+        }
+    }
+
+    /// Why no transport works, for [`Outcome::Exhausted`].
+    pub(crate) fn explain(&self) -> String {
+        let (ours, theirs) = (self.ours, self.theirs);
+        let failed = list(&self.reasons, ours.intersection(theirs));
+        format!("no transport works: this end allows {ours} and the other {theirs}; {failed}")
+    }
+
+    fn pass_over(&mut self, kind: TransportKind, reason: impl ToString) {
+        if self.reasons.iter().all(|(earlier, _)| *earlier != kind) {
+            self.reasons.push((kind, reason.to_string()));
+        }
+    }
+
+    fn try_next<P: Copy>(
+        &mut self,
+        socket: &Descriptor,
+        peer: P,
+        host: &mut impl Host<P>,
+    ) -> Result<Option<Outcome>, String> {
+        let Some(kind) = self.untried.iter().next() else { return Ok(Some(Outcome::Exhausted)) };
+        self.untried = self.untried.without(kind);
+        if !self.ours.contains(kind) {
+            self.pass_over(kind, "not enabled at this end");
+        } else if !self.theirs.contains(kind) {
+            self.pass_over(kind, "not enabled at the peer");
+        } else if kind == TransportKind::Shm && !self.is_unix {
+            self.pass_over(kind, "the peer is on another host or in another network namespace");
+        } else if kind == TransportKind::Tcp && self.is_unix {
+            return Ok(Some(Outcome::NeedsTcp));
+        } else {
+            let ours = host.greet(peer, kind, socket).and_then(|greeting| {
+                self.send_greeting(socket, &greeting).inspect_err(|_| host.abandon(peer, kind))
+            });
+            let declined = ours.as_ref().err().map(decline).unwrap_or_default();
+            self.trial = Some(Trial { kind, ours, greetings_traded: false });
+            socket::send(socket, &declined, &[]).map_err(broken)?;
+        }
+        Ok(None)
+    }
+
+    fn send_greeting(&self, socket: &Descriptor, greeting: &Greeting) -> Result<(), SetupError> {
+        let max_descriptors = if self.is_unix { Greeting::MAX_DESCRIPTORS } else { 0 };
+        if greeting.bytes.len() > MAX_BODY || greeting.descriptors.len() > max_descriptors {
+            return Err(SetupError::new("its greeting holds more than the socket can carry"));
+        }
+        let message = wire::message(Kind::Greeting, &greeting.bytes);
+        socket::send(socket, &message, &greeting.descriptors).map_err(|error| {
+            // The same limit bounds the descriptors in flight.
+            let error = if error == Errno::TOOMANYREFS { Errno::MFILE } else { error };
+            SetupError::system("send a greeting", error)
+        })
+    }
+
+    fn listen<P: Copy>(
+        &mut self,
+        socket: &Descriptor,
+        peer: P,
+        host: &mut impl Host<P>,
+    ) -> Result<Option<Outcome>, String> {
+        let mut room = [0; MAX_BODY];
+        let room = &mut room[..self.reader.wanted().min(MAX_BODY)];
+        let mut bytes =
+            socket::receive_enclosed(socket, room, &mut self.enclosed).map_err(broken)?;
+        if bytes.is_empty() {
+            return Ok(Some(Outcome::Pending));
+        }
+        if self.enclosed.descriptors.len() > Greeting::MAX_DESCRIPTORS {
+            return Err(OUT_OF_TURN.into());
+        }
+        let message = self.reader.read(&mut bytes, MAX_BODY).map_err(|_| OUT_OF_TURN)?;
+        let (Some((message, body)), Some(trial)) = (message, &mut self.trial) else {
+            return Ok(None);
+        };
+        let (kind, enclosed) = (trial.kind, std::mem::take(&mut self.enclosed));
+        let reason = match (message, trial.greetings_traded, &trial.ours) {
+            (Kind::Greeting, false, Ok(())) => {
+                trial.greetings_traded = true;
+                trial.ours = if enclosed.truncated {
+                    Err(SetupError::system("receive the peer's descriptors", Errno::MFILE))
+                } else {
+                    let theirs = Greeting { bytes: body, descriptors: enclosed.descriptors };
+                    host.join(peer, kind, theirs)
+                };
+                let reply = match &trial.ours {
+                    Ok(()) => wire::message(Kind::Joined, &[]),
+                    Err(error) => {
+                        host.abandon(peer, kind);
+                        decline(error)
+                    }
+                };
+                return socket::send(socket, &reply, &[]).map(|()| None).map_err(broken);
+            }
+            (Kind::Joined, true, Ok(())) => {
+                self.trial = None;
+                self.reasons.retain(|(other, _)| *other < kind);
+                return Ok(Some(Outcome::Chosen(kind)));
+            }
+            (Kind::Declined, _, Ok(())) => {
+                let reason = String::from_utf8_lossy(&body).replace(char::is_control, " ");
+                format!("at the peer: {reason}")
+            }
+            (Kind::Declined, _, Err(error))
+            | (Kind::Greeting, false, Err(error))
+            | (Kind::Joined, true, Err(error)) => error.to_string(),
+            _ => return Err(OUT_OF_TURN.into()),
+        };
+        tracing::debug!(transport = %kind, %reason, "passing over a transport");
+        self.abandon(peer, host);
+        self.pass_over(kind, reason);
+        Ok(None)
+    }
+}
+
+/// The reasons that concern the transports `among`, as one line.
+pub(crate) fn list(reasons: &Reasons, among: TransportSet) -> String {
+    let chosen = reasons.iter().filter(|(kind, _)| among.contains(*kind));
+    chosen.map(|(kind, reason)| format!("{kind}: {reason}")).collect::<Vec<_>>().join("; ")
+}
+
+fn decline(error: &SetupError) -> Vec<u8> {
+    let reason = error.to_string();
+    wire::message(Kind::Declined, &reason.as_bytes()[..reason.floor_char_boundary(MAX_BODY)])
+}
+
+fn broken(error: Errno) -> String {
+    match error {
+        Errno::CONNRESET => "it hung up while choosing a transport; check that it runs".into(),
+        _ => SetupError::system("agree on a transport", error).to_string(),
+    }
+}

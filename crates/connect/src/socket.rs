@@ -1,0 +1,198 @@
+//! The system calls on sockets. Every socket is non-blocking and closed on exec.
+
+use std::fmt;
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::{Errno, Result};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    sockopt,
+};
+use tagwire_transport::{Descriptor, Greeting};
+
+use crate::address::canonical;
+use crate::secret::Identity;
+
+const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
+const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(Greeting::MAX_DESCRIPTORS));
+/// The kernel lowers it to `net.core.somaxconn`.
+const BACKLOG: i32 = i32::MAX;
+
+/// Somewhere to listen or to dial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Unix(Identity),
+    Tcp(SocketAddr),
+}
+
+impl Place {
+    pub(crate) fn is_unix(self) -> bool {
+        matches!(self, Self::Unix(_))
+    }
+
+    fn open(self) -> Result<Descriptor> {
+        let family = match self {
+            Self::Unix(_) => AddressFamily::UNIX,
+            Self::Tcp(SocketAddr::V4(_)) => AddressFamily::INET,
+            Self::Tcp(SocketAddr::V6(_)) => AddressFamily::INET6,
+        };
+        let socket = Descriptor::new(net::socket_with(family, SocketType::STREAM, FLAGS, None)?);
+        if !self.is_unix() {
+            // On dialling sockets too, or the port that one happens to get would bar a listener.
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+        }
+        Ok(socket)
+    }
+
+    pub(crate) fn bind(self) -> Result<Descriptor> {
+        let socket = self.open()?;
+        match self {
+            Self::Unix(identity) => net::bind(&socket, &unix_name(identity)?)?,
+            Self::Tcp(address) => {
+                if address.is_ipv6() {
+                    sockopt::set_ipv6_v6only(&socket, false)?;
+                }
+                net::bind(&socket, &address)?;
+            }
+        }
+        Ok(socket)
+    }
+
+    pub(crate) fn listen(self) -> Result<Descriptor> {
+        let socket = self.bind()?;
+        net::listen(&socket, BACKLOG)?;
+        Ok(socket)
+    }
+
+    /// Starts to connect. A full Unix backlog gives `AGAIN`.
+    pub(crate) fn connect(self) -> Result<Descriptor> {
+        let socket = self.open()?;
+        let started = match self {
+            Self::Unix(identity) => net::connect(&socket, &unix_name(identity)?),
+            Self::Tcp(address) => net::connect(&socket, &address),
+        };
+        match started {
+            Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(socket),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(_) => f.write_str("its Unix socket on this host"),
+            Self::Tcp(address) => address.fmt(f),
+        }
+    }
+}
+
+fn unix_name(identity: Identity) -> Result<SocketAddrUnix> {
+    SocketAddrUnix::new_abstract_name(format!("tagwire-{identity}").as_bytes())
+}
+
+pub(crate) fn local_address(socket: &Descriptor) -> Result<SocketAddr> {
+    net::getsockname(socket)?.try_into()
+}
+
+/// The next caller, and where it is unless the socket is a Unix one.
+pub(crate) fn accept(listener: &Descriptor) -> Result<(Descriptor, Option<SocketAddr>)> {
+    let (socket, source) = net::acceptfrom_with(listener, FLAGS)?;
+    let source = source.and_then(|source| SocketAddr::try_from(source).ok());
+    Ok((Descriptor::new(socket), source.map(canonical)))
+}
+
+/// Whether the kernel has finished connecting.
+pub(crate) fn is_connected(socket: &Descriptor) -> Result<bool> {
+    let mut asked = [PollFd::new(socket, PollFlags::OUT)];
+    let at_once = Timespec::default();
+    if rustix::io::retry_on_intr(|| rustix::event::poll(&mut asked, Some(&at_once)))? == 0 {
+        return Ok(false);
+    }
+    match sockopt::socket_error(socket)? {
+        // The listener has hung up already, perhaps saying why.
+        Ok(()) | Err(Errno::CONNRESET | Errno::PIPE) => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+/// Makes a TCP socket send at once, and notice within about `timeout` that the other host is gone.
+pub(crate) fn tune(socket: &Descriptor, timeout: Duration) {
+    const PROBES: u32 = 4;
+    let seconds = |time: Duration| Duration::from_secs(time.as_secs().clamp(1, 3600));
+    let tuned = sockopt::set_tcp_nodelay(socket, true)
+        .and_then(|()| sockopt::set_socket_keepalive(socket, true))
+        .and_then(|()| sockopt::set_tcp_keepidle(socket, seconds(timeout / 2)))
+        .and_then(|()| sockopt::set_tcp_keepintvl(socket, seconds(timeout / 2 / PROBES)))
+        .and_then(|()| sockopt::set_tcp_keepcnt(socket, PROBES));
+    if let Err(error) = tuned {
+        tracing::debug!(%error, "cannot set the options of a TCP socket");
+    }
+}
+
+/// Sends a message whole. Each side waits for the other after two small messages, so the socket
+/// has room. A hang-up is left for the next read, which first yields what the peer had to say.
+pub(crate) fn send(socket: &Descriptor, bytes: &[u8], descriptors: &[Descriptor]) -> Result<()> {
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
+        return Err(Errno::TOOBIG);
+    }
+    match net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
+        Ok(count) if count < bytes.len() => Err(Errno::NOBUFS),
+        Ok(_) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Reads what is there, perhaps nothing. A hang-up gives `CONNRESET`. Descriptors are discarded.
+pub(crate) fn receive<'a>(socket: &Descriptor, room: &'a mut [u8]) -> Result<&'a [u8]> {
+    let count = net::recv(socket, &mut *room, RecvFlags::empty()).map(|(count, _)| count);
+    filled(room, count)
+}
+
+/// The descriptors that came with a message.
+#[derive(Debug, Default)]
+pub(crate) struct Enclosed {
+    pub(crate) descriptors: Vec<Descriptor>,
+    /// The kernel dropped some, for want of free numbers.
+    pub(crate) truncated: bool,
+}
+
+/// As [`receive`], but keeps the descriptors.
+pub(crate) fn receive_enclosed<'a>(
+    socket: &Descriptor,
+    room: &'a mut [u8],
+    enclosed: &mut Enclosed,
+) -> Result<&'a [u8]> {
+    let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let got =
+        net::recvmsg(socket, &mut [IoSliceMut::new(room)], &mut control, RecvFlags::CMSG_CLOEXEC);
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+            enclosed.descriptors.extend(descriptors.map(Descriptor::new));
+        }
+    }
+    enclosed.truncated |= got.as_ref().is_ok_and(|got| got.flags.contains(ReturnFlags::CTRUNC));
+    filled(room, got.map(|got| got.bytes))
+}
+
+fn filled(room: &[u8], count: Result<usize>) -> Result<&[u8]> {
+    match count {
+        Ok(0) => Err(Errno::CONNRESET),
+        Ok(count) => Ok(&room[..count]),
+        Err(Errno::AGAIN | Errno::INTR) => Ok(&[]),
+        Err(error) => Err(error),
+    }
+}
