@@ -1,0 +1,14 @@
+#![doc = include_str!("../README.md")]
+
+#[allow(unsafe_code)]
+mod calls;
+mod constants;
+#[cfg(test)]
+mod header_check;
+mod types;
+
+pub use calls::{Calls, Family, LoadError, WideCalls};
+pub use constants::*;
+pub use types::{
+    Ep, EpAddr, EpId, EpOpenOpts, ErrHandler, Error, Mq, MqReq, MqStatus, MqStatus2, MqTag, OptKey,
+};
