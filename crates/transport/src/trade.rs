@@ -143,10 +143,49 @@ fn patiently<R>(
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    /// Trades an empty greeting with a peer that has sent `note` and nothing more.
+    fn trade_with(note: &[u8]) -> Result<Greeting, SetupError> {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        theirs.write_all(note).unwrap();
+        theirs.shutdown(std::net::Shutdown::Write).unwrap();
+        trade(&Descriptor::new(ours), Ok(Greeting::default()))
+    }
+
     #[test]
     fn golden_bytes() {
         let _watchdog = tagwire_testkit::watchdog();
-        assert_eq!(super::encode(false, b"hi"), b"\x01\x00\x02\x00hi");
-        assert_eq!(super::encode(true, b"no"), b"\x01\x01\x02\x00no");
+        assert_eq!(encode(false, b"hi"), b"\x01\x00\x02\x00hi");
+        assert_eq!(trade_with(b"\x01\x00\x02\x00hi there").unwrap().bytes, b"hi");
+    }
+
+    #[test]
+    fn a_bad_note_names_its_fault() {
+        let _watchdog = tagwire_testkit::watchdog();
+        for (note, fault) in [
+            (&b"\x01\x01\x02\x00no"[..], "refused the link: no"),
+            (b"\x09\x00\x00\x00", "version 9 and this end in version 1"),
+            (b"\x01\x00\xff\xff", "65535 bytes is too long"),
+            (b"\x01\x00\x02\x00h", "closed the connection"),
+        ] {
+            let error = trade_with(note).unwrap_err().to_string();
+            assert!(error.contains(fault), "{error}");
+        }
+    }
+
+    #[test]
+    fn descriptors_travel_with_the_greeting() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (passed, mut kept) = UnixStream::pair().unwrap();
+        send(&Descriptor::new(theirs), &encode(false, b""), &[Descriptor::new(passed)]).unwrap();
+        let greeting = receive(&Descriptor::new(ours)).unwrap();
+        rustix::io::write(&greeting.descriptors[0], b"x").unwrap();
+        drop(greeting);
+        assert_eq!(kept.read_to_end(&mut Vec::new()).unwrap(), 1);
     }
 }
