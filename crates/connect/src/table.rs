@@ -1,5 +1,6 @@
 //! The address table: every known peer, found by handle, identity or service socket.
 
+use std::collections::hash_map;
 use std::hash::{BuildHasher, Hash};
 use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
@@ -143,8 +144,8 @@ impl<P: Copy + Eq + Hash> Table<P> {
     pub(crate) fn bind_sockets(&mut self, slot: Slot, sockets: &[SocketAddr]) {
         let literal = self[slot].literal_socket();
         for &socket in sockets {
-            if !self.by_socket.contains_key(&socket) {
-                self.by_socket.insert(socket, slot);
+            if let hash_map::Entry::Vacant(vacant) = self.by_socket.entry(socket) {
+                vacant.insert(slot);
                 if literal != Some(socket) {
                     self.sockets.entry(slot).or_default().push(socket);
                 }
