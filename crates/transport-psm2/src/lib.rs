@@ -1,0 +1,17 @@
+#![doc = include_str!("../README.md")]
+
+mod budget;
+mod config;
+mod greeting;
+#[allow(unsafe_code)]
+mod hub;
+#[allow(unsafe_code)]
+mod library;
+mod link;
+mod probe;
+mod transport;
+mod wire;
+
+pub use config::{Api, Config};
+pub use probe::probe;
+pub use transport::Psm;

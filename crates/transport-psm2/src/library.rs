@@ -1,0 +1,202 @@
+//! The process's endpoint in the library. Both families are driven through the calls they share.
+
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
+
+use tagwire_psm2_sys::{self as sys, Calls, EpOpenOpts, MqStatus};
+use tagwire_transport::{SetupError, SpanMut, View};
+
+use crate::probe::Site;
+
+/// Peers must open with the same key, before they have met. It is no secret: the lifeline decides
+/// who may connect.
+const JOB_KEY: [u8; 16] = *b"tagwire frames 1";
+/// The least that the library accepts.
+const CONNECT_NANOSECONDS: i64 = 2_000_000_000;
+
+/// An open endpoint. It is never closed, as the library cannot start twice.
+#[derive(Debug)]
+pub(crate) struct Library {
+    calls: Calls,
+    endpoint: *mut sys::Ep,
+    queue: *mut sys::Mq,
+    pub(crate) id: u64,
+}
+
+/// A connected peer. It stays valid, as nothing disconnects.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Address(NonNull<sys::EpAddr>);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request(*mut sys::MqReq);
+
+// SAFETY: the library's objects belong to no thread, and every call takes `&mut Library`.
+unsafe impl Send for Library {}
+// SAFETY: as for `Library`, which alone looks behind the pointer.
+unsafe impl Send for Address {}
+// SAFETY: as for `Address`.
+unsafe impl Send for Request {}
+
+#[derive(Debug)]
+pub(crate) struct Completion {
+    pub(crate) context: usize,
+    pub(crate) tag: u64,
+    /// The bytes moved, unless the request failed or was truncated.
+    pub(crate) len: Option<usize>,
+}
+
+impl Library {
+    /// Call it once a process.
+    pub(crate) fn open(site: &Site) -> Result<Self, SetupError> {
+        let (family, file) = (site.api.family(), site.file.display());
+        // SAFETY: the file has the name of the family's library, and lies on the loader's path.
+        let calls = unsafe { Calls::load(family, &site.file) }
+            .map_err(|error| SetupError::new(format!("cannot load {file}: {error}")))?;
+        let check = |action: &str, error| match error {
+            sys::OK => Ok(()),
+            _ => Err(SetupError::new(format!(
+                "{file} cannot {action}: {}; check that this user can open the adapter's file in \
+                 /dev, that it has a free context, and that /dev/shm has room",
+                calls.explain(error)
+            ))),
+        };
+        // Any minor version has the calls that are used here.
+        let (mut major, mut minor) = (family.version().0, 0);
+        let (mut endpoint, mut queue, mut id) = (ptr::null_mut(), ptr::null_mut(), 0);
+        let mut options = EpOpenOpts::default();
+        let return_errors = sys::ErrHandler(sys::ERRHANDLER_NO_HANDLER);
+        // SAFETY: the calls come in the documented order, with pointers to live locals.
+        unsafe {
+            // The default handler ends the process.
+            check("start", (calls.error_register_handler)(ptr::null_mut(), return_errors))?;
+            check("start", (calls.init)(&mut major, &mut minor))?;
+            // The default affinity stays: the survey has found the variable that turns it off.
+            check("start", (calls.ep_open_opts_get_defaults)(&mut options))?;
+            let opened = (calls.ep_open)(JOB_KEY.as_ptr(), &options, &mut endpoint, &mut id);
+            check("open an endpoint", opened)?;
+            check("open an endpoint", (calls.error_register_handler)(endpoint, return_errors))?;
+            let made = (calls.mq_init)(endpoint, sys::MQ_ORDERMASK_ALL, ptr::null(), 0, &mut queue);
+            check("open a queue", made)?;
+        }
+        Ok(Self { calls, endpoint, queue, id })
+    }
+
+    /// Blocks until the peer has polled, or for two seconds and then returns `None`.
+    pub(crate) fn connect(&mut self, id: u64) -> Result<Option<Address>, String> {
+        let (mut each, mut address) = (sys::OK, ptr::null_mut());
+        // SAFETY: each array has the one element that is announced.
+        let error = unsafe {
+            let (connect, all) = (self.calls.ep_connect, ptr::null());
+            connect(self.endpoint, 1, &id, all, &mut each, &mut address, CONNECT_NANOSECONDS)
+        };
+        match (error, NonNull::new(address)) {
+            (sys::OK | sys::EPID_ALREADY_CONNECTED, Some(address)) => Ok(Some(Address(address))),
+            (sys::TIMEOUT, _) => Ok(None),
+            _ => Err(self.failure("connect", error)),
+        }
+    }
+
+    /// Returns once `bytes` are free again.
+    #[inline]
+    pub(crate) fn send(&mut self, to: Address, tag: u64, bytes: View<'_>) -> Result<(), String> {
+        let (start, len) = (bytes.as_ptr().cast(), bytes.len() as u32);
+        // SAFETY: the handles are live, and the view is readable throughout the call.
+        let error = unsafe { (self.calls.mq_send)(self.queue, to.0.as_ptr(), 0, tag, start, len) };
+        self.check("send", error)
+    }
+
+    /// # Safety
+    /// `bytes` must stay readable and unchanged until the request completes.
+    pub(crate) unsafe fn start_send(
+        &mut self,
+        to: Address,
+        tag: u64,
+        bytes: View<'_>,
+        context: usize,
+    ) -> Result<Request, String> {
+        let (start, len, mut request) =
+            (bytes.as_ptr().cast(), bytes.len() as u32, ptr::null_mut());
+        // SAFETY: the handles are live, and the caller vouches for the bytes.
+        let error = unsafe {
+            let (send, to) = (self.calls.mq_isend, to.0.as_ptr());
+            send(self.queue, to, 0, tag, start, len, as_context(context), &mut request)
+        };
+        self.check("send", error).map(|()| Request(request))
+    }
+
+    /// # Safety
+    /// `into` must stay writable and untouched until the request completes or is cancelled.
+    #[inline]
+    pub(crate) unsafe fn start_receive(
+        &mut self,
+        tag: u64,
+        select: u64,
+        into: SpanMut,
+        context: usize,
+    ) -> Result<Request, String> {
+        let (start, len, mut request) = (into.as_mut_ptr(), into.len() as u32, ptr::null_mut());
+        // SAFETY: the queue is live, and the caller vouches for the bytes.
+        let error = unsafe {
+            let receive = self.calls.mq_irecv;
+            receive(
+                self.queue,
+                tag,
+                select,
+                0,
+                start.cast(),
+                len,
+                as_context(context),
+                &mut request,
+            )
+        };
+        self.check("post a receive", error).map(|()| Request(request))
+    }
+
+    /// Whether the receive was still unmatched. It completes in either case.
+    ///
+    /// # Safety
+    /// `request` must be a receive that [`Library::next_completion`] has not returned.
+    pub(crate) unsafe fn cancel(&mut self, mut request: Request) -> bool {
+        // SAFETY: the caller vouches that the request is live.
+        unsafe { (self.calls.mq_cancel)(&mut request.0) == sys::OK }
+    }
+
+    /// Frees the oldest completed request, polling if there is none.
+    #[inline]
+    pub(crate) fn next_completion(&mut self) -> Option<Completion> {
+        let (mut request, mut status) = (ptr::null_mut(), MqStatus::default());
+        // SAFETY: the queue is live, and the request is the one that it has just named.
+        let completed = unsafe {
+            (self.calls.mq_ipeek)(self.queue, &mut request, ptr::null_mut()) == sys::OK
+                && (self.calls.mq_test)(&mut request, &mut status) == sys::OK
+        };
+        completed.then(|| Completion {
+            context: status.context.addr(),
+            tag: status.msg_tag,
+            len: (status.error_code == sys::OK).then_some(status.nbytes as usize),
+        })
+    }
+
+    /// The tag of a message that no receive has matched.
+    pub(crate) fn unexpected(&mut self, tag: u64, select: u64) -> Option<u64> {
+        let mut status = MqStatus::default();
+        // SAFETY: the queue is live.
+        let error = unsafe { (self.calls.mq_iprobe)(self.queue, tag, select, &mut status) };
+        (error == sys::OK).then_some(status.msg_tag)
+    }
+
+    #[inline]
+    fn check(&self, action: &str, error: sys::Error) -> Result<(), String> {
+        if error <= sys::OK_NO_PROGRESS { Ok(()) } else { Err(self.failure(action, error)) }
+    }
+
+    #[cold]
+    fn failure(&self, action: &str, error: sys::Error) -> String {
+        format!("the PSM library cannot {action}: {}", self.calls.explain(error))
+    }
+}
+
+#[inline]
+fn as_context(number: usize) -> *mut c_void {
+    ptr::without_provenance_mut(number)
+}
