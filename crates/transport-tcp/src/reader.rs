@@ -1,0 +1,140 @@
+//! Cuts a link's incoming bytes into frames.
+
+use rustix::io::Errno;
+use tagwire_transport::{Header, LinkError, LinkId, Sink, View};
+
+use crate::socket::Socket;
+use crate::wire::{self, ALIGN, Head, PREFIX};
+
+/// Room in front of each read for the start of a frame that an earlier read brought.
+const CARRY_ROOM: usize = (PREFIX + ALIGN + Header::WHOLE_BODY).next_multiple_of(64);
+const WIDE_READ: usize = 128 << 10;
+/// Enough to begin a frame behind a few small ones, and little to copy if it is large.
+const NARROW_READ: usize = 2 << 10;
+/// From this size, a read of its own costs a body less than a copy does.
+const LARGE_BODY: usize = 24 << 10;
+/// A link's turn ends once it has brought this much.
+const TURN: usize = 1 << 20;
+
+/// The size of the buffer that all links read into.
+pub(crate) const SCRATCH: usize = CARRY_ROOM + ALIGN + WIDE_READ;
+
+/// What a turn at reading came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Intake {
+    Nothing,
+    /// All that there was.
+    All,
+    /// A full turn's worth; there may be more.
+    Part,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Reader {
+    /// The start of a frame, too short to deliver.
+    carry: Vec<u8>,
+    /// What the sink still lacks of the frame that it was last given.
+    missing: usize,
+    /// The padding still to come behind that frame.
+    padding: usize,
+    /// The position in the stream, modulo [`ALIGN`]. Reads keep in step with it.
+    phase: usize,
+    /// The link is carrying large frames, so reading far ahead would only add a copy.
+    narrow: bool,
+}
+
+impl Reader {
+    #[inline]
+    pub(crate) fn read(
+        &mut self,
+        link: LinkId,
+        socket: &Socket,
+        scratch: &mut [u8],
+        sink: &mut impl Sink,
+    ) -> Result<Intake, LinkError> {
+        let mut total = 0;
+        while total < TURN {
+            let place = if self.missing > 0 { sink.place(link) } else { None };
+            let place = place.map(|place| place.take(self.missing)).filter(|it| !it.is_empty());
+            let placeable = place.map_or(0, |place| place.len());
+            let ahead = match (self.narrow, place) {
+                (false, _) => WIDE_READ,
+                (true, Some(_)) => NARROW_READ,
+                (true, None) => WIDE_READ.min(self.missing + NARROW_READ),
+            };
+            let landing = CARRY_ROOM + (self.phase + placeable) % ALIGN;
+            let staging = &mut scratch[landing..][..ahead];
+            let count = match place {
+                Some(place) => socket.read_two(place, staging),
+                None => socket.read(staging),
+            };
+            let count = match count {
+                Ok(0) => return Err(LinkError::Ended),
+                Ok(count) => count,
+                Err(Errno::AGAIN) if total == 0 => return Ok(Intake::Nothing),
+                Err(Errno::AGAIN) => return Ok(Intake::All),
+                Err(error) => return Err(LinkError::from_socket(error)),
+            };
+            self.phase = (self.phase + count) % ALIGN;
+            let placed = count.min(placeable);
+            if placed > 0 {
+                self.missing -= placed;
+                sink.placed(link, placed);
+            }
+            let (start, staged) = (landing - self.carry.len(), count - placed);
+            if staged == NARROW_READ && self.missing == 0 {
+                // Small frames fill the narrow read, unless `deliver` finds a large one in it.
+                self.narrow = false;
+            }
+            View::from(&self.carry[..]).copy_to(&mut scratch[start..]);
+            self.deliver(link, scratch[start..landing + staged].into(), sink)?;
+            if staged < ahead {
+                return Ok(Intake::All);
+            }
+            total += count;
+        }
+        Ok(Intake::Part)
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        link: LinkId,
+        mut bytes: View<'_>,
+        sink: &mut impl Sink,
+    ) -> Result<(), LinkError> {
+        let more = bytes.take(self.missing);
+        if !more.is_empty() {
+            self.missing -= more.len();
+            bytes = bytes.skip(more.len());
+            sink.more(link, more);
+        }
+        loop {
+            let padding = self.padding.min(bytes.len());
+            self.padding -= padding;
+            bytes = bytes.skip(padding);
+
+            let mut rest = bytes;
+            let Some(Head { header, body_len, padding }) = wire::decode(&mut rest)? else { break };
+            self.narrow |= body_len >= LARGE_BODY;
+            let body = rest.take(body_len);
+            if body.len() < body_len.min(Header::WHOLE_BODY) {
+                break;
+            }
+            (self.missing, self.padding) = (body_len - body.len(), padding);
+            bytes = rest.skip(body_len);
+            sink.frame(link, header, body, self.missing);
+        }
+        self.carry.clear();
+        if !bytes.is_empty() {
+            self.carry.reserve_exact(CARRY_ROOM);
+            bytes.append_to(&mut self.carry);
+        }
+        Ok(())
+    }
+
+    /// Gives back the memory that a quiet link does not need.
+    pub(crate) fn rest(&mut self) {
+        self.carry.shrink_to_fit();
+    }
+}
