@@ -5,6 +5,7 @@
 #[non_exhaustive]
 pub struct Config {
     pub(crate) cross_memory_attach: bool,
+    pub(crate) always_offer: bool,
 }
 
 impl Config {
@@ -17,10 +18,18 @@ impl Config {
         self.cross_memory_attach = allowed;
         self
     }
+
+    /// For tests: offers every message, also where frames are faster.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn always_offer(mut self) -> Self {
+        self.always_offer = true;
+        self
+    }
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { cross_memory_attach: true }
+        Self { cross_memory_attach: true, always_offer: false }
     }
 }

@@ -11,7 +11,8 @@ use tagwire_ring::spsc::Layout;
 pub(crate) const VERSION: u16 = 1;
 
 pub(crate) const SLOTS: usize = 128;
-pub(crate) const DATA_BYTES: usize = 512 << 10;
+/// Twice a second-level cache, so that the reader's core has let go of a line before it is rewritten.
+pub(crate) const DATA_BYTES: usize = 2 << 20;
 pub(crate) const MAX_BODY: usize = 16 << 10;
 
 pub(crate) const RING: Layout = match Layout::new(SLOTS, DATA_BYTES) {
@@ -37,8 +38,12 @@ pub(crate) struct Control {
     pub(crate) wants_room: Line,
     /// From the receiver: whether it can attach to the sender's memory.
     pub(crate) attach: Line,
-    /// From the receiver: not zero if the two cores are far apart.
-    pub(crate) far: Line,
+    /// From the receiver: changes now and then, for the sender to time a miss on.
+    pub(crate) probe: Line,
+    /// From the sender: not zero while long bodies come from, or go to, main memory.
+    pub(crate) uncached: Line,
+    /// From both: how many cross-memory copies were slow.
+    pub(crate) slow_copies: Line,
     pub(crate) transfers: [Transfer; TRANSFERS],
 }
 
@@ -57,5 +62,5 @@ pub(crate) struct Transfer {
     pub(crate) claim: AtomicU64,
 }
 
-const _: () = assert!(size_of::<Control>() == 2688 && size_of::<Control>() <= RING_OFFSET);
+const _: () = assert!(size_of::<Control>() == 2944 && size_of::<Control>() <= RING_OFFSET);
 const _: () = assert!(RING_OFFSET.is_multiple_of(Layout::ALIGN) && MAX_BODY <= RING.max_body());

@@ -12,6 +12,7 @@ use crate::attach::{Attach, Invitation};
 use crate::layout::SLOTS;
 use crate::peer::Peer;
 use crate::rest::Rest;
+use crate::route::{PIECE, deliver_long};
 use crate::segment::{self, BellPage, Inbox, Outbox};
 
 /// The most frames that one progress call takes from a link.
@@ -46,7 +47,8 @@ impl Wire {
 
     /// Follows each publication of the read position.
     #[inline]
-    fn announce_room(&self) {
+    fn announce_room(&mut self) {
+        self.inbox.touch_probe();
         if self.outbox.control().parking.is_parked() {
             // Pairs with the fence in `Link::arm`.
             fence(SeqCst);
@@ -72,8 +74,6 @@ pub(crate) struct Link {
     state: State,
     /// There may be more to do than read the ring.
     pub(crate) has_chores: bool,
-    /// Whether the last poll found a frame.
-    is_streaming: bool,
     /// Frames received since the last tick or sleep.
     pub(crate) heat: usize,
     /// Whether it is in the list that every progress call polls.
@@ -90,7 +90,6 @@ impl Link {
             attach,
             state: State::Open,
             has_chores: false,
-            is_streaming: false,
             heat: 0,
             is_listed: false,
             refused: None,
@@ -130,28 +129,29 @@ impl Link {
         if self.has_chores {
             return self.poll_with_chores(id, sink);
         }
-        if !self.wire.inbox.ring.is_ready() {
-            self.is_streaming = false;
+        if !self.wire.inbox.is_ready() {
             return false;
         }
-        // A frame that was waited for is likely alone, and a look at the next slot may miss.
-        let most = if self.is_streaming { BATCH } else { 1 };
-        self.is_streaming = true;
-        self.receive(id, sink, most);
+        self.receive(id, sink, BATCH);
         true
     }
 
     #[inline]
     fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S, most: usize) {
         for _ in 0..most {
-            let message = match self.wire.inbox.ring.peek() {
+            let (peeked, control) = self.wire.inbox.peek();
+            let message = match peeked {
                 Ok(Some(message)) => message,
                 Ok(None) => return,
                 Err(corrupt) => return self.fail(LinkError::Protocol(corrupt.to_string())),
             };
             let (header, body) = (Header::from_words(message.head()), segment::body(&message));
             if header.kind < Header::FIRST_PRIVATE_KIND {
-                sink.frame(id, header, body, 0);
+                if body.len() <= PIECE {
+                    sink.frame(id, header, body, 0);
+                } else {
+                    deliver_long(id, header, body, control, sink);
+                }
             } else {
                 self.has_chores = true;
                 let invited = Invitation::decode(header, body).and_then(|i| self.attach.accept(i));
@@ -177,7 +177,7 @@ impl Link {
             self.fail(error);
             true
         });
-        let arrived = self.wire.inbox.ring.is_ready();
+        let arrived = self.wire.inbox.is_ready();
         if arrived {
             self.receive(id, sink, BATCH);
         }
@@ -201,7 +201,7 @@ impl Link {
     /// Whether progress has to look at the link even if nobody rings.
     pub(crate) fn needs_polling(&self) -> bool {
         match self.state {
-            State::Open => self.has_chores || !self.is_parked() || self.wire.inbox.ring.is_ready(),
+            State::Open => self.has_chores || !self.is_parked() || self.wire.inbox.is_ready(),
             State::Ending(_) => true,
             State::Ended => false,
         }
@@ -218,7 +218,7 @@ impl Link {
     pub(crate) fn tidy(&mut self, now: Instant) -> Sleep {
         self.heat = 0;
         self.wire.outbox.control().parking.acknowledge();
-        if self.wire.inbox.ring.publish() {
+        if self.wire.inbox.publish() {
             self.wire.announce_room();
         }
         self.rest.trim(&mut self.wire.outbox, now).map_or(Sleep::UntilWoken, Sleep::AtMost)
@@ -240,7 +240,7 @@ impl Link {
             self.wire.outbox.control().wants_room.0.store(1, Relaxed);
             fence(SeqCst);
         }
-        let has_work = self.wire.inbox.ring.is_ready() || self.attach.has_work(&self.wire);
+        let has_work = self.wire.inbox.is_ready() || self.attach.has_work(&self.wire);
         if has_work || self.has_regained_room() { Sleep::Never } else { sleep }
     }
 

@@ -1,14 +1,20 @@
 //! Sealed memfds and their mappings. References are formed to atomic words only.
 
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use tagwire_ring::bell::Doorbell;
-use tagwire_ring::spsc::{Consumer, INLINE_BODY, Message, Producer, ReserveError};
+use tagwire_ring::spsc::{Consumer, Corrupt, INLINE_BODY, Message, Producer, ReserveError};
 use tagwire_transport::{Descriptor, Frame, SetupError, SpanMut, View};
 
 use crate::layout::{Control, DATA_OFFSET, DOORBELL_BYTES, RING, RING_OFFSET, SEGMENT_BYTES};
+use crate::route::Route;
+use crate::stream;
+
+/// The shortest body that is written past the caches when the reader is far.
+const MIN_STREAMED: usize = 512;
 
 /// Makes a zeroed file of `len` bytes that nobody can resize.
 fn create(name: &str, len: usize) -> Result<Descriptor, SetupError> {
@@ -82,8 +88,9 @@ impl Segment {
 /// The receiving end of a segment.
 #[derive(Debug)]
 pub(crate) struct Inbox {
-    pub(crate) ring: Consumer,
+    ring: Consumer,
     segment: Segment,
+    touches: u64,
 }
 
 impl Inbox {
@@ -92,12 +99,35 @@ impl Inbox {
         let segment = Segment(map(&file, SEGMENT_BYTES)?);
         // SAFETY: the ring fills the rest of a new mapping, which is kept beside its only consumer.
         let ring = unsafe { Consumer::attach(segment.ring(), RING) };
-        Ok((Self { ring, segment }, file))
+        Ok((Self { ring, segment, touches: 0 }, file))
     }
 
     #[inline]
     pub(crate) fn control(&self) -> &Control {
         self.segment.control()
+    }
+
+    #[inline]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.ring.is_ready()
+    }
+
+    /// Tells the sender of every frame read so far. Returns whether that was news.
+    pub(crate) fn publish(&mut self) -> bool {
+        self.ring.publish()
+    }
+
+    /// The oldest frame, if any, and the block that goes with it.
+    #[inline(always)]
+    pub(crate) fn peek(&mut self) -> (Result<Option<Message<'_>>, Corrupt>, &Control) {
+        (self.ring.peek(), self.segment.control())
+    }
+
+    /// Gives the sender something to measure the distance by.
+    #[inline]
+    pub(crate) fn touch_probe(&mut self) {
+        self.touches += 1;
+        self.segment.control().probe.0.store(self.touches, Relaxed);
     }
 }
 
@@ -114,6 +144,7 @@ pub(crate) struct Outbox {
     ring: Producer,
     segment: Segment,
     used_data: bool,
+    route: Route,
 }
 
 impl Outbox {
@@ -121,7 +152,7 @@ impl Outbox {
         let segment = Segment(map(file, SEGMENT_BYTES)?);
         // SAFETY: the ring fills the rest of a new mapping, which is kept beside its only producer.
         let ring = unsafe { Producer::attach(segment.ring(), RING) };
-        Ok(Self { ring, segment, used_data: false })
+        Ok(Self { ring, segment, used_data: false, route: Route::default() })
     }
 
     #[inline]
@@ -151,13 +182,26 @@ impl Outbox {
         lent: View<'_>,
     ) -> Result<(), ReserveError> {
         let mut room = self.ring.reserve(bytes.len() + lent.len())?;
+        let control = self.segment.control();
+        let streams = room.len() >= MIN_STREAMED && self.route.streams(control, room.len());
         // SAFETY: the reservation is writable for its length, and ours until it is committed.
         let body = unsafe { SpanMut::from_raw(room.as_mut_ptr(), room.len()) };
-        body.fill_from(bytes.into());
-        body.skip(bytes.len()).fill_from(lent);
+        for (to, from) in [(body, bytes.into()), (body.skip(bytes.len()), lent)] {
+            if streams && from.len() >= MIN_STREAMED / 2 {
+                stream::fill(to, from);
+            } else {
+                to.fill_from(from);
+            }
+        }
         room.commit(head);
         self.used_data = true;
         Ok(())
+    }
+
+    /// Notes a message of `len` bytes that is about to be offered or sent in frames, and tells
+    /// whether the reader's core is far.
+    pub(crate) fn expect(&mut self, len: usize) -> bool {
+        self.route.expect(self.segment.control(), len)
     }
 
     /// Whether a push of `len` bytes would end otherwise than for lack of room.

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use tagwire_ring::bell::{Bit, Rung};
 use tagwire_transport::{
-    Descriptor, Event, ForkGuard, Frame, Greeting, LinkId, Offer, Pace, PullId, Sent,
-    SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
+    Descriptor, Event, ForkGuard, Frame, Greeting, LinkId, Offer, Pace, PullId, Sent, SetupError,
+    Sink, Sleep, Span, SpanMut, Transport, Watcher,
 };
 
 use crate::Config;
@@ -246,7 +246,11 @@ impl Transport for Shm {
     }
 
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
+        let always = self.config.always_offer;
         let link = self.open_link(link)?;
+        if !always && !link.attach.pays(&mut link.wire, source.len()) {
+            return None;
+        }
         link.attach.offer(&link.wire, source)
     }
 

@@ -12,7 +12,7 @@ fn run(case: Case<Shm>, attach: bool) {
     }
     Ranks::new(2).may_die(1).run(|rank| {
         let (side, other) = (rank.index(), 1 - rank.index());
-        let config = Config::default().cross_memory_attach(attach);
+        let config = Config::default().cross_memory_attach(attach).always_offer();
         let node = Standalone::new(|watcher| Shm::new(watcher, config)).unwrap();
         let end = End::new(side, node, rank.stream_to(other), || rank.stream_to(other).into());
         case(if attach { end.offering() } else { end });

@@ -6,6 +6,7 @@ mod offers;
 #[allow(unsafe_code)]
 mod process;
 mod pulls;
+mod trial;
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,12 +18,10 @@ use self::offers::Offers;
 pub(crate) use self::process::{Cookie, credentials};
 use self::process::{Failure, Process};
 use self::pulls::Pulls;
+use self::trial::Trial;
 use crate::greeting::Hello;
 use crate::layout::{Control, TRANSFERS};
 use crate::link::Wire;
-
-/// The shortest message worth offering.
-const MIN_OFFER: usize = 32 << 10;
 
 /// The values of [`Control::attach`] that say something. Any other means "cannot".
 const WORKS: u64 = 1;
@@ -76,14 +75,15 @@ pub(crate) struct Attach {
     failure: Option<Failure>,
     offers: Offers,
     pulls: Pulls,
+    trial: Trial,
     cookie: Option<Cookie>,
 }
 
 impl Attach {
     /// Tries to reach the process `pid`, and tells the peer through `inbox` how that went.
     pub(crate) fn new(cookie: Option<Cookie>, pid: i32, hello: &Hello, inbox: &Control) -> Self {
-        let (offers, pulls) = Default::default();
-        let mut attach = Self { process: None, failure: None, offers, pulls, cookie };
+        let (offers, pulls, trial) = Default::default();
+        let mut attach = Self { process: None, failure: None, offers, pulls, trial, cookie };
         if attach.cookie.is_some() && hello.cookie_address != 0 {
             match Process::verify(pid, hello.cookie_address, hello.cookie) {
                 Ok(process) => {
@@ -108,11 +108,18 @@ impl Attach {
         self.process.filter(|_| self.failure.is_none())
     }
 
+    /// Whether offering `len` bytes is likely to beat sending them in frames.
+    pub(crate) fn pays(&mut self, wire: &mut Wire, len: usize) -> bool {
+        wire.outbox.expect(len)
+            && trial::PROMISING.contains(&len)
+            && self.trial.admits(wire.outbox.control().slow_copies.0.load(Relaxed))
+    }
+
     pub(crate) fn offer(&mut self, wire: &Wire, source: Span) -> Option<Offer> {
         self.usable()?;
         // One core alone is slower than frames, so it has to work in both directions.
         if wire.outbox.control().attach.0.load(Relaxed) != WORKS
-            || !(MIN_OFFER..=claim::MAX_LEN).contains(&source.len())
+            || !(1..=claim::MAX_LEN).contains(&source.len())
         {
             return None;
         }

@@ -8,6 +8,7 @@ use tagwire_transport::{LinkError, Offer, Span};
 
 use super::claim::{Chunks, Claims};
 use super::process::{Failure, Process};
+use super::trial::timed;
 use super::{Invitation, slot_of};
 use crate::layout::TRANSFERS;
 use crate::link::Wire;
@@ -105,7 +106,9 @@ impl Offers {
         let written = if wire.peer.is_gone() {
             Err(Failure::Missing)
         } else {
-            process.write(address, source.skip(offset).take(chunks.size))
+            let chunk = source.skip(offset).take(chunks.size);
+            let slow_copies = &wire.outbox.control().slow_copies.0;
+            timed(slow_copies, chunk.len(), || process.write(address, chunk))
         };
         Claims::end_write(word, written.is_ok());
         wire.notify();

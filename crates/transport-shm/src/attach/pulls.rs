@@ -10,6 +10,7 @@ use zerocopy::IntoBytes;
 
 use super::claim::{Chunks, Claims, MAX_LEN};
 use super::process::{Failure, Process};
+use super::trial::timed;
 use super::{Invitation, slot_of};
 use crate::layout::Transfer;
 use crate::link::Wire;
@@ -69,7 +70,8 @@ impl Pull {
             return Err(Failure::Missing);
         }
         let address = self.source.wrapping_add(offset as u64);
-        process.read(address, self.into.skip(offset).take(self.chunks.size))?;
+        let chunk = self.into.skip(offset).take(self.chunks.size);
+        timed(&wire.inbox.control().slow_copies.0, chunk.len(), || process.read(address, chunk))?;
         fence(SeqCst);
         if is_offered() { Ok(()) } else { Err(Failure::Missing) }
     }

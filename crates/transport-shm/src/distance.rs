@@ -1,0 +1,76 @@
+//! Whether the two ends' cores share a cache. Threads and virtual processors move, so the sender
+//! keeps measuring: it times a load of a word that the receiver has written since the last one.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// A miss takes under 40 ns within a cache, and mostly over 90 ns between two.
+const FAR_MISS: Duration = Duration::from_nanos(65);
+/// How many long bodies pass between two looks at the word.
+const PERIOD: usize = 64;
+/// It takes three samples to overturn a settled verdict.
+const VOTES: u8 = 5;
+
+#[derive(Debug, Default)]
+pub(crate) struct Distance {
+    /// From 0, surely near, to [`VOTES`], surely far.
+    votes: u8,
+    until_sample: usize,
+    last_seen: u64,
+}
+
+impl Distance {
+    /// The verdict, before moving the equal of `bodies` long bodies.
+    #[inline]
+    pub(crate) fn is_far(&mut self, probe: &AtomicU64, bodies: usize) -> bool {
+        match self.until_sample.checked_sub(bodies) {
+            Some(left) => self.until_sample = left,
+            None => self.sample(probe),
+        }
+        self.was_far()
+    }
+
+    #[inline]
+    fn was_far(&self) -> bool {
+        self.votes > VOTES / 2
+    }
+
+    #[cold]
+    fn sample(&mut self, probe: &AtomicU64) {
+        self.until_sample = PERIOD;
+        // The first reading warms the clock's code and data; the last gives its cost.
+        std::hint::black_box(Instant::now());
+        let before = Instant::now();
+        let seen = probe.load(Relaxed);
+        let after = Instant::now();
+        let miss = (after - before).saturating_sub(after.elapsed());
+        if std::mem::replace(&mut self.last_seen, seen) != seen {
+            self.vote(miss);
+        }
+    }
+
+    fn vote(&mut self, miss: Duration) {
+        let far = miss >= FAR_MISS;
+        self.votes = if far { VOTES.min(self.votes + 1) } else { self.votes.saturating_sub(1) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_verdict_follows_a_move_and_ignores_an_outlier() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let mut distance = Distance::default();
+        let mut after = |misses: &[u64]| {
+            misses.iter().for_each(|&nanos| distance.vote(Duration::from_nanos(nanos)));
+            distance.was_far()
+        };
+        assert!(!after(&[30, 50_000, 900]));
+        assert!(after(&[30, 30, 150, 150, 150]));
+        assert!(after(&[150, 150, 150, 10, 10]));
+        assert!(!after(&[30]));
+    }
+}
