@@ -1,0 +1,78 @@
+//! What the user may override.
+
+use std::time::Duration;
+
+/// Which adapter to use, and how. Whatever is not set is chosen automatically.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Config {
+    pub(crate) device: Option<String>,
+    pub(crate) port: Option<u8>,
+    pub(crate) gid_index: Option<u8>,
+    pub(crate) mtu: Option<u32>,
+    pub(crate) peer_timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let peer_timeout = Duration::from_secs(30);
+        Self { device: None, port: None, gid_index: None, mtu: None, peer_timeout }
+    }
+}
+
+impl Config {
+    /// Chooses everything automatically.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses this device, such as `mlx5_0`, and not the one with the fastest active port.
+    pub fn device(self, name: impl AsRef<str>) -> Self {
+        Self { device: Some(name.as_ref().trim().to_owned()), ..self }
+    }
+
+    /// Uses this port. Ports count from 1.
+    pub fn port(self, port: u8) -> Self {
+        Self { port: Some(port), ..self }
+    }
+
+    /// Uses this entry of the port's GID table. The default prefers RoCE v2, then IPv4.
+    pub fn gid_index(self, index: u8) -> Self {
+        Self { gid_index: Some(index), ..self }
+    }
+
+    /// Limits packets to 256, 512, 1024, 2048 or 4096 bytes. The default is the port's active MTU.
+    pub fn mtu(self, bytes: u32) -> Self {
+        Self { mtu: Some(bytes), ..self }
+    }
+
+    /// How long a peer's host or adapter may stay silent; 30 seconds by default. A peer that only
+    /// does not poll is never timed out. An adapter gives up on a packet after about 8 seconds
+    /// even if this is longer, so that one lost packet costs a second at most.
+    pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
+        Self { peer_timeout, ..self }
+    }
+
+    /// The exponent of the wait for an acknowledgement, which lasts 4.096 µs × 2^exponent.
+    pub(crate) fn ack_timeout(&self) -> u8 {
+        let units = self.peer_timeout.as_nanos() / (4096 * u128::from(RETRIES + 1));
+        units.max(1).ilog2().clamp(12, 18) as u8
+    }
+}
+
+/// The most that always ends: Soft-RoCE takes 7 to mean "for ever".
+pub(crate) const RETRIES: u8 = 6;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_fit_the_peer_timeout_within_limits() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let exponent = |timeout| Config::new().peer_timeout(timeout).ack_timeout();
+        assert_eq!(exponent(Duration::ZERO), 12);
+        assert_eq!(exponent(Duration::from_secs(1)), 15);
+        assert_eq!(exponent(Duration::MAX), 18);
+    }
+}

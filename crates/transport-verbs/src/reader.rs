@@ -1,0 +1,327 @@
+//! Pulls, as RDMA reads on a second queue pair.
+//!
+//! Reading a revoked offer breaks that pair at both ends, and destroying it is the only way to
+//! stop a read. So it is expendable: the ends make a new one and trade [`Control`] frames over the
+//! link, and the pulls that were not to blame begin again.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use tagwire_transport::{LinkId, PullId, SpanMut};
+
+use crate::sys::{Access, CHAIN, Channel, Completions, Device, Pair, Path, Region, Request, Words};
+use crate::wire::{Control, PairId, Remote, Terms};
+
+/// Long enough to hide the cost of a request, short enough for `abandon` to wait for.
+const CHUNK: u32 = 1 << 20;
+const QUEUE_DEPTH: u32 = 32;
+/// The most pulls, and the most reads, of all links together.
+const CAPACITY: u16 = 1024;
+const ATTEMPTS: u8 = 3;
+/// More control frames than a correct peer can make us owe.
+const MAX_CONTROLS: usize = 4;
+
+/// What the readers of all links share.
+#[derive(Debug)]
+pub(crate) struct Reads {
+    pub(crate) completions: Arc<Completions>,
+    /// Where each pull's copy of its ticket lands.
+    stubs: Words,
+    free_stubs: Vec<u16>,
+    chunk: usize,
+    pairs_made: u32,
+    pub(crate) outstanding: u32,
+    /// Those of `outstanding` whose pair is gone. The completion queue may still hold them.
+    pub(crate) orphaned: u32,
+    /// Pulls to report, and whether each is complete.
+    pub(crate) finished: Vec<(LinkId, PullId, bool)>,
+}
+
+impl Reads {
+    pub(crate) fn new(
+        device: &Arc<Device>,
+        channel: &Arc<Channel>,
+        max_message: u32,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            completions: Completions::new(device, CAPACITY.into(), Some(channel))?,
+            stubs: Words::new(device, CAPACITY, Access::LocalWrite)?,
+            free_stubs: (0..CAPACITY).collect(),
+            chunk: max_message.clamp(1, CHUNK) as usize,
+            pairs_made: 0,
+            outstanding: 0,
+            orphaned: 0,
+            finished: Vec::new(),
+        })
+    }
+}
+
+#[derive(Debug)]
+struct Pull {
+    id: PullId,
+    terms: Terms,
+    into: SpanMut,
+    region: Arc<Region>,
+    stub: u16,
+    /// A read for each chunk, then one for the ticket.
+    reads: usize,
+    posted: usize,
+    completed: usize,
+    attempts: u8,
+    abandoned: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// Our pair awaits the number of the peer's.
+    Made,
+    /// The peer's pair may not be connected yet.
+    Connected,
+    Ready,
+    /// One end could not make a pair, so data goes in frames for good.
+    Stopped,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reader {
+    // Declared first, so that reads stop before the pulls give up their regions.
+    pair: Option<Pair>,
+    link: LinkId,
+    /// Tells this pair's completions from those of earlier ones.
+    generation: u32,
+    stage: Stage,
+    /// The way to the peer, and its table of tickets.
+    peer: Option<(Path, Remote)>,
+    /// In the order of their reads.
+    pulls: VecDeque<Pull>,
+    outstanding: u32,
+    /// Frames that the link is to send for us.
+    pub(crate) controls: VecDeque<Control>,
+    pub(crate) requests: u64,
+    pub(crate) doorbells: u64,
+}
+
+impl Reader {
+    pub(crate) fn new(link: LinkId, reads: &mut Reads) -> io::Result<(Self, PairId)> {
+        let mut reader = Self {
+            pair: None,
+            link,
+            generation: 0,
+            stage: Stage::Made,
+            peer: None,
+            pulls: VecDeque::new(),
+            outstanding: 0,
+            controls: VecDeque::new(),
+            requests: 0,
+            doorbells: 0,
+        };
+        let id = reader.make_pair(reads)?;
+        Ok((reader, id))
+    }
+
+    fn make_pair(&mut self, reads: &mut Reads) -> io::Result<PairId> {
+        reads.pairs_made = reads.pairs_made.wrapping_add(1);
+        (self.generation, self.stage) = (reads.pairs_made, Stage::Made);
+        Ok(self.pair.insert(Pair::for_reads(&reads.completions, QUEUE_DEPTH)?).id)
+    }
+
+    /// Connects the first pair. No link starts before both ends have done this.
+    pub(crate) fn join(&mut self, path: Path, pair: PairId, tickets: Remote) -> io::Result<()> {
+        self.peer = Some((path, tickets));
+        self.connect(pair)?;
+        let can_read = path.reads_issued > 0 && path.reads_served > 0;
+        self.stage = if can_read { Stage::Ready } else { Stage::Stopped };
+        Ok(())
+    }
+
+    fn connect(&mut self, peer: PairId) -> io::Result<()> {
+        let (pair, (path, _)) =
+            self.pair.as_ref().zip(self.peer.as_ref()).ok_or(io::ErrorKind::NotConnected)?;
+        pair.connect(path, peer)
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stage == Stage::Stopped
+    }
+
+    #[inline]
+    pub(crate) fn has_work(&self) -> bool {
+        self.stage == Stage::Ready && self.pulls.back().is_some_and(|pull| pull.posted < pull.reads)
+    }
+
+    /// Queues a pull into memory that lies in `region`, unless there are too many.
+    pub(crate) fn add(
+        &mut self,
+        id: PullId,
+        terms: Terms,
+        into: SpanMut,
+        region: Arc<Region>,
+        shared: &mut Reads,
+    ) -> bool {
+        let Some(stub) = shared.free_stubs.pop() else { return false };
+        shared.stubs.get(stub).store(0, Relaxed);
+        let reads = into.len().div_ceil(shared.chunk) + 1;
+        let (posted, completed, attempts, abandoned) = (0, 0, 1, false);
+        let pull =
+            Pull { id, terms, into, region, stub, reads, posted, completed, attempts, abandoned };
+        self.pulls.push_back(pull);
+        true
+    }
+
+    /// Posts as many reads as there is room for.
+    pub(crate) fn post(&mut self, reads: &mut Reads) {
+        if self.has_work() && self.try_post(reads).is_err() {
+            self.renew(true, reads);
+        }
+    }
+
+    fn try_post(&mut self, reads: &mut Reads) -> io::Result<()> {
+        let (Some(pair), Some((_, tickets))) = (&self.pair, self.peer) else { return Ok(()) };
+        let name = u64::from(self.link.0) << 32 | u64::from(self.generation);
+        for pull in &mut self.pulls {
+            while pull.posted < pull.reads {
+                let shared_room = u32::from(CAPACITY) - reads.outstanding;
+                let room = shared_room.min(QUEUE_DEPTH - self.outstanding) as usize;
+                let (first, count) = (pull.posted, room.min(CHAIN).min(pull.reads - pull.posted));
+                if count == 0 {
+                    return Ok(());
+                }
+                pull.posted += count;
+                self.outstanding += count as u32;
+                reads.outstanding += count as u32;
+                self.requests += count as u64;
+                self.doorbells += 1;
+                pair.post(count, |at| pull.read(first + at, tickets, reads).named(name, true))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a completion of the pair that had `generation`.
+    pub(crate) fn complete(&mut self, generation: u32, outcome: Outcome, reads: &mut Reads) {
+        if generation != self.generation || self.outstanding == 0 {
+            return;
+        }
+        if outcome != Outcome::Done {
+            return self.renew(outcome == Outcome::Failed, reads);
+        }
+        self.outstanding -= 1;
+        reads.outstanding -= 1;
+        let done = self.pulls.pop_front_if(|pull| {
+            pull.completed += 1;
+            pull.completed == pull.reads
+        });
+        if let Some(pull) = done {
+            let stood = reads.stubs.get(pull.stub).load(Acquire) == pull.terms.serial;
+            pull.finish(self.link, stood, reads);
+        }
+    }
+
+    /// Posts nothing more for a pull, and never reports it.
+    pub(crate) fn abandon(&mut self, id: PullId, reads: &mut Reads) {
+        let Some(at) = self.pulls.iter().position(|pull| pull.id == id) else { return };
+        let pull = &mut self.pulls[at];
+        (pull.abandoned, pull.reads) = (true, pull.posted);
+        if pull.completed == pull.posted
+            && let Some(pull) = self.pulls.remove(at)
+        {
+            pull.finish(self.link, false, reads);
+        }
+    }
+
+    pub(crate) fn is_pulling(&self, id: PullId) -> bool {
+        self.pulls.iter().any(|pull| pull.id == id)
+    }
+
+    /// Replaces the pair, which is ready. The oldest pull fails if it is `to_blame`.
+    #[cold]
+    pub(crate) fn renew(&mut self, to_blame: bool, reads: &mut Reads) {
+        self.drop_pair(reads);
+        for (at, mut pull) in std::mem::take(&mut self.pulls).into_iter().enumerate() {
+            pull.attempts += u8::from(pull.posted > 0);
+            if at == 0 && to_blame || pull.abandoned || pull.attempts > ATTEMPTS {
+                pull.finish(self.link, false, reads);
+            } else {
+                reads.stubs.get(pull.stub).store(0, Relaxed);
+                self.pulls.push_back(Pull { posted: 0, completed: 0, ..pull });
+            }
+        }
+        match self.make_pair(reads) {
+            Ok(id) => self.controls.push_back(Control::Renew(id)),
+            Err(_) => self.give_up(reads),
+        }
+    }
+
+    /// Acts on the peer's frame. Returns whether a correct peer could have sent it.
+    #[cold]
+    pub(crate) fn obey(&mut self, control: Control, reads: &mut Reads) -> bool {
+        if matches!((control, self.stage), (Control::Renew(_), Stage::Ready)) {
+            self.renew(false, reads);
+        }
+        match (control, self.stage) {
+            (_, Stage::Stopped) => {}
+            (Control::Stop, _) => self.stop(reads),
+            (Control::Renew(peer), Stage::Made) => match self.connect(peer) {
+                Ok(()) => {
+                    self.stage = Stage::Connected;
+                    self.controls.push_back(Control::Ready);
+                }
+                Err(_) => self.give_up(reads),
+            },
+            (Control::Ready, Stage::Connected) => self.stage = Stage::Ready,
+            _ => return false,
+        }
+        self.controls.len() <= MAX_CONTROLS
+    }
+
+    fn give_up(&mut self, reads: &mut Reads) {
+        self.stop(reads);
+        self.controls.push_back(Control::Stop);
+    }
+
+    /// Ends every pull as incomplete, and takes no more.
+    pub(crate) fn stop(&mut self, reads: &mut Reads) {
+        self.drop_pair(reads);
+        self.stage = Stage::Stopped;
+        self.pulls.drain(..).for_each(|pull| pull.finish(self.link, false, reads));
+    }
+
+    fn drop_pair(&mut self, reads: &mut Reads) {
+        self.pair = None;
+        reads.orphaned += std::mem::take(&mut self.outstanding);
+    }
+}
+
+/// How a read ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Done,
+    Failed,
+    /// Its pair broke over something else.
+    Flushed,
+}
+
+impl Pull {
+    fn read(&self, index: usize, tickets: Remote, shared: &Reads) -> Request {
+        let past = |remote: Remote, offset: usize| Remote {
+            address: remote.address.wrapping_add(offset as u64),
+            ..remote
+        };
+        if index + 1 < self.reads {
+            let offset = index * shared.chunk;
+            let into = self.into.skip(offset).take(shared.chunk);
+            return Request::read(past(self.terms.source, offset), into, &self.region);
+        }
+        let ticket = past(tickets, usize::from(self.terms.ticket) * size_of::<u32>());
+        Request::read(ticket, shared.stubs.span(self.stub), shared.stubs.region())
+    }
+
+    fn finish(self, link: LinkId, complete: bool, shared: &mut Reads) {
+        shared.free_stubs.push(self.stub);
+        if !self.abandoned {
+            shared.finished.push((link, self.id, complete));
+        }
+    }
+}

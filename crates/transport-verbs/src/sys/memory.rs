@@ -1,0 +1,134 @@
+//! Registered memory.
+
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use ibverbs_sys::{self as ffi, ibv_access_flags as flags};
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use tagwire_transport::{Span, SpanMut};
+
+use super::{Device, made};
+use crate::wire::Remote;
+
+/// What the adapter may do with memory of our own, beyond reading it for us.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Access {
+    LocalWrite,
+    RemoteRead,
+}
+
+/// A registration. Once it is dropped, the adapter cannot touch the memory through it.
+#[derive(Debug)]
+pub(crate) struct Region {
+    pub(super) raw: NonNull<ffi::ibv_mr>,
+    pub(super) local_key: u32,
+    remote_key: u32,
+    start: usize,
+    len: usize,
+    device: Arc<Device>,
+}
+
+// SAFETY: libibverbs is thread-safe, and a region never changes.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// Lets peers read exactly `source`.
+    pub(crate) fn readable(device: &Arc<Device>, source: Span) -> io::Result<Self> {
+        Self::new(device, source.as_ptr().cast_mut(), source.len(), flags::IBV_ACCESS_REMOTE_READ)
+    }
+
+    /// Lets our own reads land in `memory`. Peers get no access.
+    pub(crate) fn writable(device: &Arc<Device>, memory: SpanMut) -> io::Result<Self> {
+        Self::new(device, memory.as_mut_ptr(), memory.len(), flags::IBV_ACCESS_LOCAL_WRITE)
+    }
+
+    /// Like [`Region::writable`], and windows may be bound to it if the device has them.
+    pub(crate) fn bindable(device: &Arc<Device>, memory: SpanMut) -> io::Result<Self> {
+        let bind = if device.has_windows() { flags::IBV_ACCESS_MW_BIND } else { flags(0) };
+        Self::new(device, memory.as_mut_ptr(), memory.len(), flags::IBV_ACCESS_LOCAL_WRITE | bind)
+    }
+
+    fn new(device: &Arc<Device>, start: *mut u8, len: usize, access: flags) -> io::Result<Self> {
+        // SAFETY: the kernel checks the range, and registering does not touch it.
+        let (raw, keys) = unsafe {
+            let raw = made(ffi::ibv_reg_mr(device.domain, start.cast(), len, access.0 as i32))?;
+            (raw, *raw.as_ptr())
+        };
+        let (local_key, remote_key, device) = (keys.lkey, keys.rkey, Arc::clone(device));
+        Ok(Self { raw, local_key, remote_key, start: start as usize, len, device })
+    }
+
+    pub(crate) fn covers(&self, span: Span) -> bool {
+        let offset = (span.as_ptr() as usize).checked_sub(self.start);
+        offset.is_some_and(|offset| offset <= self.len && span.len() <= self.len - offset)
+    }
+
+    pub(crate) fn remote(&self) -> Remote {
+        Remote { address: self.start as u64, key: self.remote_key }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        if !self.device.fork.is_inherited() {
+            // SAFETY: the region is ours, and every window that was bound to it held it.
+            unsafe { ffi::ibv_dereg_mr(self.raw.as_ptr()) };
+        }
+    }
+}
+
+/// Zeroed, registered pages of our own.
+#[derive(Debug)]
+pub(super) struct Pages {
+    // Declared first, so that it is deregistered before the pages go.
+    pub(super) region: Region,
+    map: MmapRaw,
+}
+
+impl Pages {
+    pub(super) fn new(device: &Arc<Device>, len: usize, access: Access) -> io::Result<Self> {
+        let map = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
+        // Before Linux 5.12, a fork would leave the adapter with the child's copy of the pages.
+        map.advise(Advice::DontFork)?;
+        let access = match access {
+            Access::LocalWrite => flags::IBV_ACCESS_LOCAL_WRITE,
+            Access::RemoteRead => flags::IBV_ACCESS_REMOTE_READ,
+        };
+        Ok(Self { region: Region::new(device, map.as_mut_ptr(), len, access)?, map })
+    }
+
+    #[inline]
+    pub(super) fn start(&self) -> *mut u8 {
+        self.map.as_mut_ptr()
+    }
+}
+
+/// Numbers that the adapter reads or writes while we do.
+#[derive(Debug)]
+pub(crate) struct Words(Pages);
+
+impl Words {
+    pub(crate) fn new(device: &Arc<Device>, count: u16, access: Access) -> io::Result<Self> {
+        Pages::new(device, usize::from(count) * size_of::<u32>(), access).map(Self)
+    }
+
+    pub(crate) fn get(&self, index: u16) -> &AtomicU32 {
+        assert!(usize::from(index) < self.0.map.len() / size_of::<u32>());
+        // SAFETY: the word is aligned and within the pages, and we only access it atomically.
+        unsafe { AtomicU32::from_ptr(self.0.start().cast::<u32>().add(index.into())) }
+    }
+
+    /// One word, as the destination of a read.
+    pub(crate) fn span(&self, index: u16) -> SpanMut {
+        // SAFETY: the span goes only to the adapter, which loses its access when `self` drops.
+        unsafe { SpanMut::from_raw(self.get(index).as_ptr().cast(), size_of::<u32>()) }
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        &self.0.region
+    }
+}
