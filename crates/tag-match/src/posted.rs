@@ -127,6 +127,11 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
         self.list.get_mut(key.0)
     }
 
+    /// What a receive that is still posted accepts.
+    pub fn pattern(&self, key: PostedKey) -> Option<Pattern<S>> {
+        self.list.get(key.0).map(|(&pattern, _)| pattern)
+    }
+
     /// Cancels a receive, at any depth in constant time. A stale key gives `None`.
     #[inline]
     pub fn remove(&mut self, key: PostedKey) -> Option<T> {

@@ -1,0 +1,123 @@
+//! The wire format. `docs/protocol.md` describes it.
+
+use tagwire_transport::Header;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::{Error, ErrorKind};
+
+/// The version of the frames. Each side announces it in its first frame.
+pub const PROTOCOL_VERSION: u16 = 1;
+
+/// The longest inject. A payload up to this long always travels in its envelope.
+pub const INJECT_SIZE: usize = 64;
+
+/// The longest message that is sent before the receiver asks for it.
+pub(crate) const MAX_PUSH: usize = 1 << 20;
+
+/// An atomic travels in pieces of this many bytes, so that a piece with its comparands is whole.
+pub(crate) const ATOMIC_PIECE: usize = 448;
+const _: () = assert!(size_of::<Transfer>() + 2 * ATOMIC_PIECE <= Header::WHOLE_BODY);
+
+pub(crate) mod kind {
+    // Requests: in order, and each spends an envelope.
+    pub(crate) const SHORT: u8 = 1;
+    pub(crate) const LONG: u8 = 2;
+    pub(crate) const WRITE: u8 = 3;
+    pub(crate) const READ: u8 = 4;
+    pub(crate) const ATOMIC: u8 = 5;
+    // Data that was announced or asked for.
+    pub(crate) const REPLY: u8 = 6;
+    pub(crate) const DATA: u8 = 7;
+    // Control: these overtake whatever waits.
+    pub(crate) const RESULT: u8 = 8;
+    pub(crate) const FETCH: u8 = 9;
+    pub(crate) const DONE: u8 = 10;
+    pub(crate) const CANCEL: u8 = 11;
+    pub(crate) const WITHDRAW: u8 = 12;
+    pub(crate) const CREDIT: u8 = 13;
+    pub(crate) const WANT: u8 = 14;
+    pub(crate) const RECALL: u8 = 15;
+    pub(crate) const RETURN: u8 = 16;
+    pub(crate) const CLOSE: u8 = 17;
+    pub(crate) const HELLO: u8 = 18;
+}
+
+pub(crate) mod flag {
+    /// Remote completion data is present.
+    pub(crate) const DATA: u8 = 1;
+    /// The payload waits at the sender.
+    pub(crate) const HELD: u8 = 2;
+    /// It can be pulled: an `Offer` follows the `Transfer`.
+    pub(crate) const OFFERED: u8 = 4;
+    pub(crate) const ACK_ARRIVAL: u8 = 8;
+    pub(crate) const ACK_MATCH: u8 = 16;
+    /// An atomic returns the old values.
+    pub(crate) const FETCHING: u8 = 32;
+}
+
+/// Begins the body of `LONG`, `WRITE`, `READ`, `ATOMIC` and `REPLY`.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Transfer {
+    /// The sender's name for it.
+    pub(crate) id: u64,
+    pub(crate) len: usize,
+    /// Remote completion data; for an atomic, where this piece starts.
+    pub(crate) data: u64,
+    /// Into the region.
+    pub(crate) offset: usize,
+}
+
+/// The outcome in a `DONE` or `WITHDRAW` frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    Ok = 0,
+    Cancelled = 1,
+    Withdrawn = 2,
+    UnknownKey = 3,
+    OutOfRange = 4,
+    Denied = 5,
+}
+
+impl Status {
+    pub(crate) fn parse(code: u16) -> Option<Self> {
+        use Status::*;
+        [Ok, Cancelled, Withdrawn, UnknownKey, OutOfRange, Denied].get(usize::from(code)).copied()
+    }
+
+    pub(crate) fn outcome(self) -> Result<(), Error> {
+        let (kind, text) = match self {
+            Self::Ok => return Ok(()),
+            Self::Cancelled => return Err(Error::cancelled()),
+            Self::Withdrawn => (
+                ErrorKind::Withdrawn,
+                "the sender gave up on this message part-way, as after a timeout",
+            ),
+            Self::UnknownKey => (
+                ErrorKind::UnknownKey,
+                "no region has this key; it is wrong or was revoked, so ask the target for a new one",
+            ),
+            Self::OutOfRange => {
+                (ErrorKind::OutOfRange, "the offset and length reach beyond the end of the region")
+            }
+            Self::Denied => (
+                ErrorKind::Denied,
+                "the region's rights do not allow this access; the target must register it with more",
+            ),
+        };
+        Err(Error::fixed(kind, text))
+    }
+}
+
+/// What a peer did wrong.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Violation(pub(crate) &'static str);
+
+#[inline]
+pub(crate) fn header(kind: u8, word: u64) -> Header {
+    Header { kind, word, ..Header::default() }
+}
+
+pub(crate) fn status_header(kind: u8, id: u64, status: Status) -> Header {
+    Header { short: status as u16, ..header(kind, id) }
+}

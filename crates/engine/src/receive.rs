@@ -1,0 +1,418 @@
+//! Posting receives, matching them, and completing them.
+
+use tagwire_tag_match::{Arrival, Envelope, PostedKey};
+use tagwire_transport::{Pace, SpanMut, View};
+
+use crate::block::Block;
+use crate::counter::Armed;
+use crate::link::Phase;
+use crate::request::Op;
+use crate::slab::{self, Handle, RecvKey};
+use crate::{
+    Channel, Counted, Detail, EndpointId, Engine, Error, OpId, OpKind, Peer, Report, Scatter, Tag,
+    Target, Trigger, Wanted, When, Wire,
+};
+
+/// A message that has arrived, without its payload.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Message {
+    pub(crate) endpoint: EndpointId,
+    pub(crate) peer: Peer,
+    pub(crate) channel: Channel,
+    pub(crate) tag: Tag,
+    pub(crate) len: usize,
+    pub(crate) data: Option<u64>,
+    pub(crate) arrival: Arrival,
+}
+
+impl Message {
+    pub(crate) fn envelope(&self) -> Envelope<Peer> {
+        Envelope { source: self.peer, tag: self.tag }
+    }
+}
+
+/// An entry of a posted queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum PostedRecv {
+    /// The common receive lives in the queue alone.
+    Plain {
+        into: SpanMut,
+        report: Report,
+    },
+    Special(RecvKey),
+}
+
+/// A receive that needs more state than [`PostedRecv::Plain`].
+#[derive(Debug)]
+pub(crate) struct Receive {
+    pub(crate) endpoint: EndpointId,
+    pub(crate) wanted: Wanted,
+    pub(crate) target: Target,
+    pub(crate) report: Report,
+    pub(crate) stage: RecvStage,
+    /// For a multi-receive: the bytes given out, and the messages still landing.
+    pub(crate) used: usize,
+    pub(crate) landing: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum RecvStage {
+    Armed(Armed),
+    /// Looking through the messages that wait.
+    Searching,
+    Posted(PostedKey),
+    /// A retractable receive whose message is landing.
+    Matched,
+    /// A retractable receive that holds the first `available` bytes of its message.
+    Finished {
+        message: Message,
+        available: usize,
+    },
+    /// A multi-receive that takes no more, and ends like this once all has landed.
+    Draining(Result<(), Error>),
+}
+
+/// A receive's claim on one message.
+#[derive(Debug)]
+pub(crate) struct Receiver {
+    pub(crate) into: Scatter,
+    pub(crate) capacity: usize,
+    pub(crate) report: Report,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Debug)]
+pub(crate) enum Origin {
+    Plain,
+    Discard,
+    /// `None` if there was no memory.
+    Sized(Option<Block>),
+    Retractable(RecvKey),
+    Part {
+        of: RecvKey,
+        offset: usize,
+    },
+}
+
+impl Receiver {
+    pub(crate) fn new(into: Scatter, report: Report, origin: Origin) -> Self {
+        Self { capacity: into.capacity(), into, report, origin }
+    }
+}
+
+impl Engine {
+    /// Posts a receive into one span. After an error nothing was posted.
+    #[inline(always)]
+    pub fn recv(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        wanted: Wanted,
+        into: SpanMut,
+        report: Report,
+    ) -> Result<OpId, Error> {
+        if wanted.source.is_none_or(|peer| self.is_open(endpoint, peer))
+            && let Some(at) = self.endpoints.get_mut(endpoint)
+            && let matching = &mut at.channels[wanted.channel as usize]
+            && matching.unexpected.is_empty()
+        {
+            let key = matching.posted.push(wanted.pattern(), PostedRecv::Plain { into, report });
+            return Ok(OpId(Op::Posted(endpoint, wanted.channel, key)));
+        }
+        self.recv_after_search(wire, endpoint, wanted, into, report)
+    }
+
+    #[inline]
+    fn is_open(&self, endpoint: EndpointId, peer: Peer) -> bool {
+        let link = self.peers.get(peer).and_then(|slot| self.links.get(slot.link()?));
+        link.is_some_and(|link| link.endpoint == endpoint && link.phase == Phase::Open)
+    }
+
+    #[inline(never)]
+    fn recv_after_search(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        wanted: Wanted,
+        into: SpanMut,
+        report: Report,
+    ) -> Result<OpId, Error> {
+        if let Some((_, waiting)) =
+            self.matching(endpoint, &wanted)?.unexpected.take(wanted.pattern())
+        {
+            self.deliver(waiting, Receiver::new(into.into(), report, Origin::Plain));
+            self.answer_now(wire);
+            return Ok(OpId::FINISHED);
+        }
+        wanted.source.map(|peer| self.connect(endpoint, peer)).transpose()?;
+        let posted = &mut self.matching(endpoint, &wanted)?.posted;
+        let key = posted.push(wanted.pattern(), PostedRecv::Plain { into, report });
+        Ok(OpId(Op::Posted(endpoint, wanted.channel, key)))
+    }
+
+    /// Posts any kind of receive. After an error nothing was posted.
+    pub fn recv_into(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        wanted: Wanted,
+        target: Target,
+        report: Report,
+        trigger: Option<Trigger>,
+    ) -> Result<OpId, Error> {
+        trigger.map(|trigger| self.counters.check(trigger.counter)).transpose()?;
+        if self.matching(endpoint, &wanted)?.unexpected.peek(wanted.pattern()).is_none() {
+            wanted.source.map(|peer| self.connect(endpoint, peer)).transpose()?;
+        }
+        let key = self.new_receive(endpoint, wanted, target, report);
+        match trigger {
+            Some(trigger) => {
+                let armed = self.counters.arm(trigger, Op::Receive(key));
+                self.receives[key].stage = RecvStage::Armed(armed);
+            }
+            None => self.fire_receive(key),
+        }
+        self.answer_now(wire);
+        Ok(OpId(Op::Receive(key)))
+    }
+
+    pub(crate) fn new_receive(
+        &mut self,
+        endpoint: EndpointId,
+        wanted: Wanted,
+        target: Target,
+        report: Report,
+    ) -> RecvKey {
+        let stage = RecvStage::Searching;
+        self.receives.insert(Receive {
+            endpoint,
+            wanted,
+            target,
+            report,
+            stage,
+            used: 0,
+            landing: 0,
+        })
+    }
+
+    /// A sender may be waiting for this match, and the caller may compute before it polls again.
+    #[inline]
+    pub(crate) fn answer_now(&mut self, wire: &mut impl Wire) {
+        if self.needs_pump() {
+            self.pump_at(wire, Pace::Now);
+        }
+    }
+
+    /// Gives a receive the waiting messages that it matches, and posts it if it takes more.
+    pub(crate) fn fire_receive(&mut self, key: RecvKey) {
+        let Some(receive) = self.receives.get_mut(key) else { return };
+        receive.stage = RecvStage::Searching;
+        let (endpoint, wanted) = (receive.endpoint, receive.wanted);
+        while matches!(self.receives.get(key), Some(Receive { stage: RecvStage::Searching, .. })) {
+            let unexpected = &mut self.channel(endpoint, wanted.channel).unexpected;
+            let Some(found) = unexpected.peek(wanted.pattern()) else {
+                return self.post_receive(key, endpoint, wanted);
+            };
+            let len = unexpected.get(found).map_or(0, |(_, waiting)| waiting.message.len);
+            if let Some(receiver) = self.receiver_for(key, len)
+                && let Some((_, waiting)) =
+                    self.channel(endpoint, wanted.channel).unexpected.remove(found)
+            {
+                self.deliver(waiting, receiver);
+            }
+        }
+    }
+
+    fn post_receive(&mut self, key: RecvKey, endpoint: EndpointId, wanted: Wanted) {
+        if let Some(Err(error)) = wanted.source.map(|peer| self.connect(endpoint, peer)) {
+            self.end_receive(key, Err(error));
+            return;
+        }
+        let posted = &mut self.channel(endpoint, wanted.channel).posted;
+        let posted = posted.push(wanted.pattern(), PostedRecv::Special(key));
+        self.receives[key].stage = RecvStage::Posted(posted);
+    }
+
+    /// Finds the receive for a message that has just arrived.
+    pub(crate) fn match_posted(&mut self, message: &Message) -> Option<Receiver> {
+        loop {
+            let posted = &mut self.channel(message.endpoint, message.channel).posted;
+            let is_plain = |recv: &PostedRecv| matches!(recv, PostedRecv::Plain { .. });
+            let found = posted.take_if(message.envelope(), is_plain)?;
+            match found.map_or_else(|key| posted.get(key).copied(), Some)? {
+                PostedRecv::Plain { into, report } => {
+                    return Some(Receiver::new(into.into(), report, Origin::Plain));
+                }
+                PostedRecv::Special(key) => {
+                    if let Some(receiver) = self.receiver_for(key, message.len) {
+                        return Some(receiver);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Commits a receive to a message of `len` bytes. A multi-receive that has no room for it
+    /// ends instead, so that the message goes whole to the next receive.
+    pub(crate) fn receiver_for(&mut self, key: RecvKey, len: usize) -> Option<Receiver> {
+        let receive = &mut self.receives[key];
+        let report = receive.report;
+        if let Target::Many { memory, min_free } = receive.target {
+            let (offset, free) = (receive.used, memory.skip(receive.used));
+            let fits = len <= free.len() || offset == 0;
+            if fits {
+                receive.used += len.min(free.len());
+                receive.landing += 1;
+            }
+            if !fits || memory.len() - receive.used < min_free.max(1) {
+                self.end_receive(key, Ok(()));
+            }
+            let origin = Origin::Part { of: key, offset };
+            return fits.then(|| Receiver::new(free.take(len).into(), report, origin));
+        }
+        self.unpost(key, RecvStage::Matched);
+        if let Target::Retractable(into) = &self.receives[key].target {
+            return Some(Receiver::new(into.clone(), report, Origin::Retractable(key)));
+        }
+        Some(match self.receives.remove(key)?.target {
+            Target::Memory(into) => Receiver::new(into, report, Origin::Plain),
+            Target::Sized { limit } => {
+                let block = Block::new(len.min(limit));
+                let into = block.as_ref().map_or(SpanMut::EMPTY, Block::span).take(len.min(limit));
+                Receiver::new(into.into(), report, Origin::Sized(block))
+            }
+            _ => Receiver::new(Scatter::default(), report, Origin::Discard),
+        })
+    }
+
+    fn unpost(&mut self, key: RecvKey, next: RecvStage) {
+        let receive = &mut self.receives[key];
+        let (endpoint, channel) = (receive.endpoint, receive.wanted.channel);
+        match std::mem::replace(&mut receive.stage, next) {
+            RecvStage::Armed(armed) => self.counters.disarm(armed),
+            RecvStage::Posted(posted) => {
+                drop(self.channel(endpoint, channel).posted.remove(posted))
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends a receive that could still match. Returns whether it could.
+    pub(crate) fn end_receive(&mut self, key: RecvKey, outcome: Result<(), Error>) -> bool {
+        use RecvStage::{Armed, Posted, Searching};
+        let stage = self.receives.get(key).map(|receive| &receive.stage);
+        let open = matches!(stage, Some(Armed(_) | Searching | Posted(_)));
+        if open {
+            self.unpost(key, RecvStage::Draining(outcome));
+            self.release_if_drained(key);
+        }
+        open
+    }
+
+    pub(crate) fn release_if_drained(&mut self, key: RecvKey) {
+        let receive = &self.receives[key];
+        let (0, RecvStage::Draining(outcome)) = (receive.landing, &receive.stage) else { return };
+        let (outcome, wanted, report) = (outcome.clone(), receive.wanted, receive.report);
+        if let Target::Many { .. } = receive.target {
+            let detail = Detail::new(&report, OpKind::Release, receive.used);
+            let detail = detail.of_message(wanted.channel, wanted.tag, None);
+            let report = Report { when: When::Always, ..report };
+            self.queues.finish(&report, wanted.source, detail, outcome);
+        } else if let Err(error) = outcome {
+            self.fail_unmatched(receive.endpoint, wanted, report, error);
+        }
+        self.receives.remove(key);
+    }
+
+    /// Reports a receive that ends without a message.
+    pub(crate) fn fail_unmatched(
+        &mut self,
+        endpoint: EndpointId,
+        wanted: Wanted,
+        report: Report,
+        error: Error,
+    ) {
+        let detail =
+            Detail::new(&report, OpKind::Recv, 0).of_message(wanted.channel, wanted.tag, None);
+        self.queues.finish(&report, wanted.source, detail, Err(error));
+        self.count_receive(endpoint, wanted.channel, false);
+    }
+
+    /// Completes a receive with the whole of what is left of its message.
+    pub(crate) fn fill_receive(
+        &mut self,
+        mut receiver: Receiver,
+        message: &Message,
+        bytes: View<'_>,
+    ) {
+        receiver.into.write(bytes);
+        self.finish_receive(receiver, message, Ok(bytes.len()));
+    }
+
+    /// Completes a receive. `arrived` is how many bytes of the message came.
+    pub(crate) fn finish_receive(
+        &mut self,
+        receiver: Receiver,
+        message: &Message,
+        arrived: Result<usize, Error>,
+    ) {
+        let Receiver { capacity, report, origin, .. } = receiver;
+        let available = arrived.as_ref().ok().map(|&arrived| arrived.min(capacity));
+        let outcome = match (arrived, available, &origin) {
+            (Err(error), ..) => Err(error.about(message.peer)),
+            (_, _, Origin::Sized(None)) => Err(Error::out_of_memory()),
+            (_, Some(kept), origin) if kept < message.len && !matches!(origin, Origin::Discard) => {
+                Err(Error::truncated(message.peer, message.len, kept))
+            }
+            _ => Ok(()),
+        };
+        let succeeded = outcome.is_ok();
+        let reported = !succeeded || report.when != When::Failed;
+        let detail = Detail::new(&report, OpKind::Recv, available.map_or(0, |_| message.len));
+        let mut detail = detail.of_message(message.channel, message.tag, message.data);
+        let (mut counted, mut part_of) = (true, None);
+        match (origin, available) {
+            (Origin::Sized(Some(block)), Some(kept)) if reported => {
+                detail.offset = self.sized.insert((block, kept)).bits() as usize;
+            }
+            (Origin::Retractable(key), Some(available)) => {
+                self.receives[key].stage = RecvStage::Finished { message: *message, available };
+                counted = false;
+            }
+            (Origin::Retractable(key), None) => drop(self.receives.remove(key)),
+            (Origin::Part { of, offset }, _) => {
+                (detail.kind, detail.offset, part_of) = (OpKind::RecvPart, offset, Some(of));
+                detail.holds_envelope = reported && self.queue(report.queue).is_ok();
+            }
+            _ => {}
+        }
+        if detail.holds_envelope {
+            self.hold(message.peer);
+        }
+        self.queues.finish(&report, Some(message.peer), detail, outcome);
+        if counted {
+            self.count_receive(message.endpoint, message.channel, succeeded);
+        }
+        if let Some(key) = part_of {
+            self.receives[key].landing -= 1;
+            self.release_if_drained(key);
+        }
+    }
+
+    pub(crate) fn count_receive(
+        &mut self,
+        endpoint: EndpointId,
+        channel: Channel,
+        succeeded: bool,
+    ) {
+        if channel != Channel::Private {
+            self.count(endpoint, Counted::Recv, succeeded);
+        }
+    }
+
+    /// Collects the buffer that the engine made for a completed [`Target::Sized`] receive.
+    pub fn take_sized(&mut self, detail: &Detail) -> Option<Vec<u8>> {
+        let (block, len) = self.sized.remove(slab::parse(detail.offset as u64)?)?;
+        Some(block.into_vec(len))
+    }
+}

@@ -1,0 +1,236 @@
+//! Posting operations towards peers.
+
+use tagwire_transport::{Frame, Header, LinkId, Pace, Sent, Span};
+
+use crate::budget::Credit;
+use crate::frames::{INJECT_SIZE, flag, header, kind};
+use crate::link::Phase;
+use crate::outbound::{Job, Outbound, Stage};
+use crate::request::Op;
+use crate::slab::OutKey;
+use crate::{
+    Action, Channel, Conduct, Counted, Detail, EndpointId, Engine, Error, ErrorKind, Gather, Level,
+    OpId, OpKind, Outgoing, Peer, Scatter, Started, When, Wire,
+};
+
+impl Engine {
+    /// Sends a message. One that fits a frame and finds the way clear takes no request.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        peer: Peer,
+        message: Outgoing,
+        source: Span,
+        conduct: Conduct,
+    ) -> Result<Started, Error> {
+        let plain = message.level == Level::Reusable
+            && !conduct.fence
+            && conduct.trigger.is_none()
+            && (!conduct.inject || source.len() <= INJECT_SIZE);
+        let cost = Credit::for_message(source.len());
+        if plain
+            && let Some(slot) = self.peers.get(peer)
+            && slot.endpoint == endpoint
+            && let Some(id) = slot.link()
+            && let Some(link) = self.links.get_mut(id)
+            && link.phase == Phase::Open
+            && link.ordered.is_empty()
+            && link.credit.covers(cost)
+            && source.len() + message.prefix_len() <= link.max_body
+        {
+            let data = message.data.unwrap_or(0).to_le_bytes();
+            let bytes = &data[..message.prefix_len()];
+            let frame = Frame { header: message.short_header(), bytes, lent: source };
+            let sent = link.send(wire, id, frame, conduct.pace);
+            if sent != Sent::Full {
+                link.credit -= cost;
+                link.traffic.count_sent(source.len());
+                if sent == Sent::Queued {
+                    return Ok(self.await_departure(wire, id, message, source.len(), conduct));
+                }
+                if conduct.report.when == When::Always {
+                    let detail = Detail::new(&conduct.report, OpKind::Send, source.len());
+                    let detail = detail.of_message(message.channel, message.tag, None);
+                    self.queues.succeed(&conduct.report, Some(peer), detail);
+                }
+                if self.counts_sends && message.channel != Channel::Private {
+                    self.count(endpoint, Counted::Send, true);
+                }
+                return Ok(Started::Done);
+            }
+        }
+        self.send_later(wire, endpoint, peer, message, source, conduct)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn send_later(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        peer: Peer,
+        message: Outgoing,
+        source: Span,
+        conduct: Conduct,
+    ) -> Result<Started, Error> {
+        let op =
+            self.submit(wire, endpoint, peer, Action::Send(message), source.into(), conduct)?;
+        Ok(Started::Pending(op))
+    }
+
+    /// Keeps track of a short message that the wire has queued.
+    #[inline(never)]
+    fn await_departure(
+        &mut self,
+        wire: &mut impl Wire,
+        id: LinkId,
+        message: Outgoing,
+        len: usize,
+        conduct: Conduct,
+    ) -> Started {
+        if conduct.inject {
+            wire.detach(id);
+        }
+        let link = &mut self.links[id];
+        let job = Job::User { action: Action::Send(message), report: conduct.report, fence: false };
+        let key = self.outbound.insert(Outbound {
+            link: Some(id),
+            stage: Stage::Sent,
+            len,
+            departs_at: link.queued,
+            ..Outbound::new(link.endpoint, link.peer, job, Gather::default())
+        });
+        link.unfinished += 1;
+        link.begun += 1;
+        link.departing.push_back((link.queued, key));
+        Started::Pending(OpId(Op::Outbound(key)))
+    }
+
+    /// Posts any operation towards a peer. After an error nothing was posted.
+    pub fn submit(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        peer: Peer,
+        action: Action,
+        source: Gather,
+        conduct: Conduct,
+    ) -> Result<OpId, Error> {
+        validate(&action, &source, &conduct)?;
+        let id = self.connect(endpoint, peer)?;
+        match conduct.trigger {
+            Some(trigger) => self.counters.check(trigger.counter)?,
+            None => self.make_room(wire, id)?,
+        }
+        let job = Job::User { action, report: conduct.report, fence: conduct.fence };
+        let mut op = Outbound::new(endpoint, peer, job, source);
+        if conduct.inject {
+            self.copy_source(&mut op)?;
+        }
+        let key = self.outbound.insert(op);
+        if let Some(trigger) = conduct.trigger {
+            self.outbound[key].stage = Stage::Armed(self.counters.arm(trigger, Op::Outbound(key)));
+            self.do_chores(wire);
+        } else {
+            self.enqueue(id, key);
+        }
+        self.transmit(wire, id, conduct.pace);
+        Ok(OpId(Op::Outbound(key)))
+    }
+
+    /// Posts an operation whose threshold was reached. It was accepted long ago, so no limit holds.
+    pub(crate) fn fire_outbound(&mut self, key: OutKey) {
+        let Some(op) = self.outbound.get(key) else { return };
+        match self.connect(op.endpoint, op.peer) {
+            Ok(id) => {
+                self.enqueue(id, key);
+                self.links.list(id);
+            }
+            Err(error) => self.finish_outbound(key, Err(error)),
+        }
+    }
+
+    fn enqueue(&mut self, id: LinkId, key: OutKey) {
+        let (op, link) = (&mut self.outbound[key], &mut self.links[id]);
+        (op.link, op.stage) = (Some(id), Stage::Queued);
+        link.unfinished += 1;
+        link.ordered.push_back(key);
+    }
+
+    fn make_room(&mut self, wire: &mut impl Wire, id: LinkId) -> Result<(), Error> {
+        let limit = self.endpoints[self.links[id].endpoint].budget.limits.send_queue;
+        if self.links[id].ordered.len() < limit {
+            return Ok(());
+        }
+        self.transmit(wire, id, Pace::Gather);
+        let link = &mut self.links[id];
+        if std::mem::take(&mut link.stale_in_ordered) > 0 {
+            link.ordered.retain(|&key| self.outbound.get(key).is_some());
+        }
+        if link.ordered.len() < limit {
+            return Ok(());
+        }
+        let cause = if !link.greeted {
+            "the send queue is full while it connects; make progress and try again"
+        } else if link.credit.envelopes == 0 {
+            "the send queue is full and it grants no envelopes: it is not making progress, or is \
+             at its envelope limit and must receive something; make progress and try again"
+        } else {
+            "the send queue is full; make progress and try again"
+        };
+        Err(Error::fixed(ErrorKind::TryAgain, cause).about(link.peer))
+    }
+
+    /// Points an inject at a copy of its source and comparands.
+    fn copy_source(&mut self, op: &mut Outbound) -> Result<(), Error> {
+        let compare = match &mut op.job {
+            Job::User { action: Action::Atomic { compare, .. }, .. } => Some(compare),
+            _ => None,
+        };
+        let len = op.source.len() + compare.as_ref().map_or(0, |compare| compare.len());
+        let budget = &mut self.endpoints[op.endpoint].budget;
+        let block = budget.borrow_block(len).ok_or_else(Error::out_of_memory)?;
+        let mut free = block.span();
+        for original in std::iter::once(&mut op.source).chain(compare) {
+            let copy = free.take(original.len());
+            let mut into = Scatter::from(copy);
+            original.parts().for_each(|part| into.write(part));
+            (*original, free) = (copy.view().into(), free.skip(copy.len()));
+        }
+        op.copy = Some(block);
+        Ok(())
+    }
+}
+
+impl Outgoing {
+    /// The bytes in front of the payload of a short message.
+    #[inline]
+    pub(crate) fn prefix_len(&self) -> usize {
+        if self.data.is_some() { size_of::<u64>() } else { 0 }
+    }
+
+    #[inline]
+    pub(crate) fn short_header(&self) -> Header {
+        let flags = if self.data.is_some() { flag::DATA } else { 0 };
+        Header { flags, short: self.channel as u16, ..header(kind::SHORT, self.tag.0) }
+    }
+}
+
+fn validate(action: &Action, source: &Gather, conduct: &Conduct) -> Result<(), Error> {
+    if conduct.inject && source.len() > INJECT_SIZE {
+        let len = source.len();
+        let text = format!("an inject takes at most {INJECT_SIZE} bytes, not {len}; use a send");
+        return Err(Error::new(ErrorKind::InvalidInput, text));
+    }
+    match action {
+        Action::Atomic { op, scalar, compare, fetch, .. } => {
+            op.validate(*scalar, source.len(), compare.len(), fetch.as_ref().map(Scatter::capacity))
+        }
+        Action::Read { .. } | Action::Flush if source.len() > 0 => {
+            Err(Error::invalid("a read or a flush sends no payload"))
+        }
+        _ => Ok(()),
+    }
+}

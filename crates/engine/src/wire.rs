@@ -1,0 +1,29 @@
+//! The engine's way out.
+
+use tagwire_transport::{Frame, LinkId, Offer, Pace, PullId, Sent, Span, SpanMut};
+
+/// Carries the engine's frames. Each method has the contract of the
+/// [`Transport`](tagwire_transport::Transport) method of the same name, for whichever transport
+/// serves the link.
+pub trait Wire {
+    /// Sends all of a frame or none of it.
+    fn send(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent;
+
+    /// Stops reading the lent spans of the link's queued frames.
+    fn detach(&mut self, link: LinkId);
+
+    /// Forgets a link, which may never have started.
+    fn close(&mut self, link: LinkId);
+
+    /// Lets the peer pull `source`, if that beats sending it in frames.
+    fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer>;
+
+    /// Ends an offer.
+    fn revoke(&mut self, link: LinkId, offer: Offer);
+
+    /// Starts to fill `into` from the peer's offer.
+    fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool;
+
+    /// Gives up a pull.
+    fn abandon(&mut self, link: LinkId, id: PullId);
+}
