@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 const FAR_MISS: Duration = Duration::from_nanos(65);
 /// How many long bodies pass between two looks at the word.
 const PERIOD: usize = 64;
-/// It takes three samples to overturn a settled verdict.
-const VOTES: u8 = 5;
+/// A slow miss counts twice, because a wrong "near" costs more than a wrong "far". So it takes two
+/// samples to turn far, and four to turn back.
+const VOTES: u8 = 7;
 
 #[derive(Debug, Default)]
 pub(crate) struct Distance {
@@ -52,7 +53,7 @@ impl Distance {
 
     fn vote(&mut self, miss: Duration) {
         let far = miss >= FAR_MISS;
-        self.votes = if far { VOTES.min(self.votes + 1) } else { self.votes.saturating_sub(1) };
+        self.votes = if far { VOTES.min(self.votes + 2) } else { self.votes.saturating_sub(1) };
     }
 }
 
@@ -68,9 +69,9 @@ mod tests {
             misses.iter().for_each(|&nanos| distance.vote(Duration::from_nanos(nanos)));
             distance.was_far()
         };
-        assert!(!after(&[30, 50_000, 900]));
-        assert!(after(&[30, 30, 150, 150, 150]));
-        assert!(after(&[150, 150, 150, 10, 10]));
+        assert!(!after(&[30, 50_000, 30, 30, 900]));
+        assert!(after(&[30, 30, 150, 150]));
+        assert!(after(&[150, 150, 10, 10, 10]));
         assert!(!after(&[30]));
     }
 }
