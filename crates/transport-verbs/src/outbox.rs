@@ -115,14 +115,17 @@ impl Outbox {
         self.staged.back().is_some_and(|last| last.buffer.room() >= PREFIX_BYTES + len)
     }
 
-    /// Without credit a link fills one buffer, so that a backlog leaves in large messages. It gets
-    /// none from a short pool, which peers that do not poll could otherwise empty.
+    /// Without credit a link fills one buffer, so that a backlog leaves in large messages. Peers
+    /// that do not poll must not empty the pool, so its last buffers go one to a link with credit.
     #[inline]
     fn may_take_buffer(&self, sends: &Sends) -> bool {
         if self.credits == 0 {
             return self.staged.is_empty() && sends.pool.has_plenty();
         }
-        self.staged.len() < CHAIN.min(self.credits.into()) && sends.pool.has_any()
+        if sends.pool.is_short() {
+            return self.staged.is_empty() && self.in_flight.is_empty() && sends.pool.has_any();
+        }
+        self.staged.len() < CHAIN.min(self.credits.into())
     }
 
     /// Copies a frame, whose body is at most [`wire::MAX_BODY`], behind the others if there is room.

@@ -57,6 +57,7 @@ impl Buffer {
 #[derive(Debug)]
 pub(crate) struct Pool {
     free: Vec<Buffer>,
+    slabs_made: usize,
     slabs_left: usize,
     device: Arc<Device>,
 }
@@ -67,7 +68,8 @@ impl Pool {
 
     pub(crate) fn new(device: &Arc<Device>) -> io::Result<Self> {
         let free = Vec::with_capacity(Self::SLAB * Self::MAX_SLABS);
-        let mut pool = Self { free, slabs_left: Self::MAX_SLABS, device: Arc::clone(device) };
+        let mut pool =
+            Self { free, slabs_made: 0, slabs_left: Self::MAX_SLABS, device: Arc::clone(device) };
         pool.grow()?;
         Ok(pool)
     }
@@ -76,6 +78,13 @@ impl Pool {
     #[inline]
     pub(crate) fn has_plenty(&self) -> bool {
         self.free.len() > Self::SLAB / 2
+    }
+
+    /// Whether less than a quarter is left of all that the pool can grow to.
+    #[inline]
+    pub(crate) fn is_short(&self) -> bool {
+        let left = self.free.len() + self.slabs_left * Self::SLAB;
+        4 * left < (self.slabs_made + self.slabs_left) * Self::SLAB
     }
 
     #[inline]
@@ -102,6 +111,7 @@ impl Pool {
         let pages = Arc::new(Pages::new(&self.device, len, Access::LocalWrite)?);
         let buffer = |offset| Buffer { pages: Arc::clone(&pages), offset, len: 0 };
         self.free.extend((0..len as u32).step_by(MESSAGE_BYTES).map(buffer));
+        self.slabs_made += 1;
         self.slabs_left -= 1;
         Ok(())
     }

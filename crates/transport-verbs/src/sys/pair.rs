@@ -117,7 +117,7 @@ impl Pair {
             let receives = (Arc::clone(&inbox.queue), Arc::clone(receives));
             Self::new(sends, depth, bytes, access, Some(receives))
         };
-        // Devices do not tell their limit. These sizes fill four, two and one 64-byte blocks.
+        // Devices do not tell their limit. 220 and 92 bytes make requests of 256 and 128.
         with_inline(220).or_else(|_| with_inline(92)).or_else(|_| with_inline(0))
     }
 

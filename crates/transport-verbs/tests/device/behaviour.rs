@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use tagwire_testkit::{Ranks, check, pattern, watchdog};
-use tagwire_transport::{LinkId, Offer, Pace, PullId, Sent, Transport};
+use tagwire_transport::{Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Sent, Transport};
 use tagwire_transport_verbs::probe;
 
 use crate::raw::{in_child, lend};
-use crate::support::{Both, LINK, MIB, config};
+use crate::support::{Both, LINK, MIB, Side, config, in_rig, node};
 
 #[test]
 #[ignore = "needs an RDMA device"]
@@ -80,6 +80,41 @@ fn a_peer_that_does_not_poll_is_not_dead_though_its_queue_overflows() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
+fn peers_that_do_not_poll_leave_buffers_for_the_others() {
+    let _watchdog = watchdog();
+    let mut both = Both::unlinked(config);
+    // 512 messages fit the idle peer's queue. The other 1,152 would outnumber our 1,024 buffers.
+    let links = Vec::from_iter((1..=26).map(LinkId));
+    for &link in &links {
+        both.link(link);
+    }
+    for &link in &links {
+        while both.a.send(link, 0, 300, Pace::Now) == Sent::Gone {}
+        both.a.step();
+    }
+    let _idle = std::mem::replace(&mut both.b, Side::new(node(config(1))));
+    both.link(LINK);
+    both.stream(10, 8000, Pace::Now);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_frame_that_no_correct_peer_sends_ends_the_link() {
+    let _watchdog = watchdog();
+    // A control frame out of turn, and one of no known kind.
+    for kind in [Header::FIRST_PRIVATE_KIND + 1, u8::MAX] {
+        let mut both = Both::linked(config);
+        let frame = Frame::new(Header { kind, ..Header::default() }, &[]);
+        assert_eq!(both.a.verbs().send(LINK, frame, Pace::Now), Sent::Gone);
+        assert_eq!(both.a.send(LINK, 0, 8, Pace::Now), Sent::Gone);
+        both.b.sleep_until(|reports| reports.ended.is_some());
+        assert!(matches!(both.b.reports.ended, Some(LinkError::Protocol(_))));
+        assert!(both.b.reports.frames.is_empty());
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
 fn closed_links_give_the_shared_buffers_back() {
     let _watchdog = watchdog();
     let mut both = Both::unlinked(config);
@@ -121,7 +156,8 @@ fn a_refused_read_costs_neither_the_link_nor_other_pulls() {
     let source = lend(&pattern(MIB, 1));
     for pinned in [false, true] {
         let _pin = pinned.then(|| both.a.verbs().pin(source).unwrap());
-        let half = source.take(MIB / 2);
+        // Soft-RoCE checks a read against the window's region, and not against its range.
+        let half = if pinned && in_rig() { source.skip(MIB / 2) } else { source.take(MIB / 2) };
         let [revoked, Offer([address, extent, keys]), good] = [(); 3].map(|()| both.offer(half));
         both.a.verbs().revoke(LINK, revoked);
         // The adapter, and not only our own check, keeps a pull within its offer.
@@ -155,7 +191,7 @@ fn a_revoked_offer_stays_revoked_when_its_key_comes_round_again() {
             break;
         }
     }
-    assert!(key(latest) == key(stale) || !crate::support::in_rig());
+    assert!(key(latest) == key(stale) || !in_rig());
     assert!(!both.pull(stale, into));
     assert!(both.pull(latest, into));
 }
