@@ -120,14 +120,23 @@ impl Budget {
         share.saturating_sub(granted).min(self.free_bytes())
     }
 
-    /// How many envelopes a link that has `granted` and takes up `held` may get. The last eighth
-    /// is the reserve.
+    /// The envelopes outside the reserve, which is the last eighth.
+    fn regular_envelopes(&self) -> usize {
+        self.limits.envelopes - self.limits.envelopes / 8
+    }
+
+    /// Whether what has arrived leaves nothing but the reserve.
+    pub(crate) fn is_into_reserve(&self) -> bool {
+        self.held.envelopes >= self.regular_envelopes()
+    }
+
+    /// How many envelopes a link that has `granted` and takes up `held` may get.
     pub(crate) fn grantable_envelopes(&self, granted: usize, held: usize) -> usize {
         let limit = self.limits.envelopes;
         let used = self.held.envelopes + self.granted.envelopes;
         let share = (limit / 2).saturating_sub(self.granted.envelopes - granted) / 4;
         let regular = share.max(FLOOR).saturating_sub(granted);
-        let regular = regular.min((limit - limit / 8).saturating_sub(used));
+        let regular = regular.min(self.regular_envelopes().saturating_sub(used));
         regular.max(FLOOR.saturating_sub(granted + held).min(limit.saturating_sub(used)))
     }
 

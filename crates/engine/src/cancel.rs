@@ -6,9 +6,9 @@ use crate::frames::{Status, header, kind};
 use crate::inbound::{Flow, Purpose};
 use crate::outbound::Stage;
 use crate::probe::{Body, Waiting};
-use crate::receive::{Origin, PostedRecv, RecvStage};
+use crate::receive::{Message, Origin, PostedRecv, RecvStage};
 use crate::request::Op;
-use crate::slab::{Handle, InKey};
+use crate::slab::{Handle, InKey, RecvKey};
 use crate::{
     Action, Channel, EndpointId, Engine, Error, OpId, Peer, QueueId, Report, Scatter, Target,
     Wanted, Wire,
@@ -114,18 +114,12 @@ impl Engine {
     pub fn retract(&mut self, wire: &mut impl Wire, op: OpId) {
         let Op::Receive(key) = op.0 else { return };
         let Some(receive) = self.receives.get(key) else { return };
-        match (&receive.stage, &receive.target) {
-            (&RecvStage::Finished { message, available }, Target::Retractable(memory)) => {
-                if let Some(at) = self.endpoints.get_mut(message.endpoint)
-                    && let Some(block) = at.budget.hold_block(available)
-                {
-                    memory.copy_to(available, &mut Scatter::from(block.span()));
-                    self.hold(message.peer);
-                    self.rematch(Waiting { message, body: Body::Stored { block, len: available } });
-                }
+        match receive.stage {
+            RecvStage::Finished { message, available } => {
+                self.put_back(key, message, available);
                 self.receives.remove(key);
             }
-            (RecvStage::Matched, _) => {
+            RecvStage::Matched => {
                 let landing = self.inbound.select(|inbound| {
                     matches!(&inbound.purpose, Purpose::Matched(_, receiver)
                         if matches!(receiver.origin, Origin::Retractable(of) if of == key))
@@ -135,6 +129,18 @@ impl Engine {
             _ => drop(self.end_receive(key, Err(Error::cancelled()))),
         }
         self.answer_now(wire);
+    }
+
+    /// Offers a message to other receives, with the `len` bytes of it that a retractable one holds.
+    fn put_back(&mut self, key: RecvKey, message: Message, len: usize) {
+        if let Target::Retractable(memory) = &self.receives[key].target
+            && let Some(at) = self.endpoints.get_mut(message.endpoint)
+            && let Some(block) = at.budget.hold_block(len)
+        {
+            memory.copy_to(len, &mut Scatter::from(block.span()));
+            self.hold(message.peer);
+            self.rematch(Waiting { message, body: Body::Stored { block, len } });
+        }
     }
 
     /// Fails the receive that a message is landing in, and lets the message land in a block.
@@ -159,7 +165,11 @@ impl Engine {
             let Some(block) = intact.then(|| budget.hold_block(inbound.wanted)).flatten() else {
                 let kept = inbound.landed.min(receiver.capacity);
                 self.discard_inbound(wire, key, Status::Ok);
-                return self.finish_receive(receiver, &message, Ok(kept));
+                let Origin::Retractable(of) = receiver.origin else {
+                    return self.finish_receive(receiver, &message, Ok(kept));
+                };
+                self.put_back(of, message, kept);
+                return self.finish_receive(receiver, &message, Err(error));
             };
             inbound.land_in(block);
         }

@@ -167,7 +167,12 @@ impl Engine {
             let text = "an endpoint is bound to this queue; close the endpoint first";
             return Err(Error::fixed(ErrorKind::Busy, text));
         }
-        while self.pop(queue).is_some() {}
+        while let Some(entry) = self.pop(queue) {
+            let detail = entry.unwrap_or_else(|failure| failure.completion).detail;
+            if detail.kind == OpKind::Recv {
+                self.take_sized(&detail);
+            }
+        }
         self.queues.0.remove(queue).map(drop).ok_or_else(unknown_queue)
     }
 

@@ -44,6 +44,8 @@ impl Engine {
         size.bytes = size.bytes.clamp(FIRST_WINDOW.bytes, MAX_WINDOW.bytes);
         window.due = true;
         self.links.list(id);
+        // The starved come first, or a link on the short path would keep what it frees.
+        self.feed_later(self.links[id].endpoint);
     }
 
     /// Fills the link's window as far as the budget allows.
@@ -52,7 +54,7 @@ impl Engine {
         let (window, endpoint) = (&mut link.window, link.endpoint);
         let budget = &mut self.endpoints[endpoint].budget;
         let had = window.granted;
-        let room = budget.grantable_envelopes(had.envelopes, window.held);
+        let room = budget.grantable_envelopes(had.envelopes, self.peers[link.peer].held as usize);
         let bytes_short = window.size.bytes.saturating_sub(had.bytes);
         let more = Credit {
             envelopes: window.size.envelopes.saturating_sub(had.envelopes).min(room),
@@ -79,9 +81,6 @@ impl Engine {
         let Some(slot) = self.peers.get_mut(peer) else { return };
         slot.held += 1;
         self.endpoints[slot.endpoint].budget.held += Credit::ENVELOPE;
-        if let Some(id) = slot.link() {
-            self.links[id].window.held += 1;
-        }
     }
 
     /// Undoes [`Engine::hold`].
@@ -90,9 +89,6 @@ impl Engine {
         slot.held -= 1;
         let endpoint = slot.endpoint;
         self.endpoints[endpoint].budget.held -= Credit::ENVELOPE;
-        if let Some(id) = slot.link() {
-            self.links[id].window.held -= 1;
-        }
         self.reap(peer);
         self.feed_later(endpoint);
     }
@@ -114,13 +110,14 @@ impl Engine {
             let Some(id) = self.endpoints[endpoint].budget.starved.pop_front() else { break };
             self.links[id].window.starved = false;
             self.grant(id);
-            let window = &self.links[id].window;
-            below_floor |= window.starved && window.held < FLOOR;
+            let link = &self.links[id];
+            below_floor |= link.window.starved && (self.peers[link.peer].held as usize) < FLOOR;
         }
         let budget = &mut self.endpoints[endpoint].budget;
         budget.feeding = false;
         if !budget.starved.is_empty() {
-            let spared = if below_floor { 0 } else { FLOOR };
+            // Quiet peers keep a few only if the starved could not have those anyway.
+            let spared = if below_floor || !budget.is_into_reserve() { 0 } else { FLOOR };
             self.recall(endpoint, |granted, _| granted.envelopes > spared);
         }
     }
@@ -139,7 +136,7 @@ impl Engine {
             let Some(link) = self.links.get_mut(id) else { continue };
             let window = &mut link.window;
             if link.endpoint == endpoint
-                && link.phase == Phase::Open
+                && !matches!(link.phase, Phase::Closed | Phase::Failing)
                 && chosen(window.granted, &mut window.active)
                 && !std::mem::replace(&mut window.recalling, true)
             {

@@ -13,6 +13,7 @@ use crate::{EndpointId, Peer, Traffic, Wire};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
+    /// Lasts until the greeting has left, so that the short path cannot overtake it.
     Connecting,
     Open,
     /// Takes no new operations, and says goodbye when the old ones are done.
@@ -38,8 +39,6 @@ pub(crate) struct Window {
     pub(crate) size: Credit,
     /// The next grant is due when `granted` falls below this.
     pub(crate) low: Credit,
-    /// Envelopes that this peer takes up.
-    pub(crate) held: usize,
     pub(crate) due: bool,
     /// The peer has no envelopes and has asked for some.
     pub(crate) wanted: bool,

@@ -113,9 +113,6 @@ impl Engine {
     pub fn link_up(&mut self, id: LinkId, max_body: usize) {
         let Some(link) = self.links.get_mut(id) else { return };
         link.max_body = max_body.clamp(Header::WHOLE_BODY, crate::frames::MAX_PUSH);
-        if link.phase == Phase::Connecting {
-            link.phase = Phase::Open;
-        }
         self.links.tell(id, Header { short: PROTOCOL_VERSION, ..header(kind::HELLO, 0) }, &[]);
         self.widen(id, 0);
     }

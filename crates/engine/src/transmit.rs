@@ -87,8 +87,10 @@ impl<W: Wire> Sender<'_, W> {
             link.control.push_front(control);
             return Step::Full;
         }
-        if control.header.kind == kind::CLOSE {
-            link.phase = Phase::Closed;
+        match (control.header.kind, link.phase) {
+            (kind::HELLO, Phase::Connecting) => link.phase = Phase::Open,
+            (kind::CLOSE, _) => link.phase = Phase::Closed,
+            _ => {}
         }
         Step::Moved
     }
