@@ -65,6 +65,8 @@ struct Side {
     source: &'static [u8],
     destination: SpanMut,
     offered: Vec<Offer>,
+    /// Pulls started in this burst.
+    pulls: usize,
 }
 
 impl Side {
@@ -72,9 +74,9 @@ impl Side {
         assert_eq!(self.tally.end, None, "the link ended");
         self.node.progress(&mut self.tally).expect("look at the poller");
         while let Some(offer) = self.tally.offers.pop_front() {
-            let number = offer.0[0];
-            let into = self.destination.skip(number as usize % 4 * MIB).take(MIB);
-            assert!(self.node.transport().pull(LINK, PullId(number), offer, into));
+            let into = self.destination.skip(self.pulls * MIB).take(MIB);
+            assert!(self.node.transport().pull(LINK, PullId(self.pulls as u64), offer, into));
+            self.pulls += 1;
         }
     }
 
@@ -100,6 +102,7 @@ impl Side {
             self.progress();
         }
         self.tally.messages -= count;
+        self.pulls = 0;
         self.offered.drain(..).for_each(|offer| self.node.transport().revoke(LINK, offer));
     }
 
@@ -123,6 +126,13 @@ impl Side {
     }
 }
 
+/// 4 MiB that start on a page.
+fn pages() -> &'static mut [u8] {
+    let bytes = vec![1; 4 * MIB + 4096].leak();
+    let skip = bytes.as_ptr().align_offset(4096);
+    &mut bytes[skip..]
+}
+
 fn run(leads: bool, socket: OwnedFd) -> Result<(), Box<dyn Error>> {
     let allowed = sched_getaffinity(None)?;
     if let Some(core) = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).nth(leads.into())
@@ -135,14 +145,14 @@ fn run(leads: bool, socket: OwnedFd) -> Result<(), Box<dyn Error>> {
     node.connect(LINK, socket)?;
     // SAFETY: the memory is never freed, and only the span reaches it.
     #[allow(unsafe_code)]
-    let destination = unsafe { SpanMut::from_raw(vec![1; 4 * MIB].leak().as_mut_ptr(), 4 * MIB) };
-    let (source, tally) = (vec![1; 4 * MIB].leak(), Tally::default());
-    let mut side = Side { node, tally, leads, source, destination, offered: Vec::new() };
+    let destination = unsafe { SpanMut::from_raw(pages().as_mut_ptr(), 4 * MIB) };
+    let (source, tally) = (pages(), Tally::default());
+    let mut side = Side { node, tally, leads, source, destination, offered: Vec::new(), pulls: 0 };
     for (kind, rounds, len, count) in [
-        ("latency", 20_000, 8, 1),
-        ("latency", 100, MIB, 1),
+        ("latency", 10_000, 8, 1),
+        ("latency", 30, MIB, 1),
         ("stream", 2000, 8, 64),
-        ("stream", 50, MIB, 4),
+        ("stream", 15, MIB, 4),
     ] {
         let (reply, messages) = if count == 1 { (len, 2) } else { (8, count) };
         let nanoseconds = side.time(rounds, len, count, reply).as_secs_f64() * 1e9;

@@ -4,14 +4,16 @@
 //! that finds it full spins until the receiver polls: for ever, if that has died. So a receiver
 //! invites no more than fits. Half is for frames, and half for bulk data.
 
-use crate::wire::MAX_WINDOW;
+use crate::wire::{MAX_WINDOW, PACKET};
 
 /// The slots that one ask invites.
-pub(crate) const PIECES_PER_ASK: usize = 16;
+const SLOTS_PER_ASK: usize = 16;
+/// The longest piece of bulk data in shared memory.
+pub(crate) const SHARED_PIECE: usize = SLOTS_PER_ASK * PACKET;
 /// The window of every link, whatever is left. 32 links can have it within the budget.
 const LEAST_WINDOW: u8 = 2;
 /// Asks that only a link without any may take, so that a stalled peer does not hold them all.
-const RESERVED_ASKS: usize = 3;
+const RESERVED_ASKS: usize = 2;
 
 #[derive(Debug)]
 pub(crate) struct Budget {
@@ -21,7 +23,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(crate) fn new() -> Self {
-        Self { packets: 64, asks: 128 / PIECES_PER_ASK }
+        Self { packets: 64, asks: 128 / SLOTS_PER_ASK }
     }
 
     pub(crate) fn take_window(&mut self) -> u8 {
@@ -57,7 +59,7 @@ mod tests {
         let windows = Vec::from_iter((0..32).map(|_| budget.take_window()));
         let asks = (0..32).filter(|_| budget.take_ask(0)).count();
         let packets: usize = windows.iter().copied().map(usize::from).sum();
-        assert!(packets + asks * PIECES_PER_ASK <= 256);
+        assert!(packets + asks * SLOTS_PER_ASK <= 256);
         windows.iter().for_each(|window| budget.return_window(*window));
         assert_eq!(budget.take_window(), windows[0]);
     }

@@ -3,9 +3,9 @@
 use tagwire_transport::SetupError;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::budget::PIECES_PER_ASK;
+use crate::budget::SHARED_PIECE;
 use crate::probe::Devices;
-use crate::wire::{CHANNEL_MASK, MAX_WINDOW, PACKET};
+use crate::wire::{CHANNEL_MASK, MAX_WINDOW};
 
 const MAGIC: [u8; 4] = *b"twPS";
 const VERSION: u8 = 1;
@@ -42,15 +42,9 @@ pub(crate) enum Route {
 }
 
 impl Route {
-    /// The longest message of bulk data. In shared memory that is one slot, which the library
-    /// copies out within the send and in within one poll. So nothing is ever half done, and the
-    /// library never reaches into the other process, which aborts it if that has died.
+    /// The longest message of bulk data.
     pub(crate) fn piece_len(self) -> usize {
-        if self == Self::SharedMemory { PACKET } else { 1 << 20 }
-    }
-
-    pub(crate) fn ask_len(self) -> usize {
-        self.piece_len() * if self == Self::SharedMemory { PIECES_PER_ASK } else { 1 }
+        if self == Self::SharedMemory { SHARED_PIECE } else { 1 << 20 }
     }
 
     pub(crate) fn describe(self) -> &'static str {

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::mem;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use tagwire_transport::{ForkGuard, LinkId, SetupError, Span, SpanMut, View};
 
@@ -13,11 +13,12 @@ use crate::Api;
 use crate::budget::Budget;
 use crate::greeting::{Process, Route};
 use crate::library::{Address, Completion, Library, Request};
+use crate::lock::{Guard, Lock};
 use crate::probe::{Site, host_id};
 use crate::wire::{BULK, CHANNEL_MASK, PACKET};
 
-/// With one link's pieces, still below the 65 receives at which the library starts to hash.
-const POSTED_BUFFERS: usize = 12;
+/// A longer burst waits in the library's own buffers, at the cost of a copy.
+const POSTED_BUFFERS: usize = 32;
 const MOST_SPARE_BUFFERS: usize = 128;
 const COMPLETIONS_PER_PUMP: usize = 128;
 /// A channel is an index below a serial number, which stops late packets reaching a later link.
@@ -29,7 +30,7 @@ pub(crate) struct Shared {
     pub(crate) site: Site,
     pub(crate) process: Process,
     fork: ForkGuard,
-    hub: Mutex<Hub>,
+    hub: Lock<Hub>,
 }
 
 #[derive(Debug)]
@@ -39,6 +40,8 @@ pub(crate) struct Hub {
     slots: Vec<Slot>,
     free_slots: Vec<usize>,
     posted: usize,
+    /// Whether the last pump found nothing.
+    was_quiet: bool,
     spare: Vec<Vec<u8>>,
     mailboxes: Vec<Option<Vec<Packet>>>,
     channels: Vec<Option<Channel>>,
@@ -114,6 +117,7 @@ impl Shared {
             slots: Vec::new(),
             free_slots: Vec::new(),
             posted: 0,
+            was_quiet: false,
             spare: Vec::new(),
             mailboxes: Vec::new(),
             channels: Vec::new(),
@@ -121,7 +125,7 @@ impl Shared {
             peers: HashMap::new(),
             serial,
         };
-        Ok(Self { site, process, fork: ForkGuard::new(), hub: Mutex::new(hub) })
+        Ok(Self { site, process, fork: ForkGuard::new(), hub: Lock::new(hub) })
     }
 
     /// A forked child must not touch the hub: its queue is the parent's, and its lock may be held.
@@ -131,8 +135,8 @@ impl Shared {
     }
 
     #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Hub> {
-        self.hub.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn lock(&self) -> Guard<'_, Hub> {
+        self.hub.lock()
     }
 }
 
@@ -164,7 +168,7 @@ impl Hub {
         if index >> INDEX_BITS != 0 {
             return None;
         }
-        let name = (self.serials(1) << INDEX_BITS | index as u64) & CHANNEL_MASK;
+        let name = (self.serial() << INDEX_BITS | index as u64) & CHANNEL_MASK;
         self.channels.resize_with(self.channels.len().max(index + 1), || None);
         self.channels[index] = Some(Channel { name, mailbox: mailbox.0, link });
         Some(name)
@@ -175,11 +179,10 @@ impl Hub {
         self.free_channels.push(channel_index(name));
     }
 
-    /// The first of `count` numbers that were not given out before.
-    pub(crate) fn serials(&mut self, count: usize) -> u64 {
-        let first = self.serial;
-        self.serial = first.wrapping_add(count as u64);
-        first
+    /// A number that was not given out before.
+    pub(crate) fn serial(&mut self) -> u64 {
+        self.serial = self.serial.wrapping_add(1);
+        self.serial
     }
 
     /// The address of `peer`, if any link has connected to it.
@@ -311,11 +314,18 @@ impl Hub {
     pub(crate) fn pump(&mut self) -> bool {
         // Posting here, and not when a buffer is used, keeps it off the path of a reply.
         while self.posted < POSTED_BUFFERS && self.post_buffer() {}
-        for _ in 0..COMPLETIONS_PER_PUMP {
-            let Some(completion) = self.library.next_completion() else { return true };
+        for taken in 0..COMPLETIONS_PER_PUMP {
+            let Some(completion) = self.library.next_completion() else {
+                self.was_quiet = taken == 0;
+                return true;
+            };
             self.complete(completion);
             if self.posted == 0 {
                 self.post_buffer();
+            }
+            // A packet after a lull is likely alone, and awaited.
+            if mem::take(&mut self.was_quiet) && self.posted < POSTED_BUFFERS {
+                break;
             }
         }
         false
@@ -348,6 +358,7 @@ impl Hub {
         started.is_ok()
     }
 
+    #[inline]
     fn complete(&mut self, Completion { context: index, tag, len }: Completion) {
         match mem::replace(&mut self.slots[index], Slot::Free) {
             Slot::Pooled(mut bytes) => {

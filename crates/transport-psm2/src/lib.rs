@@ -8,6 +8,8 @@ mod hub;
 #[allow(unsafe_code)]
 mod library;
 mod link;
+#[allow(unsafe_code)]
+mod lock;
 mod probe;
 mod transport;
 mod wire;

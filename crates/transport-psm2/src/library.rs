@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 use tagwire_psm2_sys::{self as sys, Calls, EpOpenOpts, MqStatus};
 use tagwire_transport::{SetupError, SpanMut, View};
 
+use crate::budget::SHARED_PIECE;
 use crate::probe::Site;
 
 /// Peers must open with the same key, before they have met. It is no secret: the lifeline decides
@@ -20,6 +21,8 @@ pub(crate) struct Library {
     calls: Calls,
     endpoint: *mut sys::Ep,
     queue: *mut sys::Mq,
+    /// The request that completed last. Freeing it waits until the caller has dealt with it.
+    unfreed: *mut sys::MqReq,
     pub(crate) id: u64,
 }
 
@@ -60,8 +63,7 @@ impl Library {
                 calls.explain(error)
             ))),
         };
-        // Any minor version has the calls that are used here.
-        let (mut major, mut minor) = (family.version().0, 0);
+        let (mut major, mut minor) = family.version();
         let (mut endpoint, mut queue, mut id) = (ptr::null_mut(), ptr::null_mut(), 0);
         let mut options = EpOpenOpts::default();
         let return_errors = sys::ErrHandler(sys::ERRHANDLER_NO_HANDLER);
@@ -77,8 +79,13 @@ impl Library {
             check("open an endpoint", (calls.error_register_handler)(endpoint, return_errors))?;
             let made = (calls.mq_init)(endpoint, sys::MQ_ORDERMASK_ALL, ptr::null(), 0, &mut queue);
             check("open a queue", made)?;
+            // In shared memory every piece is then copied out within its send. The library's own
+            // rendezvous would keep the memory, and abort this process if the peer had died.
+            let eager = SHARED_PIECE as u32;
+            let set = (calls.mq_setopt)(queue, sys::MQ_OPT_RNDV_SHM_SZ, (&raw const eager).cast());
+            check("open a queue", set)?;
         }
-        Ok(Self { calls, endpoint, queue, id })
+        Ok(Self { calls, endpoint, queue, unfreed: ptr::null_mut(), id })
     }
 
     /// Blocks until the peer has polled, or for two seconds and then returns `None`.
@@ -161,15 +168,18 @@ impl Library {
         unsafe { (self.calls.mq_cancel)(&mut request.0) == sys::OK }
     }
 
-    /// Frees the oldest completed request, polling if there is none.
+    /// Takes the oldest completed request, polling if there is none.
     #[inline]
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         let (mut request, mut status) = (ptr::null_mut(), MqStatus::default());
-        // SAFETY: the queue is live, and the request is the one that it has just named.
+        // SAFETY: the queue is live, and so is a request that it has named until it is tested.
         let completed = unsafe {
-            (self.calls.mq_ipeek)(self.queue, &mut request, ptr::null_mut()) == sys::OK
-                && (self.calls.mq_test)(&mut request, &mut status) == sys::OK
+            if !self.unfreed.is_null() {
+                (self.calls.mq_test)(&mut self.unfreed, ptr::null_mut());
+            }
+            (self.calls.mq_ipeek)(self.queue, &mut request, &mut status) == sys::OK
         };
+        self.unfreed = if completed { request } else { ptr::null_mut() };
         completed.then(|| Completion {
             context: status.context.addr(),
             tag: status.msg_tag,

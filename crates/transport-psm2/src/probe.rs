@@ -70,10 +70,8 @@ impl Site {
                 api.family().file_name()
             )));
         };
-        // The compatibility library takes the old name where the new one is not set.
-        let new = env::var("PSM2_DEVICES").ok().filter(|_| !truescale);
-        let old = env::var("PSM_DEVICES").ok().filter(|_| api == Api::Psm);
-        let list = new.or(old).filter(|list| !list.is_empty());
+        let list = env::var(if truescale { "PSM_DEVICES" } else { "PSM2_DEVICES" });
+        let list = list.ok().filter(|list| !list.is_empty());
         let devices = Devices::parse(list.as_deref().unwrap_or("self,shm,hfi"));
         let site = Self { api, file, devices, truescale, adapter };
         site.check_environment()?;

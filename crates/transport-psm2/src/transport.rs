@@ -20,6 +20,8 @@ const SMALLEST_OFFER: usize = 16 << 10;
 /// The library has nothing to sleep on. A nap is an eighth of the idle time, within these limits.
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(8);
+/// Lifelines speak only when a link begins or ends. This many polls take about 0.1 ms.
+const PATIENCE: u32 = 8192;
 
 /// Moves frames and bulk data through the PSM2 or PSM library.
 ///
@@ -239,7 +241,7 @@ impl Transport for Psm {
 
     #[inline]
     fn patience(&self) -> Option<u32> {
-        (self.link_count > 0).then_some(1024)
+        (self.link_count > 0).then_some(PATIENCE)
     }
 
     fn tick(&mut self) {

@@ -15,7 +15,7 @@ pub(crate) const MAX_BODY: usize = PACKET - PREFIX - size_of::<Header>();
 /// The most packets of frames that may be on their way over one link.
 pub(crate) const MAX_WINDOW: u8 = 32;
 /// The most asks that may be unanswered on one link.
-pub(crate) const MAX_ASKS: usize = 3;
+pub(crate) const MAX_ASKS: usize = 6;
 
 pub(crate) const BULK: u64 = 1 << 63;
 pub(crate) const CHANNEL_MASK: u64 = (1 << 46) - 1;
@@ -65,21 +65,14 @@ impl Tag {
     }
 }
 
-/// Asks for the next part of an offer, in pieces with consecutive tags. A refusal is as many
-/// empty pieces.
+/// Asks for the next piece of an offer, to be sent with `tag`. A refusal is an empty piece.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Ask {
     pub(crate) offer: u32,
     pub(crate) len: u32,
     pub(crate) offset: u64,
-    pub(crate) first_tag: u64,
-}
-
-impl Ask {
-    pub(crate) fn tag(self, piece: usize) -> u64 {
-        self.first_tag.wrapping_add(piece as u64) | BULK
-    }
+    pub(crate) tag: u64,
 }
 
 /// Takes the first frame off a batch.
@@ -103,7 +96,7 @@ mod tests {
         assert_eq!(tag.encode(), 0x2820_6000_0000_0007);
         assert_eq!(Tag::decode(tag.encode()), Some(tag));
         assert_eq!([0, 5 << 60, BULK].map(Tag::decode), [None; 3]);
-        let ask = Ask { offer: 1, len: 2, offset: 3 << 32, first_tag: 4 };
+        let ask = Ask { offer: 1, len: 2, offset: 3 << 32, tag: 4 };
         assert_eq!(ask.as_bytes(), b"\x01\0\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\0\0\0\0");
     }
 

@@ -178,8 +178,6 @@ fn a_peer_that_computes_during_set_up_is_not_dead() {
             let start = Instant::now();
             node.until(|_| start.elapsed() > Duration::from_secs(7));
             assert_eq!(node.try_send(LINK, b"early"), Sent::Full);
-        } else {
-            node.step();
         }
         rank.barrier();
         node.trade(LINK);
@@ -334,5 +332,28 @@ fn a_process_uses_one_api() {
         Node::new(Api::Psm2).psm().greet(LINK, &lifeline).unwrap();
         let error = Node::new(Api::Psm).psm().greet(LINK, &lifeline).unwrap_err().to_string();
         assert!(error.contains("uses psm2 already"), "{error}");
+    });
+}
+
+#[test]
+#[ignore = "needs an adapter, or rigs/psm2-nohw"]
+#[allow(unsafe_code)]
+fn a_forked_child_leaves_the_link_alone() {
+    let _watchdog = watchdog();
+    ranks(2, |rank| {
+        let mut node = Node::pair(rank);
+        // SAFETY: the child uses only this thread's own objects, and leaves by `_exit`.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            let refused = node.try_send(LINK, b"from the child") == Sent::Full;
+            drop(node);
+            // SAFETY: it takes no pointer and does not return.
+            unsafe { libc::_exit((!refused).into()) };
+        }
+        let mut status = -1;
+        // SAFETY: `status` is a live integer.
+        assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
+        node.trade(LINK);
+        rank.barrier_with(|| node.step());
     });
 }

@@ -68,3 +68,20 @@ fn a_broken_library_fails_the_greeting_and_not_the_probe() {
         assert_eq!(node.transport().patience(), None);
     });
 }
+
+#[test]
+fn truescale_needs_both_of_its_variables() {
+    let _watchdog = watchdog();
+    let (ranks, root) = machine("truescale", None);
+    if !replaying() {
+        fs::create_dir_all(root.join("qib0/ports/1")).unwrap();
+        fs::write(root.join("qib0/ports/1/state"), "4: ACTIVE\n").unwrap();
+        fs::write(root.join("libpsm_infinipath.so.1"), "").unwrap();
+    }
+    let unset = ["PSM_DEVICES", "IPATH_NO_CPUAFFINITY", "IPATH_NO_BACKTRACE"];
+    let ranks = unset.iter().fold(ranks, |ranks, name| ranks.wrap(0, &["env", "-u", name]));
+    ranks.env_all("IPATH_SYSFS_PATH", root.join("qib0")).run(|_| {
+        let error = probe(Api::Psm).unwrap_err().to_string();
+        assert!(unset[1..].iter().all(|name| error.contains(name)), "{error}");
+    });
+}

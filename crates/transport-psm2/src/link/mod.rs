@@ -29,6 +29,8 @@ use pulls::Pulls;
 const MOST_TIMEOUTS: u8 = 3;
 /// Pumps after which a peer's last packets are in, however busy other peers keep the queue.
 const LAST_PUMPS: u8 = 64;
+/// How long after a peer's death its half-sent piece may still be written to.
+const LAST_PACKET: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(crate) struct Link {
@@ -42,6 +44,7 @@ pub(crate) struct Link {
     address: Option<Address>,
     /// Dropped when the peer's end is gone. A peer closes its end only after its transfers.
     lifeline: Option<Lifeline>,
+    gone_at: Option<Instant>,
     started: bool,
     meeting: Meeting,
     timeouts: u8,
@@ -73,6 +76,7 @@ impl Link {
             their_channel: 0,
             address: None,
             lifeline: None,
+            gone_at: None,
             started: false,
             meeting: Meeting::default(),
             timeouts: 0,
@@ -206,7 +210,7 @@ impl Link {
                 Err(error) => LinkError::from_socket(error),
             };
             self.error.get_or_insert(error);
-            self.lifeline = None;
+            (self.lifeline, self.gone_at) = (None, Some(Instant::now()));
         }
     }
 
@@ -264,24 +268,25 @@ impl Link {
         true
     }
 
-    /// Polls until `done`, or until the peer is gone and the library has nothing more from it.
+    /// Polls until `done`, or until the peer has been gone for so long that nothing of its can
+    /// still be on the way.
     fn wait_until(&mut self, shared: &Shared, done: impl Fn(&Self, &Hub) -> bool) {
-        let (mut pumps_since_gone, mut start) = (0, None);
+        if done(self, &shared.lock()) {
+            return;
+        }
+        let start = Instant::now();
         loop {
+            let is_over = self.gone_at.is_some_and(|gone_at| gone_at.elapsed() > LAST_PACKET);
             let mut hub = shared.lock();
-            if done(self, &hub) {
-                return;
-            }
+            // This also polls, however many completions are waiting.
             hub.discard_strays();
-            let drained = hub.pump();
-            let is_gone = self.lifeline.is_none();
-            pumps_since_gone += u8::from(is_gone);
-            if done(self, &hub) || is_gone && (drained || pumps_since_gone >= LAST_PUMPS) {
+            hub.pump();
+            if is_over || done(self, &hub) {
                 return;
             }
             drop(hub);
             self.listen();
-            if start.get_or_insert_with(Instant::now).elapsed() < Duration::from_millis(2) {
+            if start.elapsed() < Duration::from_millis(2) {
                 thread::yield_now();
             } else {
                 thread::sleep(Duration::from_micros(100));

@@ -8,7 +8,7 @@ use tagwire_transport::{Offer, Span};
 use super::Link;
 use crate::greeting::Route;
 use crate::hub::{Hub, Operation, Shared};
-use crate::wire::{Ask, MAX_ASKS};
+use crate::wire::{Ask, BULK, MAX_ASKS};
 
 /// The last word of every offer.
 pub(super) const OFFER_MARK: u64 = u64::from_le_bytes(*b"twPSoffr");
@@ -30,7 +30,7 @@ impl Offers {
     }
 
     pub(super) fn note(&mut self, ask: Ask, route: Route) -> Result<(), &'static str> {
-        if self.asks.len() >= MAX_ASKS || !(1..=route.ask_len()).contains(&(ask.len as usize)) {
+        if self.asks.len() >= MAX_ASKS || !(1..=route.piece_len()).contains(&(ask.len as usize)) {
             return Err("a request for more data than is allowed at once");
         }
         self.asks.push_back(ask);
@@ -84,13 +84,10 @@ impl Link {
             && let Some(ask) = self.offers.asks.pop_front()
         {
             served = true;
-            let (bytes, piece_len) = (self.offers.grant(ask), self.route.piece_len());
-            for piece in 0..(ask.len as usize).div_ceil(piece_len) {
-                let bytes = bytes.unwrap_or(Span::EMPTY).skip(piece * piece_len).take(piece_len);
-                match hub.send_piece(to, ask.tag(piece), bytes) {
-                    Ok(sent) => self.offers.sending.extend(sent.map(|sent| (sent, ask.offer))),
-                    Err(reason) => self.break_off(reason),
-                }
+            let bytes = self.offers.grant(ask).unwrap_or(Span::EMPTY);
+            match hub.send_piece(to, ask.tag | BULK, bytes) {
+                Ok(sent) => self.offers.sending.extend(sent.map(|sent| (sent, ask.offer))),
+                Err(reason) => self.break_off(reason),
             }
         }
         served
@@ -106,9 +103,8 @@ mod tests {
         let _watchdog = tagwire_testkit::watchdog();
         let mut offers = Offers::default();
         offers.table.insert(1, (b"0123456789"[..].into(), 0));
-        let mut grant = |offer, offset, len| {
-            offers.grant(Ask { offer, offset, len, first_tag: 0 }).map(Span::to_vec)
-        };
+        let mut grant =
+            |offer, offset, len| offers.grant(Ask { offer, offset, len, tag: 0 }).map(Span::to_vec);
         assert_eq!([grant(2, 0, 4), grant(1, 1, 4), grant(1, 0, 11)], [None, None, None]);
         assert_eq!(grant(1, 0, 4).unwrap(), b"0123");
         assert_eq!([grant(1, 0, 4), grant(1, u64::MAX, 1), grant(1, 4, 7)], [None, None, None]);

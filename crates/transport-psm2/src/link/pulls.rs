@@ -10,14 +10,13 @@ use super::Link;
 use super::offers::OFFER_MARK;
 use crate::greeting::Route;
 use crate::hub::{Hub, Operation, Shared};
-use crate::wire::{Ask, Kind, MAX_ASKS};
+use crate::wire::{Ask, BULK, Kind, MAX_ASKS};
 
 #[derive(Debug, Default)]
 pub(super) struct Pulls {
     running: VecDeque<Pull>,
     pub(super) finished: Vec<(PullId, bool)>,
     pub(super) pieces: VecDeque<Piece>,
-    unanswered: usize,
     /// Asks taken from the shared-memory budget.
     pub(super) permits: usize,
 }
@@ -39,7 +38,6 @@ pub(super) struct Piece {
     owner: Option<PullId>,
     tag: u64,
     len: usize,
-    ends_ask: bool,
 }
 
 impl Pull {
@@ -59,7 +57,6 @@ impl Pulls {
         let before = self.pieces.len();
         while let Some(piece) = self.pieces.pop_front_if(|piece| hub.is_done(&piece.operation)) {
             let arrived = hub.release(piece.operation);
-            self.unanswered -= usize::from(piece.ends_ask);
             let Some(pull) = self.running.front_mut().filter(|_| piece.owner.is_some()) else {
                 continue;
             };
@@ -73,30 +70,22 @@ impl Pulls {
         self.pieces.len() < before
     }
 
-    /// Posts the receives for the next part of a pull, if one may be asked for now.
+    /// Posts the receive for the next piece of a pull, if one may be asked for now.
     fn prepare_ask(&mut self, hub: &mut Hub, route: Route) -> Result<Option<Ask>, String> {
         let pull = self.running.iter_mut().find(|pull| pull.wants_more());
-        let Some(pull) = pull.filter(|_| self.unanswered < MAX_ASKS) else { return Ok(None) };
-        if route == Route::SharedMemory && self.unanswered == self.permits {
+        let Some(pull) = pull.filter(|_| self.pieces.len() < MAX_ASKS) else { return Ok(None) };
+        if route == Route::SharedMemory && self.pieces.len() == self.permits {
             if !hub.budget.take_ask(self.permits) {
                 return Ok(None);
             }
             self.permits += 1;
         }
-        let (part, piece_len) =
-            (pull.into.skip(pull.asked).take(route.ask_len()), route.piece_len());
-        let count = part.len().div_ceil(piece_len);
-        let (offset, first_tag) = (pull.asked as u64, hub.serials(count));
-        let ask = Ask { offer: pull.offer, len: part.len() as u32, offset, first_tag };
-        pull.asked += part.len();
-        pull.open_pieces += count;
-        self.unanswered += 1;
-        for index in 0..count {
-            let (tag, into) = (ask.tag(index), part.skip(index * piece_len).take(piece_len));
-            let (operation, owner) = (hub.receive_piece(tag, into)?, Some(pull.id));
-            let (len, ends_ask) = (into.len(), index + 1 == count);
-            self.pieces.push_back(Piece { operation, owner, tag, len, ends_ask });
-        }
+        let (into, tag) = (pull.into.skip(pull.asked).take(route.piece_len()), hub.serial() | BULK);
+        let (operation, len) = (hub.receive_piece(tag, into)?, into.len());
+        self.pieces.push_back(Piece { operation, owner: Some(pull.id), tag, len });
+        let ask = Ask { offer: pull.offer, len: len as u32, offset: pull.asked as u64, tag };
+        pull.asked += len;
+        pull.open_pieces += 1;
         Ok(Some(ask))
     }
 }
@@ -154,7 +143,7 @@ impl Link {
     pub(super) fn advance_pulls(&mut self, hub: &mut Hub) -> bool {
         let arrived = self.pulls.reap(hub);
         self.ask(hub);
-        let needed = self.pulls.unanswered.max(usize::from(!self.pulls.running.is_empty()));
+        let needed = self.pulls.pieces.len().max(usize::from(!self.pulls.running.is_empty()));
         let surplus = self.pulls.permits.saturating_sub(needed);
         hub.budget.return_asks(surplus);
         self.pulls.permits -= surplus;

@@ -81,8 +81,7 @@ fn packets_that_complete_out_of_order_are_delivered_in_order() {
 #[ignore = "needs rigs/psm2-nohw"]
 fn malformed_packets_end_the_link() {
     let _watchdog = watchdog();
-    let ask =
-        |len| packet(Kind::Ask, 0, 0, Ask { offer: 1, len, offset: 0, first_tag: 0 }.as_bytes());
+    let ask = |len| packet(Kind::Ask, 0, 0, Ask { offer: 1, len, offset: 0, tag: 0 }.as_bytes());
     for packets in [
         vec![Packet { tag: 0, ..frame(0) }],
         vec![packet(Kind::Single, 0, 0, &[0; 15])],
@@ -91,7 +90,7 @@ fn malformed_packets_end_the_link() {
         vec![packet(Kind::Ask, 0, 0, &[0; 23])],
         vec![ask(0)],
         vec![ask(u32::MAX)],
-        vec![ask(1), ask(1), ask(1), ask(1)],
+        (1..=7).map(ask).collect(),
         (0..33).map(frame).collect(),
         (1..34).map(frame).collect(),
     ] {
