@@ -35,6 +35,8 @@ pub enum ErrorKind {
     OutOfRange,
     /// The region's rights do not allow the access.
     Denied,
+    /// An operation failed that the awaited counter counts.
+    CountedError,
     /// An argument, address, handle or setting is wrong.
     InvalidInput,
     /// The object is still in use.

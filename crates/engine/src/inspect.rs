@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use crate::engine::unknown_endpoint;
 use crate::inbound::{Flow, Purpose};
+use crate::link::Link;
 use crate::outbound::{Job, Outbound, Stage};
 use crate::probe::{Body, Waiting};
 use crate::receive::{PostedRecv, RecvStage};
@@ -148,19 +149,12 @@ impl Engine {
     }
 
     fn describe_outbound(&self, op: &Outbound) -> Option<Pending> {
-        let Job::User { action, fence, .. } = &op.job else { return None };
+        let Job::User { action, .. } = &op.job else { return None };
         let link = op.link.map(|id| &self.links[id]);
         let waits_for = match (op.stage, link, action) {
             (Stage::Armed(_), ..) | (_, None, _) => A_COUNTER,
             (_, Some(link), _) if !link.greeted => "the connection; the peer must make progress",
-            (Stage::Queued, _, Action::Flush) => "earlier remote accesses",
-            (Stage::Queued, Some(link), _) if *fence && link.begun > 0 => {
-                "earlier operations (fence)"
-            }
-            (Stage::Queued, Some(link), _) if link.credit.envelopes == 0 => {
-                "credit; the peer must make progress, or receive something if at its envelope limit"
-            }
-            (Stage::Queued | Stage::Pushing, ..) => "room on the link; the peer must make progress",
+            (Stage::Queued | Stage::Pushing, Some(link), _) => self.holdup(link),
             (Stage::Held(_), _, Action::Send(_)) => "the peer to post a matching receive",
             (Stage::Sent, ..) if !op.awaits_answer => "the transport to take its last bytes",
             (Stage::Sent, _, Action::Send(_)) => "the peer to take delivery or match it",
@@ -177,6 +171,24 @@ impl Engine {
             len: Some(op.len),
             waits_for,
         })
+    }
+
+    /// What keeps a link's operations from leaving. The oldest holds up the rest.
+    fn holdup(&self, link: &Link) -> &'static str {
+        const ROOM: &str = "room on the link; the peer must make progress";
+        let Some(oldest) = link.ordered.iter().find_map(|&key| self.outbound.get(key)) else {
+            return ROOM;
+        };
+        match &oldest.job {
+            Job::User { fence: true, .. } if !oldest.has_begun() && link.begun > 0 => {
+                "earlier operations (fence)"
+            }
+            Job::User { action: Action::Flush, .. } => "earlier remote accesses (flush)",
+            _ if link.credit.envelopes == 0 => {
+                "credit; the peer must make progress, or receive something if at its envelope limit"
+            }
+            _ => ROOM,
+        }
     }
 
     fn describe_waiting(&self, waiting: &Waiting, claimed: bool) -> Pending {

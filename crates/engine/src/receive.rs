@@ -291,7 +291,7 @@ impl Engine {
         match std::mem::replace(&mut receive.stage, next) {
             RecvStage::Armed(armed) => self.counters.disarm(armed),
             RecvStage::Posted(posted) => {
-                drop(self.channel(endpoint, channel).posted.remove(posted))
+                self.channel(endpoint, channel).posted.remove(posted);
             }
             _ => {}
         }

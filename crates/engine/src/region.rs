@@ -8,7 +8,7 @@ use tagwire_transport::SpanMut;
 
 use crate::frames::Status;
 use crate::inbound::Purpose;
-use crate::outbound::Job;
+use crate::outbound::{Job, Stage};
 use crate::slab::Slab;
 use crate::{CounterId, Engine, Error, ErrorKind, RegionId, Wire};
 
@@ -192,7 +192,11 @@ impl Engine {
         }
         let reads = |job: &Job| matches!(job, Job::Reply { region: read, .. } if *read == region);
         for key in self.outbound.select(|op| reads(&op.job)) {
-            self.withdraw(wire, key, Status::UnknownKey, Error::cancelled());
+            match self.outbound[key].stage {
+                // All of it is with the wire, so the read succeeds.
+                Stage::Sent => self.retire(wire, key, Ok(())),
+                _ => self.withdraw(wire, key, Status::UnknownKey, Error::cancelled()),
+            }
         }
         self.answer_now(wire);
         Ok(())

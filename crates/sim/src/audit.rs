@@ -1,0 +1,257 @@
+//! The checks that span operations: bounds, liveness, order, loss and counts.
+
+use std::collections::BTreeMap;
+
+use tagwire_engine::{Channel, Counted, Level, Limits, OpKind};
+
+use crate::model::{Change, Outbound, Receipt, Shape};
+use crate::world::{COUNTED, World};
+
+/// Added to every counter at the end, to fire all triggers.
+const BOOST: u64 = 1 << 32;
+
+impl World {
+    fn living(&self) -> Vec<usize> {
+        (0..self.nodes.len()).filter(|&node| self.nodes[node].alive).collect()
+    }
+
+    /// A node's own reads and retractions may take it beyond its limits; peers may not.
+    pub(crate) fn check_bounds(&self, node: usize) {
+        let at = &self.nodes[node];
+        if at.alive {
+            let usage = at.engine.usage(at.endpoint).expect("it is open");
+            let within = usage.bytes <= at.limits.budget || !at.disturbed.is_empty();
+            let envelopes = at.limits.envelopes + at.reads + at.disturbed.len();
+            assert!(within && usage.envelopes <= envelopes, "{usage:?} exceeds {:?}", at.limits);
+        }
+    }
+
+    /// With the network quiet, whatever waits must wait for the user.
+    pub(crate) fn check_waits(&mut self) {
+        for node in self.living() {
+            let at = &self.nodes[node];
+            for pending in at.engine.pending(at.endpoint) {
+                let why = pending.waits_for;
+                let excused = if why.starts_with("credit") {
+                    let other = &self.nodes[at.names[&pending.peer.expect("it has a peer")]];
+                    let held = other.engine.usage(other.endpoint).expect("it is open").envelopes;
+                    held >= other.limits.envelopes - other.limits.envelopes / 8
+                } else if why.ends_with("still at the sender") {
+                    at.limits.budget < Limits::default().budget || pending.len > Some(1 << 20)
+                } else {
+                    !why.contains("must make progress") && !why.starts_with("the transport")
+                };
+                assert!(excused, "node {node} is stuck: {pending}");
+            }
+            for receive in at.receives.clone().into_iter().map(|index| &self.receives[index]) {
+                let at = &mut self.nodes[node];
+                if receive.life.ended.is_none() && receive.life.posted.is_some() {
+                    let waiting = at.engine.peek(at.endpoint, receive.wanted).ok().flatten();
+                    assert_eq!(waiting, None, "it waits although {receive:?} is posted");
+                }
+            }
+        }
+    }
+
+    /// Receives everything, cancels the receives that are left, and checks the whole record.
+    pub(crate) fn finish(&mut self) {
+        self.settle();
+        for node in self.living() {
+            self.count(node, BOOST);
+            let at = &mut self.nodes[node];
+            for counter in at.counters {
+                at.engine.change_counter(counter, |value, _| *value += BOOST).expect("it is open");
+            }
+        }
+        self.settle();
+        while self.living().into_iter().fold(false, |any, node| self.drain(node) | any) {
+            self.settle();
+        }
+        for node in self.living() {
+            self.check_baseline(node);
+        }
+        self.check_outcomes();
+        self.check_order();
+        self.living().into_iter().for_each(|node| self.check_counters(node));
+        self.check_regions();
+        self.living().into_iter().for_each(|node| self.close_endpoint(node));
+        let lives = self.outbound.iter().map(|op| &op.life);
+        for life in lives.chain(self.receives.iter().map(|it| &it.life)) {
+            life.buffers.iter().for_each(|buffer| buffer.check_poison());
+        }
+    }
+
+    fn check_baseline(&mut self, node: usize) {
+        let now = self.tick();
+        for index in self.nodes[node].receives.clone() {
+            self.settle_receive(index);
+            let life = &mut self.receives[index].life;
+            if life.ended.is_none() {
+                life.cancelled.get_or_insert(now);
+                self.nodes[node].engine.cancel(&mut self.net.port(node), life.id);
+            }
+        }
+        self.collect(node);
+        let at = &self.nodes[node];
+        assert_eq!(at.engine.pending(at.endpoint), [], "node {node} is stuck");
+        assert_eq!(at.engine.find_ops(at.endpoint, |_| true), [], "node {node} keeps operations");
+        let usage = at.engine.usage(at.endpoint).expect("it is open");
+        assert_eq!((usage.bytes, usage.envelopes), (0, 0), "node {node} keeps memory");
+        assert!(!self.net.has_offers(node), "node {node} keeps an offer");
+    }
+
+    fn check_outcomes(&self) {
+        for receive in self.receives.iter().filter(|it| !self.nodes[it.life.node].crashed) {
+            assert!(receive.life.ended.is_some(), "{receive:?} never completed");
+        }
+        for op in &self.outbound {
+            let (from, to) = (&self.nodes[op.life.node], &self.nodes[op.to]);
+            assert!(op.life.ended.is_some() || op.silent || from.crashed, "{op:?} never completed");
+            assert!(!op.life.void || op.receipt.is_none(), "the cancelled {op:?} was received");
+            if !succeeded(op) || !to.alive {
+                continue;
+            }
+            let seen = op.access.as_ref().is_none_or(|it| it.seen_by_target == it.with_data);
+            assert!(seen, "the target was not told of {op:?}");
+            let Some(message) = op.message else { continue };
+            let cut_off = from.crashed || self.dropped.contains(&(op.to, op.life.node));
+            let may_be_lost = message.level == Level::Reusable && (cut_off || to.closing_endpoint);
+            assert!(op.receipt.is_some() || may_be_lost, "{op:?} was lost");
+            if let (Level::Matched, Some(receipt), []) = (message.level, op.receipt, &*to.disturbed)
+            {
+                let receive = &self.receives[receipt.receive];
+                assert!(
+                    Some(receive.life.created) < op.life.ended,
+                    "{op:?} did not wait for a match"
+                );
+            }
+        }
+    }
+
+    /// Whether a node put messages back between two times, which excuses it from their order.
+    fn was_disturbed(&self, node: usize, from: u64, to: u64) -> bool {
+        self.nodes[node].disturbed.iter().any(|at| (from..to).contains(at))
+    }
+
+    fn check_order(&self) {
+        let mut streams = BTreeMap::<_, Vec<(u64, &Outbound, Receipt)>>::new();
+        for op in &self.outbound {
+            if let (Some(posted), Some(receipt)) = (op.life.posted, op.receipt) {
+                streams.entry((op.life.node, op.to)).or_default().push((posted, op, receipt));
+                self.check_first_receive_won(op, receipt);
+            }
+        }
+        for stream in streams.values_mut() {
+            stream.sort_by_key(|&(posted, ..)| posted);
+            for (index, &(_, later, receipt)) in stream.iter().enumerate() {
+                let receive = &self.receives[receipt.receive];
+                for &(posted, earlier, its) in
+                    stream[..index].iter().filter(|it| receive.accepts(it.1))
+                {
+                    let other = &self.receives[its.receive];
+                    let in_order = match other.life.posted.zip(receive.life.posted) {
+                        Some((first, second)) => (first, its.offset) <= (second, receipt.offset),
+                        None => true,
+                    };
+                    assert!(
+                        in_order || self.was_disturbed(later.to, posted, its.at),
+                        "{later:?} overtook {earlier:?}: they went to {receive:?} and {other:?}"
+                    );
+                }
+            }
+        }
+    }
+
+    /// No receive that was posted earlier and accepts `op` was still unmatched when `op` matched.
+    fn check_first_receive_won(&self, op: &Outbound, receipt: Receipt) {
+        let winner = &self.receives[receipt.receive];
+        for &index in &self.nodes[op.to].receives {
+            let it = &self.receives[index];
+            let earlier = it.life.posted.zip(winner.life.posted).is_some_and(|(a, b)| a < b);
+            let unmatched = it.life.void && it.life.cancelled > Some(receipt.at);
+            let single = !matches!(it.shape, Shape::Many { .. }) && it.promised.is_none();
+            if earlier && unmatched && single && it.accepts(op) {
+                let excused = self.was_disturbed(op.to, receipt.at, u64::MAX);
+                assert!(excused, "{winner:?} overtook {it:?} for {op:?}");
+            }
+        }
+    }
+
+    fn check_regions(&mut self) {
+        for index in 0..self.regions.len() {
+            let region = &mut self.regions[index];
+            for range in region.unknown.clone() {
+                let actual = region.contents()[range.clone()].to_vec();
+                region.expected[range].copy_from_slice(&actual);
+            }
+            assert!(region.contents() == region.expected, "region {index} has stray bytes");
+            region.memory.check_poison();
+            let at = &self.nodes[region.node];
+            if at.alive {
+                let count = at.counter(region.counter).0;
+                self.check_count(count, |op| {
+                    op.access
+                        .as_ref()
+                        .is_some_and(|it| it.region == index && it.change != Change::None)
+                });
+            }
+            if !at.crashed && self.regions[index].last.is_none() {
+                self.deregister(index);
+            }
+        }
+    }
+
+    /// A target counts every access that succeeded, and perhaps some whose initiator gave up.
+    fn check_count(&self, count: u64, counts: impl Fn(&Outbound) -> bool) {
+        let allowed = |op: &&Outbound| op.access.as_ref().is_some_and(|it| it.refusal.is_none());
+        let ops = || self.outbound.iter().filter(|op| counts(op)).filter(allowed);
+        // It counts a read when it learns that the data was taken, which it may never do.
+        let interrupted = |op: &Outbound| {
+            let (from, to) = (op.life.node, op.to);
+            let revoked =
+                op.access.as_ref().is_some_and(|it| self.regions[it.region].last.is_some());
+            let dropped = self.dropped.contains(&(from, to)) || self.dropped.contains(&(to, from));
+            op.kind == OpKind::Read && (revoked || dropped || !self.nodes[from].alive)
+        };
+        let least = ops().filter(|op| op.life.succeeded && !interrupted(op)).count() as u64;
+        let most = ops().filter(|op| !op.life.void).count() as u64;
+        assert!((least..=most).contains(&count), "a target counted {count}, not {least} to {most}");
+    }
+
+    fn check_counters(&self, node: usize) {
+        let at = &self.nodes[node];
+        for (counted, counter) in COUNTED.into_iter().zip(at.counters) {
+            let (value, errors) = at.counter(counter);
+            let value = value - BOOST;
+            let remote = |kind| move |op: &Outbound| op.to == node && counter_of(op) == Some(kind);
+            match counted {
+                Counted::Recv => assert_eq!([value, errors], at.received, "receives at {node}"),
+                Counted::RemoteRead => self.check_count(value, remote(Counted::Read)),
+                Counted::RemoteWrite => self.check_count(value, remote(Counted::Write)),
+                _ => {
+                    let mut expected = [0; 2];
+                    for op in at.outbound.iter().map(|&index| &self.outbound[index]) {
+                        expected[usize::from(!succeeded(op))] +=
+                            u64::from(counter_of(op) == Some(counted));
+                    }
+                    assert_eq!([value, errors], expected, "{counted:?} at {node}");
+                }
+            }
+        }
+    }
+}
+
+fn succeeded(op: &Outbound) -> bool {
+    op.life.succeeded || op.silent && op.life.ended.is_none()
+}
+
+fn counter_of(op: &Outbound) -> Option<Counted> {
+    match op.kind {
+        OpKind::Send => {
+            op.message.filter(|it| it.channel != Channel::Private).map(|_| Counted::Send)
+        }
+        OpKind::Write | OpKind::Atomic => Some(Counted::Write),
+        OpKind::Read | OpKind::FetchAtomic => Some(Counted::Read),
+        _ => None,
+    }
+}

@@ -1,0 +1,158 @@
+//! The model: a plain record of what was posted and what became of it.
+
+use std::fmt;
+use std::ops::Range;
+
+use tagwire_engine::{
+    Access, Channel, ClaimId, CounterId, OpId, OpKind, Outgoing, RegionId, RemoteKey, Tag, Trigger,
+    Wanted,
+};
+
+use crate::memory::Buffer;
+
+/// The `cookie` of a report tells which table its `context` indexes.
+pub(crate) const OUTBOUND: u32 = 1;
+pub(crate) const RECEIVE: u32 = 2;
+
+/// What all operations have. Times are ticks of the world's clock.
+pub(crate) struct Life {
+    pub(crate) node: usize,
+    pub(crate) id: OpId,
+    pub(crate) buffers: Vec<Buffer>,
+    pub(crate) created: u64,
+    /// When it took its place in order. Unknown if a trigger on a counter of completions holds it.
+    pub(crate) posted: Option<u64>,
+    pub(crate) trigger: Option<Trigger>,
+    pub(crate) cancelled: Option<u64>,
+    /// When its completion was read.
+    pub(crate) ended: Option<u64>,
+    pub(crate) succeeded: bool,
+    /// It completed as cancelled.
+    pub(crate) void: bool,
+}
+
+impl fmt::Debug for Life {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { node, posted, cancelled, ended, succeeded, .. } = self;
+        write!(f, "at {node}, posted {posted:?}, cancelled {cancelled:?}, ended {ended:?}")?;
+        f.write_str(if *succeeded { " well" } else { "" })
+    }
+}
+
+/// An operation towards a peer. Its payload is the noise named by its index.
+#[derive(Debug)]
+pub(crate) struct Outbound {
+    pub(crate) life: Life,
+    pub(crate) to: usize,
+    pub(crate) kind: OpKind,
+    pub(crate) len: usize,
+    pub(crate) fence: bool,
+    /// A success gives no completion.
+    pub(crate) silent: bool,
+    pub(crate) inject: bool,
+    pub(crate) message: Option<Outgoing>,
+    pub(crate) access: Option<RemoteAccess>,
+    /// The receive that took the message, and where in its buffer.
+    pub(crate) receipt: Option<Receipt>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Receipt {
+    pub(crate) receive: usize,
+    pub(crate) offset: usize,
+    pub(crate) at: u64,
+}
+
+/// What tells a message from every other between two endpoints.
+pub(crate) type Signature = (u8, u64, usize, Option<u64>);
+
+pub(crate) fn signature(channel: Channel, tag: Tag, len: usize, data: Option<u64>) -> Signature {
+    (channel as u8, tag.0, len, data)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    None,
+    Replace,
+    AddBytes,
+    ReplaceMasked,
+}
+
+#[derive(Debug)]
+pub(crate) struct RemoteAccess {
+    pub(crate) region: usize,
+    pub(crate) range: Range<usize>,
+    pub(crate) change: Change,
+    pub(crate) fetches: bool,
+    /// The error that its key, rights or range must give.
+    pub(crate) refusal: Option<tagwire_engine::ErrorKind>,
+    pub(crate) with_data: bool,
+    pub(crate) seen_by_target: bool,
+}
+
+pub(crate) struct Region {
+    pub(crate) node: usize,
+    pub(crate) id: RegionId,
+    pub(crate) key: RemoteKey,
+    pub(crate) access: Access,
+    pub(crate) counter: CounterId,
+    pub(crate) memory: Buffer,
+    /// What it should hold, outside `unknown`.
+    pub(crate) expected: Vec<u8>,
+    /// The ranges of accesses that are under way or failed part-way.
+    pub(crate) unknown: Vec<Range<usize>>,
+    /// What it held when it was deregistered.
+    pub(crate) last: Option<Vec<u8>>,
+}
+
+impl Region {
+    pub(crate) fn contents(&self) -> &[u8] {
+        self.last.as_deref().unwrap_or_else(|| self.memory.bytes())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Plain,
+    Vector,
+    Retractable,
+    Many { min_free: usize },
+    Sized { limit: usize },
+    Discard,
+}
+
+#[derive(Debug)]
+pub(crate) struct Receive {
+    pub(crate) life: Life,
+    pub(crate) wanted: Wanted,
+    pub(crate) from: Option<usize>,
+    pub(crate) shape: Shape,
+    /// The message that a peek or claim has promised it.
+    pub(crate) promised: Option<usize>,
+    /// A completed retractable receive's message, and whether it was whole.
+    pub(crate) holding: Option<(usize, bool)>,
+    /// The parts of a multi-receive's buffer that messages have filled.
+    pub(crate) parts: Vec<Range<usize>>,
+}
+
+impl Receive {
+    pub(crate) fn accepts(&self, op: &Outbound) -> bool {
+        self.life.node == op.to && accepts(&self.wanted, self.from, op)
+    }
+}
+
+pub(crate) fn accepts(wanted: &Wanted, from: Option<usize>, op: &Outbound) -> bool {
+    op.message.is_some_and(|message| {
+        message.channel == wanted.channel
+            && (message.tag.0 ^ wanted.tag.0) & !wanted.ignore.0 == 0
+            && from.is_none_or(|from| from == op.life.node)
+    })
+}
+
+pub(crate) struct Claim {
+    pub(crate) id: ClaimId,
+    pub(crate) wanted: Wanted,
+    pub(crate) from: Option<usize>,
+    pub(crate) message: usize,
+    pub(crate) at: u64,
+}

@@ -1,0 +1,348 @@
+//! A network that takes every liberty that the transport contract allows, and holds its callers to
+//! their side of it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use fastrand::Rng;
+use tagwire_engine::Wire;
+use tagwire_transport::{
+    Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Sent, Sink, Span, SpanMut, View,
+};
+
+use crate::memory::{addresses, noise, overlap};
+use crate::plan::{chance, pick};
+
+/// How a connection behaves. The small numbers are percentages.
+#[derive(Clone, Copy, Debug)]
+struct Manner {
+    max_body: usize,
+    /// Frames under way in one direction.
+    room: usize,
+    refuses: u8,
+    queues: u8,
+    splits: u8,
+    offers: u8,
+    spoils_pulls: u8,
+}
+
+struct Packet {
+    header: Header,
+    bytes: Vec<u8>,
+    lent: Span,
+}
+
+impl Packet {
+    fn detach(&mut self) {
+        std::mem::replace(&mut self.lent, Span::EMPTY).append_to(&mut self.bytes);
+    }
+}
+
+struct Pull {
+    id: PullId,
+    offer: u64,
+    into: SpanMut,
+    copied: usize,
+}
+
+/// One end of a connection. A link to oneself is its own other end.
+struct End {
+    other: usize,
+    manner: Manner,
+    closed: bool,
+    ended: bool,
+    queued: VecDeque<Packet>,
+    unreported: usize,
+    /// Frames that have left the other end, and how much of the first was delivered.
+    inbox: VecDeque<Packet>,
+    delivered: usize,
+    /// Each with whether it was pulled.
+    offers: BTreeMap<u64, (Span, bool)>,
+    pulls: Vec<Pull>,
+}
+
+pub(crate) struct Net {
+    rng: Rng,
+    ends: Vec<End>,
+    /// Each node's started links.
+    links: Vec<BTreeMap<LinkId, usize>>,
+    next_offer: u64,
+    /// It makes no more random refusals, so quiet means stuck.
+    pub(crate) calm: bool,
+    pub(crate) traced: bool,
+    pub(crate) frames: usize,
+}
+
+impl Net {
+    pub(crate) fn new(rng: Rng, nodes: usize, traced: bool) -> Self {
+        let (ends, links) = (Vec::new(), vec![BTreeMap::new(); nodes]);
+        Self { rng, ends, links, next_offer: 0, calm: false, traced, frames: 0 }
+    }
+
+    /// Makes a connection and returns its ends.
+    pub(crate) fn connect(&mut self, to_self: bool) -> [usize; 2] {
+        let rng = &mut self.rng;
+        let manner = Manner {
+            max_body: pick(rng, &[1024, 1024, 1100, 4096, 8192, 32 << 10, 1 << 20, 4 << 20]),
+            room: pick(rng, &[1, 3, 16, 1000]),
+            refuses: pick(rng, &[0, 0, 30]),
+            queues: pick(rng, &[0, 30, 100]),
+            splits: pick(rng, &[0, 50, 100]),
+            offers: pick(rng, &[0, 70, 100]),
+            spoils_pulls: pick(rng, &[0, 20]),
+        };
+        let ends = [self.ends.len(), self.ends.len() + usize::from(!to_self)];
+        for &other in ends.iter().rev().take(if to_self { 1 } else { 2 }) {
+            self.ends.push(End {
+                other,
+                manner,
+                closed: false,
+                ended: false,
+                queued: VecDeque::new(),
+                unreported: 0,
+                inbox: VecDeque::new(),
+                delivered: 0,
+                offers: BTreeMap::new(),
+                pulls: Vec::new(),
+            });
+        }
+        ends
+    }
+
+    /// Gives an end to a node, and returns its longest body.
+    pub(crate) fn start(&mut self, end: usize, node: usize, link: LinkId) -> usize {
+        assert!(self.links[node].insert(link, end).is_none(), "a link was started twice");
+        self.ends[end].manner.max_body
+    }
+
+    pub(crate) fn close_end(&mut self, end: usize) {
+        let end = &mut self.ends[end];
+        end.closed = true;
+        end.queued.clear();
+        end.offers.clear();
+        end.pulls.clear();
+    }
+
+    /// Closes a node's links, and loses some of what it had sent, even part of a frame.
+    pub(crate) fn crash(&mut self, node: usize) {
+        for end in std::mem::take(&mut self.links[node]).into_values() {
+            self.close_end(end);
+            let other = self.ends[end].other;
+            let inbox = &mut self.ends[other].inbox;
+            inbox.truncate(self.rng.usize(..=inbox.len()));
+        }
+    }
+
+    pub(crate) fn port(&mut self, node: usize) -> Port<'_> {
+        Port { net: self, node }
+    }
+
+    fn ends_of(&self, node: usize) -> impl Iterator<Item = &End> {
+        self.links[node].values().map(|&end| &self.ends[end])
+    }
+
+    pub(crate) fn is_settled(&self, node: usize, link: LinkId) -> bool {
+        self.links[node].get(&link).is_none_or(|&end| self.ends[end].queued.is_empty())
+    }
+
+    pub(crate) fn has_links(&self, node: usize) -> bool {
+        !self.links[node].is_empty()
+    }
+
+    pub(crate) fn has_offers(&self, node: usize) -> bool {
+        self.ends_of(node).any(|end| !end.offers.is_empty())
+    }
+
+    pub(crate) fn may_write(&self, node: usize, memory: &Range<usize>) -> bool {
+        let mut pulls = self.ends_of(node).flat_map(|end| &end.pulls);
+        pulls.any(|pull| overlap(&addresses(pull.into.view()), memory))
+    }
+
+    pub(crate) fn check_let_go(&self, node: usize, memory: SpanMut) {
+        let memory = addresses(memory.view());
+        assert!(!self.may_write(node, &memory), "memory was given back while a pull fills it");
+        for end in self.ends_of(node) {
+            let lent = end.queued.iter().map(|packet| packet.lent);
+            let mut read = lent.chain(end.offers.values().map(|&(span, _)| span));
+            let in_use = read.any(|span| overlap(&addresses(span), &memory));
+            assert!(!in_use, "memory was given back while it is lent or offered");
+        }
+    }
+
+    /// Reports some of what has happened on a node's links. Returns whether there was anything to do.
+    pub(crate) fn progress(&mut self, node: usize, sink: &mut impl Sink) -> bool {
+        let mut busy = false;
+        for (link, end) in self.links[node].clone() {
+            let at = &self.ends[end];
+            let work = at.queued.len() + at.unreported + at.inbox.len() + at.pulls.len();
+            if at.ended || work == 0 && !self.ends[at.other].closed {
+                continue;
+            }
+            busy = true;
+            for _ in 0..pick(&mut self.rng, &[2, 8, 30]) {
+                match self.rng.u8(..6) {
+                    0 => self.depart(end),
+                    1 => self.report_departures(link, end, sink),
+                    2 => self.step_pull(link, end, sink),
+                    _ => self.deliver(link, end, sink),
+                }
+            }
+            if self.ends[self.ends[end].other].closed && self.ends[end].inbox.is_empty() {
+                self.ends[end].ended = true;
+                sink.ended(link, LinkError::Ended);
+            }
+        }
+        busy
+    }
+
+    fn depart(&mut self, end: usize) {
+        if let Some(packet) = self.ends[end].queued.pop_front() {
+            self.ends[end].unreported += 1;
+            self.carry(end, packet);
+        }
+    }
+
+    fn carry(&mut self, from: usize, mut packet: Packet) {
+        packet.detach();
+        let other = self.ends[from].other;
+        self.ends[other].inbox.push_back(packet);
+    }
+
+    fn report_departures(&mut self, link: LinkId, end: usize, sink: &mut impl Sink) {
+        let unreported = &mut self.ends[end].unreported;
+        if *unreported > 0 {
+            let count = self.rng.usize(1..=*unreported);
+            *unreported -= count;
+            sink.departed(link, count);
+        }
+    }
+
+    fn deliver(&mut self, link: LinkId, end: usize, sink: &mut impl Sink) {
+        let (at, rng) = (&mut self.ends[end], &mut self.rng);
+        let Some(packet) = at.inbox.front() else { return };
+        let rest = View::from(&packet.bytes[at.delivered..]);
+        let least = if at.delivered == 0 { Header::WHOLE_BODY } else { 1 }.min(rest.len());
+        let splits = chance(rng, at.manner.splits);
+        let some = rng.usize(least..=rest.len());
+        let mut part = rest.take(if splits { pick(rng, &[least, some, some]) } else { rest.len() });
+        if at.delivered == 0 {
+            if self.traced {
+                eprintln!("    {link:?} gets {:?}, {} bytes", packet.header, rest.len());
+            }
+            self.frames += 1;
+            sink.frame(link, packet.header, part, rest.len() - part.len());
+        } else if let Some(place) = rng.bool().then(|| sink.place(link)).flatten() {
+            part = part.take(place.fill_from(part));
+            sink.placed(link, part.len());
+        } else {
+            sink.more(link, part);
+        }
+        at.delivered += part.len();
+        if part.len() == rest.len() {
+            at.inbox.pop_front();
+            at.delivered = 0;
+        }
+    }
+
+    fn step_pull(&mut self, link: LinkId, end: usize, sink: &mut impl Sink) {
+        let at = &self.ends[end];
+        let Some(index) = self.rng.choice(0..at.pulls.len()) else { return };
+        let source = self.ends[at.other].offers.get(&at.pulls[index].offer).map(|&(span, _)| span);
+        let spoiled = chance(&mut self.rng, at.manner.spoils_pulls);
+        let pull = &mut self.ends[end].pulls[index];
+        let left = pull.into.skip(pull.copied);
+        if let Some(source) = source.filter(|_| !spoiled && !left.is_empty()) {
+            let chunk = pick(&mut self.rng, &[700, usize::MAX]);
+            pull.copied += left.take(chunk).fill_from(source.skip(pull.copied));
+            return;
+        }
+        if !left.is_empty() {
+            pull.into.fill_from(noise(0, pull.into.len()).into());
+        }
+        sink.pulled(link, self.ends[end].pulls.swap_remove(index).id, left.is_empty());
+    }
+}
+
+/// The network as one node's engine sees it.
+pub(crate) struct Port<'a> {
+    net: &'a mut Net,
+    node: usize,
+}
+
+impl Port<'_> {
+    fn index(&self, link: LinkId) -> usize {
+        *self.net.links[self.node].get(&link).expect("the engine uses only links that are up")
+    }
+
+    fn end(&mut self, link: LinkId) -> &mut End {
+        let index = self.index(link);
+        &mut self.net.ends[index]
+    }
+}
+
+impl Wire for Port<'_> {
+    fn send(&mut self, link: LinkId, frame: Frame<'_>, _pace: Pace) -> Sent {
+        let (end, net) = (self.index(link), &mut *self.net);
+        let (at, other) = (&net.ends[end], &net.ends[net.ends[end].other]);
+        assert!(frame.body_len() <= at.manner.max_body, "a frame is too long for its link");
+        assert!(frame.header.kind < Header::FIRST_PRIVATE_KIND, "a frame has a private kind");
+        let refused = !net.calm && chance(&mut net.rng, at.manner.refuses);
+        if refused || at.ended || at.queued.len() + other.inbox.len() >= at.manner.room {
+            return Sent::Full;
+        }
+        let packet = Packet { header: frame.header, bytes: frame.bytes.to_vec(), lent: frame.lent };
+        if chance(&mut net.rng, at.manner.queues) {
+            net.ends[end].queued.push_back(packet);
+            return Sent::Queued;
+        }
+        while !net.ends[end].queued.is_empty() {
+            net.depart(end);
+        }
+        net.carry(end, packet);
+        Sent::Gone
+    }
+
+    fn detach(&mut self, link: LinkId) {
+        self.end(link).queued.iter_mut().for_each(Packet::detach);
+    }
+
+    fn close(&mut self, link: LinkId) {
+        if let Some(end) = self.net.links[self.node].remove(&link) {
+            self.net.close_end(end);
+        }
+    }
+
+    fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
+        let (share, number) = (self.end(link).manner.offers, self.net.next_offer);
+        chance(&mut self.net.rng, share).then(|| {
+            self.net.next_offer += 1;
+            self.end(link).offers.insert(number, (source, false));
+            Offer([number, source.len() as u64, !number])
+        })
+    }
+
+    fn revoke(&mut self, link: LinkId, offer: Offer) {
+        assert!(self.end(link).offers.remove(&offer.0[0]).is_some(), "an offer was revoked twice");
+    }
+
+    fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool {
+        let Offer([number, len, check]) = offer;
+        assert!(check == !number && (1..=len as usize).contains(&into.len()), "a malformed pull");
+        let End { other, manner, .. } = *self.end(link);
+        if let Some((_, pulled)) = self.net.ends[other].offers.get_mut(&number) {
+            assert!(!std::mem::replace(pulled, true), "an offer was pulled twice");
+        }
+        let accepted = !chance(&mut self.net.rng, manner.spoils_pulls);
+        if accepted {
+            self.end(link).pulls.push(Pull { id, offer: number, into, copied: 0 });
+        }
+        accepted
+    }
+
+    fn abandon(&mut self, link: LinkId, id: PullId) {
+        let pulls = &mut self.end(link).pulls;
+        let index = pulls.iter().position(|pull| pull.id == id).expect("the pull is under way");
+        let into = pulls.swap_remove(index).into;
+        into.fill_from(noise(0, into.len()).into());
+    }
+}

@@ -1,0 +1,218 @@
+//! Posting receives, probing, and taking receives back.
+
+use tagwire_engine::{
+    Channel, Error, Ignore, OpId, Probed, Report, Scatter, Tag, Target, Trigger, Wanted, When,
+};
+
+use crate::memory::Buffer;
+use crate::model::{Claim, RECEIVE, Receive, Shape, accepts, signature};
+use crate::plan::{Step, chance, pick, recent};
+use crate::world::World;
+
+impl World {
+    fn wanted(&mut self, node: usize) -> (Wanted, Option<usize>) {
+        let (channel, tag) = self.channel_and_tag();
+        let from = self.rng.bool().then(|| self.partner(node));
+        let ignore = Ignore(pick(&mut self.rng, &[0, 0, 1, 1 << 63, u64::MAX]));
+        (Wanted { channel, source: from.map(|from| self.peer(node, from)), tag, ignore }, from)
+    }
+
+    fn shape(&mut self) -> Shape {
+        if self.plan.has(Step::Retract) && self.rng.bool() {
+            return Shape::Retractable;
+        }
+        if !chance(&mut self.rng, self.plan.special_receives) {
+            return Shape::Plain;
+        }
+        let min_free = pick(&mut self.rng, &[0, 1, 64, 2000]);
+        let limit = pick(&mut self.rng, &[0, 1000, usize::MAX]);
+        let (many, sized) = (Shape::Many { min_free }, Shape::Sized { limit });
+        pick(&mut self.rng, &[Shape::Vector, Shape::Vector, many, sized, Shape::Discard])
+    }
+
+    fn draft_receive(
+        &mut self,
+        node: usize,
+        (wanted, from): (Wanted, Option<usize>),
+        shape: Shape,
+        promised: Option<usize>,
+        trigger: Option<Trigger>,
+    ) -> Receive {
+        let draws = pick(&mut self.rng, &[1, 6]);
+        let drawn = (0..draws).map(|_| self.plan.len(&mut self.rng)).max().unwrap_or(0);
+        let len = match (shape, promised) {
+            (Shape::Sized { .. } | Shape::Discard, _) => 0,
+            (_, Some(message)) if chance(&mut self.rng, 80) => self.outbound[message].len,
+            _ => drawn,
+        };
+        let life = self.life(node, vec![Buffer::blank(len)], trigger);
+        let parts = Vec::new();
+        Receive { life, wanted, from, shape, promised, holding: None, parts }
+    }
+
+    pub(crate) fn receive(&mut self, node: usize) {
+        let (wanted, shape, trigger) = (self.wanted(node), self.shape(), self.trigger(node));
+        let receive = self.draft_receive(node, wanted, shape, None, trigger);
+        self.post_receive(receive);
+    }
+
+    fn target(&mut self, receive: &Receive) -> (Target, Report) {
+        let buffer = &receive.life.buffers[0];
+        let pieces = |rng: &mut fastrand::Rng| match rng.u8(..3) {
+            0 => Scatter::from(buffer.span()),
+            _ => buffer.pieces(rng).into_iter().collect(),
+        };
+        let target = match receive.shape {
+            Shape::Plain => Target::Memory(buffer.span().into()),
+            Shape::Vector => Target::Memory(pieces(&mut self.rng)),
+            Shape::Retractable => Target::Retractable(pieces(&mut self.rng)),
+            Shape::Many { min_free } => Target::Many { memory: buffer.span(), min_free },
+            Shape::Sized { limit } => Target::Sized { limit },
+            Shape::Discard => Target::Discard,
+        };
+        let queue = self.nodes[receive.life.node].queues[pick(&mut self.rng, &[1, 1, 2])];
+        let context = self.receives.len() as u64;
+        (target, Report { queue, context, cookie: RECEIVE, when: When::Always })
+    }
+
+    fn post_receive(&mut self, receive: Receive) {
+        let (target, report) = self.target(&receive);
+        let (life, wanted) = (&receive.life, receive.wanted);
+        let (at, wire) = (&mut self.nodes[life.node], &mut self.net.port(life.node));
+        let id = if receive.shape == Shape::Plain && life.trigger.is_none() {
+            at.engine.recv(wire, at.endpoint, wanted, life.buffers[0].span(), report)
+        } else {
+            at.engine.recv_into(wire, at.endpoint, wanted, target, report, life.trigger)
+        };
+        self.record_receive(receive, id);
+    }
+
+    fn record_receive(&mut self, mut receive: Receive, id: Result<OpId, Error>) {
+        let (node, index) = (receive.life.node, self.receives.len());
+        self.note(format_args!("receive {index} {receive:?}: {id:?}"));
+        match id {
+            Ok(id) => {
+                receive.life.id = id;
+                self.nodes[node].receives.push(index);
+                self.receives.push(receive);
+            }
+            Err(error) => {
+                let explained = receive.from.is_some_and(|from| self.explains(node, from, &error));
+                assert!(explained && receive.promised.is_none(), "{receive:?}: {error:?}");
+            }
+        }
+    }
+
+    pub(crate) fn probe(&mut self, node: usize) {
+        if self.rng.bool() && !self.nodes[node].claims.is_empty() {
+            let index = self.rng.usize(..self.nodes[node].claims.len());
+            let claim = self.nodes[node].claims.swap_remove(index);
+            return self.receive_claimed(node, claim);
+        }
+        let (wanted, from) = self.wanted(node);
+        let at = &mut self.nodes[node];
+        let probed = match at.engine.peek(at.endpoint, wanted) {
+            Ok(Some(probed)) => probed,
+            Ok(None) => return,
+            Err(error) => {
+                return assert!(from.is_some_and(|from| self.explains(node, from, &error)));
+            }
+        };
+        let message = self.identify(node, wanted.channel, probed);
+        assert!(accepts(&wanted, from, &self.outbound[message]), "a peek showed {probed:?}");
+        if self.rng.bool() {
+            return self.receive_peeked(node, (wanted, from), message);
+        }
+        let (now, at) = (self.tick(), &mut self.nodes[node]);
+        let claimed = at.engine.claim(at.endpoint, wanted).ok().flatten();
+        let (id, shown) = claimed.expect("what a peek shows can be claimed");
+        assert_eq!(shown, probed, "a claim took another message than the peek showed");
+        at.claims.push(Claim { id, wanted, from, message, at: now });
+    }
+
+    fn identify(&self, node: usize, channel: Channel, probed: Probed) -> usize {
+        let signature = signature(channel, probed.tag, probed.len, probed.data);
+        let key = (self.nodes[node].names[&probed.source], node, signature);
+        *self.messages.get(&key).unwrap_or_else(|| panic!("nobody sent {probed:?}"))
+    }
+
+    fn single_shape(&mut self) -> Shape {
+        match self.shape() {
+            Shape::Many { .. } => Shape::Vector,
+            shape => shape,
+        }
+    }
+
+    fn receive_peeked(&mut self, node: usize, wanted: (Wanted, Option<usize>), message: usize) {
+        let shape = self.single_shape();
+        let receive = self.draft_receive(node, wanted, shape, Some(message), None);
+        self.post_receive(receive);
+    }
+
+    fn receive_claimed(&mut self, node: usize, claim: Claim) {
+        let (wanted, shape) = ((claim.wanted, claim.from), self.single_shape());
+        let mut receive = self.draft_receive(node, wanted, shape, Some(claim.message), None);
+        receive.life.posted = Some(claim.at);
+        let (target, report) = self.target(&receive);
+        let (at, wire) = (&mut self.nodes[node], &mut self.net.port(node));
+        let id = at.engine.recv_claimed(wire, at.endpoint, claim.id, target, report);
+        self.record_receive(receive, id);
+    }
+
+    /// Receives everything that waits at a node. Returns whether there was anything.
+    pub(crate) fn drain(&mut self, node: usize) -> bool {
+        let before = self.receives.len();
+        for claim in std::mem::take(&mut self.nodes[node].claims) {
+            self.receive_claimed(node, claim);
+        }
+        for channel in [Channel::Untagged, Channel::Tagged, Channel::Private] {
+            let wanted = Wanted { channel, source: None, tag: Tag(0), ignore: Ignore(u64::MAX) };
+            while let at = &mut self.nodes[node]
+                && let Some(probed) = at.engine.peek(at.endpoint, wanted).expect("it is open")
+            {
+                let message = self.identify(node, channel, probed);
+                self.receive_peeked(node, (wanted, None), message);
+            }
+        }
+        self.receives.len() > before
+    }
+
+    /// Retracts or settles a retractable receive.
+    pub(crate) fn retract(&mut self, node: usize) {
+        self.collect(node);
+        let open = |it: &Receive| it.life.ended.is_none() || it.holding.is_some();
+        let mut candidates = self.nodes[node].receives.clone();
+        candidates.retain(|&it| {
+            self.receives[it].shape == Shape::Retractable && open(&self.receives[it])
+        });
+        let Some(index) = recent(&mut self.rng, candidates.len()) else { return };
+        let (index, now) = (candidates[index], self.tick());
+        if self.receives[index].holding.is_some() && self.rng.bool() {
+            return self.settle_receive(index);
+        }
+        self.note(format_args!("retracts {index}"));
+        let (at, receive) = (&mut self.nodes[node], &mut self.receives[index]);
+        at.disturbed.push(now);
+        receive.life.cancelled.get_or_insert(now);
+        at.engine.retract(&mut self.net.port(node), receive.life.id);
+        if let Some((message, _)) = receive.holding.take() {
+            self.outbound[message].receipt = None;
+            receive.life.buffers[0].poison();
+        } else {
+            self.collect(node);
+            let Receive { life, holding, .. } = &self.receives[index];
+            assert!(life.ended.is_some() && holding.is_none(), "a retracted receive lives on");
+        }
+    }
+
+    pub(crate) fn settle_receive(&mut self, index: usize) {
+        let receive = &mut self.receives[index];
+        let Some((_, whole)) = receive.holding.take() else { return };
+        let at = &mut self.nodes[receive.life.node];
+        at.engine.settle(receive.life.id);
+        receive.life.buffers[0].poison();
+        if receive.wanted.channel != Channel::Private && at.alive {
+            at.received[usize::from(!whole)] += 1;
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Posting messages and other operations towards peers.
+
+use tagwire_engine::{
+    Action, Channel, Conduct, ErrorKind, Gather, INJECT_SIZE, Level, Limits, OpKind, Outgoing,
+    Report, Started, Tag, When,
+};
+use tagwire_transport::Pace;
+
+use crate::memory::{Buffer, noise};
+use crate::model::{OUTBOUND, Outbound, signature};
+use crate::plan::{chance, pick};
+use crate::world::World;
+
+impl World {
+    pub(crate) fn channel_and_tag(&mut self) -> (Channel, Tag) {
+        use Channel::{Private, Tagged, Untagged};
+        match pick(&mut self.rng, &[Tagged, Tagged, Tagged, Tagged, Untagged, Private]) {
+            Untagged => (Untagged, Tag(0)),
+            channel => (channel, Tag(self.rng.u64(..self.plan.tags).rotate_right(1))),
+        }
+    }
+
+    pub(crate) fn send(&mut self, node: usize) {
+        let (to, index) = (self.partner(node), self.outbound.len());
+        let ((channel, tag), len) = (self.channel_and_tag(), self.plan.len(&mut self.rng));
+        let ambiguous = self.messages.contains_key(&(node, to, signature(channel, tag, len, None)));
+        let data = (ambiguous || chance(&mut self.rng, 20)).then_some(!(index as u64));
+        let level = if chance(&mut self.rng, self.plan.acknowledged) {
+            pick(&mut self.rng, &[Level::Delivered, Level::Matched])
+        } else {
+            Level::Reusable
+        };
+        let message = Outgoing { channel, tag, data, level };
+        let mut op = self.draft(node, to, OpKind::Send, len, vec![Buffer::of(noise(index, len))]);
+        op.message = Some(message);
+        op.silent = op.inject && level == Level::Reusable && self.rng.bool();
+        if self.post(op, Action::Send(message)) {
+            self.messages.insert((node, to, signature(channel, tag, len, data)), index);
+        }
+    }
+
+    /// An operation whose source is the first of `buffers`.
+    pub(crate) fn draft(
+        &mut self,
+        node: usize,
+        to: usize,
+        kind: OpKind,
+        len: usize,
+        buffers: Vec<Buffer>,
+    ) -> Outbound {
+        let inject = buffers[0].len() <= INJECT_SIZE && chance(&mut self.rng, 40);
+        let trigger = self.trigger(node);
+        Outbound {
+            life: self.life(node, buffers, trigger),
+            to,
+            kind,
+            len,
+            fence: chance(&mut self.rng, self.plan.fenced),
+            silent: false,
+            inject,
+            message: None,
+            access: None,
+            receipt: None,
+        }
+    }
+
+    /// Returns whether the engine accepted it.
+    pub(crate) fn post(&mut self, mut op: Outbound, action: Action) -> bool {
+        let (node, index) = (op.life.node, self.outbound.len());
+        let peer = self.peer(node, op.to);
+        let (at, rng) = (&mut self.nodes[node], &mut self.rng);
+        let when =
+            if op.silent { When::Failed } else { pick(rng, &[When::Always, When::Deferred]) };
+        let queue = at.queues[pick(rng, &[0, 0, 2])];
+        let conduct = Conduct {
+            report: Report { queue, context: index as u64, cookie: OUTBOUND, when },
+            pace: pick(rng, &[Pace::Now, Pace::Gather]),
+            inject: op.inject,
+            fence: op.fence,
+            trigger: op.life.trigger,
+        };
+        let (wire, source) = (&mut self.net.port(node), &op.life.buffers[0]);
+        let started = match action {
+            Action::Send(message) if chance(rng, 70) => {
+                at.engine.send(wire, at.endpoint, peer, message, source.span().view(), conduct)
+            }
+            action => {
+                let source: Gather = match rng.bool() {
+                    true => source.span().view().into(),
+                    false => source.pieces(rng).into_iter().map(|piece| piece.view()).collect(),
+                };
+                let id = at.engine.submit(wire, at.endpoint, peer, action, source, conduct);
+                id.map(Started::Pending)
+            }
+        };
+        let has_short_queue = at.limits.send_queue < Limits::default().send_queue;
+        self.note(format_args!("operation {index} {op:?}: {started:?}"));
+        if op.inject || started.is_err() {
+            // The results of a fetch are the last buffer, and are not free yet.
+            let fetches = started.is_ok() && op.access.as_ref().is_some_and(|it| it.fetches);
+            let free = op.life.buffers.len() - usize::from(fetches);
+            for buffer in &mut op.life.buffers[..free] {
+                self.net.check_let_go(node, buffer.span());
+                buffer.poison();
+            }
+        }
+        match started {
+            Ok(Started::Pending(id)) => op.life.id = id,
+            Ok(Started::Done) => {}
+            Err(error) => {
+                let explained = match error.kind() {
+                    ErrorKind::TryAgain => has_short_queue,
+                    _ => self.explains(node, op.to, &error),
+                };
+                assert!(explained, "{op:?} was refused: {error:?}");
+                return false;
+            }
+        }
+        self.nodes[node].reads += usize::from(op.kind == OpKind::Read);
+        self.nodes[node].outbound.push(index);
+        self.outbound.push(op);
+        if started == Ok(Started::Done) && when != When::Always {
+            self.end_outbound(index, None);
+        }
+        true
+    }
+}

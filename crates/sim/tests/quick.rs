@@ -1,0 +1,41 @@
+//! The quick set.
+
+use std::ops::Range;
+
+fn pass(seeds: Range<u64>) {
+    for seed in seeds {
+        tagwire_sim::run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+}
+
+#[test]
+fn first_seeds() {
+    let _watchdog = tagwire_testkit::watchdog();
+    pass(0..200);
+}
+
+#[test]
+fn more_seeds() {
+    let _watchdog = tagwire_testkit::watchdog();
+    pass(200..400);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let _watchdog = tagwire_testkit::watchdog();
+    for seed in 0..10 {
+        assert_eq!(tagwire_sim::run(seed).unwrap(), tagwire_sim::run(seed).unwrap());
+    }
+}
+
+#[test]
+fn random_frames_harm_only_their_link() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let (mut script, mut taken) = ([0; 2000], 0);
+    for seed in 0..5000 {
+        fastrand::Rng::with_seed(seed).fill(&mut script);
+        let run = std::panic::catch_unwind(|| tagwire_sim::faulty_peer(&script));
+        taken += run.unwrap_or_else(|_| panic!("the script of seed {seed} failed"));
+    }
+    assert!(taken > 15_000, "links end too soon for the scripts to reach much: {taken} frames");
+}
