@@ -374,6 +374,11 @@ impl Engine {
         if let Job::User { action: Action::Atomic { fetch: Some(into), .. }, .. } = &mut op.job
             && begun
         {
+            let room = into.room();
+            let is_last = frame.header.kind == kind::DONE && status == Status::Ok;
+            if frame.body.len() > room || is_last && frame.body.len() < room {
+                return Err(Violation("it sent the wrong number of results for an atomic"));
+            }
             into.write(frame.body);
         }
         if frame.header.kind == kind::RESULT {
@@ -396,6 +401,9 @@ impl Engine {
         let Some(&key) = self.named.get(&(frame.link, frame.header.word)) else { return Ok(()) };
         let inbound = &mut self.inbound[key];
         if frame.header.kind == kind::WITHDRAW {
+            if status == Status::Ok {
+                return Err(Violation("it withdrew a transfer without a reason"));
+            }
             // A whole message is as good as any other, whatever its sender now thinks.
             if inbound.flow == Flow::Complete {
                 self.disown(key);

@@ -140,3 +140,20 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<tagwire_connect::Error> for Error {
+    fn from(error: tagwire_connect::Error) -> Self {
+        let kind = match error {
+            tagwire_connect::Error::AddressInUse(_) => ErrorKind::Busy,
+            tagwire_connect::Error::System(_) => ErrorKind::System,
+            _ => ErrorKind::InvalidInput,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<tagwire_connect::AddressError> for Error {
+    fn from(error: tagwire_connect::AddressError) -> Self {
+        Self::new(ErrorKind::InvalidInput, error)
+    }
+}

@@ -86,6 +86,12 @@ impl Scatter {
         self.parts.iter().fold(0, |sum: usize, part| sum.saturating_add(part.len()))
     }
 
+    /// The bytes that have not been written yet.
+    pub(crate) fn room(&self) -> usize {
+        let parts = self.parts.iter().skip(self.next);
+        parts.fold(0, |sum: usize, part| sum.saturating_add(part.len())) - self.filled
+    }
+
     /// Where the next bytes go. Empty once all is full.
     pub(crate) fn front(&self) -> SpanMut {
         self.parts.get(self.next).map_or(SpanMut::EMPTY, |part| part.skip(self.filled))

@@ -1,0 +1,7 @@
+//! One engine, with the test as its peer. Frames are spelled out as numbers, to pin the format.
+
+mod atomics;
+mod credit;
+mod faulty;
+mod golden;
+mod rig;
