@@ -1,0 +1,3 @@
+//! The messaging contract, between real processes on every lane.
+
+mod sizes;

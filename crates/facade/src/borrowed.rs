@@ -1,0 +1,88 @@
+//! Operations on borrowed memory, none of which outlives the call that borrowed it.
+
+use tagwire_engine::{Entry, Report, When};
+use tagwire_runtime::Waiter;
+
+use crate::{EndpointId, Error, ErrorKind, Result, Worker};
+
+/// Ends its operations when it is dropped, on a panic too. Users never get one to forget.
+#[derive(Debug)]
+pub(crate) struct Borrowed<'w> {
+    pub(crate) worker: &'w mut Worker,
+    pub(crate) endpoint: EndpointId,
+    /// Operations whose entries are in the worker's `borrowed` queue, or still to come.
+    pub(crate) pending: usize,
+}
+
+impl<'w> Borrowed<'w> {
+    #[inline]
+    pub(crate) fn new(worker: &'w mut Worker, endpoint: EndpointId) -> Self {
+        Self { worker, endpoint, pending: 0 }
+    }
+
+    /// Posts one operation. `post` returns whether an entry follows.
+    #[inline(always)]
+    pub(crate) fn post(
+        &mut self,
+        context: u64,
+        post: impl FnOnce(&mut Worker, Report) -> Result<bool>,
+    ) -> Result<bool> {
+        let report =
+            Report { queue: self.worker.borrowed, context, cookie: 0, when: When::Deferred };
+        // Counted first, in case the post panics half-way.
+        self.pending += 1;
+        let posted = post(self.worker, report);
+        self.pending -= usize::from(!matches!(posted, Ok(true)));
+        posted
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<Entry> {
+        let entry = self.worker.runtime.engine_mut().pop(self.worker.borrowed)?;
+        self.pending -= 1;
+        Some(entry)
+    }
+
+    /// How many entries have come, and how many of those are errors.
+    #[inline]
+    pub(crate) fn arrived(&self) -> (usize, usize) {
+        let queue = self.worker.runtime.engine().queue(self.worker.borrowed);
+        queue.map_or((0, 0), |queue| (queue.len(), queue.errors()))
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.worker.runtime.engine_mut().clear(self.worker.borrowed);
+        self.pending = 0;
+    }
+
+    #[inline]
+    pub(crate) fn waiter(&self, timeout: Option<std::time::Duration>) -> Waiter {
+        Waiter::new(self.worker.wait_mode, timeout)
+    }
+
+    /// Completes every pending operation now, with `error` unless it has another outcome already.
+    #[cold]
+    pub(crate) fn recall(&mut self, error: &Error) {
+        let queue = self.worker.borrowed;
+        // In a forked child nothing runs that could touch the memory.
+        if let Ok((engine, wire)) = self.worker.runtime.parts() {
+            engine.recall_ops(wire, self.endpoint, queue, error);
+        }
+    }
+}
+
+impl Drop for Borrowed<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.pending > 0 {
+            if self.arrived().0 < self.pending {
+                self.recall(&Error::fixed(ErrorKind::Cancelled, "its scope has ended"));
+            }
+            self.clear();
+        }
+        if !self.worker.set_aside.is_empty() {
+            self.worker.set_aside.clear();
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The outcomes of operations.
+
+use std::fmt;
+
+use tagwire_engine::{Channel, Detail, Probed};
+
+use crate::loans::Buffers;
+use crate::{Buffer, Error, OpKind, Peer, Plain, Result, Tag};
+
+/// Describes a message that was received or peeked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its sender. The handle is good for replying even if its address was never inserted.
+    pub source: Peer,
+    /// Its tag; 0 if it is untagged.
+    pub tag: Tag,
+    /// Its length in bytes.
+    pub len: usize,
+    /// Its remote completion data.
+    pub data: Option<u64>,
+}
+
+impl Status {
+    /// The number of whole elements of type `T` in the message.
+    pub fn count<T>(&self) -> usize {
+        self.len.checked_div(size_of::<T>()).unwrap_or(0)
+    }
+
+    #[inline]
+    pub(crate) fn new(source: Peer, detail: &Detail) -> Self {
+        Self { source, tag: detail.tag, len: detail.len, data: detail.data() }
+    }
+
+    pub(crate) fn of_probed(Probed { source, tag, len, data, .. }: Probed) -> Self {
+        Self { source, tag, len, data }
+    }
+}
+
+/// The end of a posted operation, successful or not, with the buffers that it was given.
+#[derive(Debug)]
+#[must_use = "a completion may be an error"]
+pub struct Completion {
+    pub(crate) detail: Detail,
+    pub(crate) peer: Option<Peer>,
+    pub(crate) error: Option<Error>,
+    pub(crate) buffers: Buffers,
+    /// Names the multi-receive that this is a message of.
+    pub(crate) serial: u64,
+}
+
+#[allow(clippy::len_without_is_empty)]
+impl Completion {
+    /// The kind of operation.
+    #[inline]
+    pub fn kind(&self) -> OpKind {
+        self.detail.kind
+    }
+
+    /// The number that the operation was posted with; 0 for a peer's write.
+    #[inline]
+    pub fn context(&self) -> u64 {
+        self.detail.context
+    }
+
+    /// Why it failed, if it did.
+    #[inline]
+    pub fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
+    }
+
+    /// The completion if it succeeded, else its error, for `?`. That drops its buffers.
+    #[inline]
+    pub fn ok(mut self) -> Result<Self> {
+        self.error.take().map_or(Ok(self), Err)
+    }
+
+    /// The other side. `None` only for a receive from any peer that has no message.
+    #[inline]
+    pub fn peer(&self) -> Option<Peer> {
+        self.peer
+    }
+
+    /// The tag of a tagged send or receive.
+    #[inline]
+    pub fn tag(&self) -> Option<Tag> {
+        (self.detail.channel != Channel::Untagged).then_some(self.detail.tag)
+    }
+
+    /// The length in bytes; for a truncated message its true length, and for the release of a
+    /// multi-receive the bytes used.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.detail.len
+    }
+
+    /// The remote completion data of a received message or a peer's write.
+    #[inline]
+    pub fn data(&self) -> Option<u64> {
+        self.detail.data()
+    }
+
+    /// Where the bytes start in a multi-receive's buffer, or in the region that a peer wrote to.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.detail.offset
+    }
+
+    /// What was received or read into the last buffer, as elements. An error if the operation failed.
+    pub fn values<T: Plain>(&self) -> Result<&[T]> {
+        self.error.clone().map_or(Ok(()), Err)?;
+        let bytes = self.buffers.last().map_or(&[][..], Buffer::as_bytes);
+        crate::buffer::cast(&bytes[..self.len().min(bytes.len())])
+    }
+
+    /// The operation's buffers, in the order that it took them.
+    #[inline]
+    pub fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    /// Takes out the first buffer that is left.
+    #[inline]
+    pub fn take_buffer(&mut self) -> Option<Buffer> {
+        (!self.buffers.is_empty()).then(|| self.buffers.remove(0))
+    }
+}
+
+/// An operation was not accepted. It has no completion, and these are its buffers.
+pub struct Rejected {
+    pub(crate) error: Error,
+    pub(crate) buffers: Buffers,
+}
+
+impl Rejected {
+    /// Why.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// Takes out the first buffer that is left.
+    pub fn take_buffer(&mut self) -> Option<Buffer> {
+        (!self.buffers.is_empty()).then(|| self.buffers.remove(0))
+    }
+}
+
+impl From<Rejected> for Error {
+    fn from(rejected: Rejected) -> Self {
+        rejected.error
+    }
+}
+
+impl fmt::Debug for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl fmt::Display for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl std::error::Error for Rejected {}

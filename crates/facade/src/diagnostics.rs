@@ -1,0 +1,104 @@
+//! Why a job is slow or stuck: what this machine offers, what each peer uses and what is waiting.
+//!
+//! Connections that start and end are also `tracing` events.
+//!
+//! ```
+//! use tagwire::{Endpoint, Tag};
+//!
+//! let mut endpoint = Endpoint::open()?;
+//! endpoint.post_recv(Tag(7), vec![0u8; 16])?;
+//! let stuck = endpoint.pending();
+//! assert_eq!(stuck[0].to_string(), "Recv, any peer, tag 0x7, 16 bytes: waits for a matching message");
+//! # Ok::<(), tagwire::Error>(())
+//! ```
+
+use std::borrow::BorrowMut;
+use std::io::Write;
+
+pub use tagwire_engine::{Pending, Traffic, Usage};
+pub use tagwire_runtime::PeerInfo;
+
+use crate::settings::{KEY, VARIABLES, value_of};
+use crate::{Builder, Endpoint, Error, ErrorKind, Peer, Result, TransportKind, Worker};
+
+/// An environment variable and its present value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// The variable.
+    pub name: &'static str,
+    /// Its value, if it is set. A key is not shown.
+    pub value: Option<String>,
+    /// What holds if it is not set.
+    pub default: &'static str,
+    /// What it does.
+    pub meaning: &'static str,
+}
+
+/// Every environment variable that tagwire reads.
+pub fn settings() -> Vec<Setting> {
+    let settings = VARIABLES.iter().map(|it| Setting {
+        name: it.name,
+        value: value_of(it.name)
+            .map(|value| if it.name == KEY { "(hidden)".into() } else { value }),
+        default: it.default,
+        meaning: it.meaning,
+    });
+    settings.collect()
+}
+
+/// A warning for each `TAGWIRE_*` variable that is not a setting, with the nearest real name. The
+/// first endpoint of a process prints them to standard error.
+pub fn unknown_settings() -> Vec<String> {
+    crate::settings::unknown_variables()
+}
+
+/// Describes what a transport would use on this machine, or says why it cannot be used and how to
+/// fix that.
+pub fn probe(transport: TransportKind) -> Result<String> {
+    let config = Builder::new().with_environment()?.config();
+    tagwire_runtime::probe(transport, &config)
+        .map_err(|why| Error::new(ErrorKind::Unavailable, why))
+}
+
+/// Whether shm can copy straight between two processes here. Without that, large messages are
+/// copied through shared memory.
+pub fn cross_memory_attach() -> Result<()> {
+    tagwire_runtime::check_cross_memory_attach()
+        .map_err(|why| Error::new(ErrorKind::Unavailable, why))
+}
+
+impl<W: BorrowMut<Worker>> Endpoint<W> {
+    /// The peer's state, its transport and why that was chosen, and its traffic.
+    pub fn peer_info(&self, peer: Peer) -> Result<PeerInfo> {
+        self.runtime.peer_info(self.id, peer)
+    }
+
+    /// What each transport has carried since the endpoint opened, leaving out unused ones.
+    pub fn traffic(&self) -> Result<Vec<(TransportKind, Traffic)>> {
+        self.runtime.traffic(self.id)
+    }
+
+    /// How much of the budget and the envelope limit is taken.
+    pub fn usage(&self) -> Result<Usage> {
+        self.runtime.engine().usage(self.id)
+    }
+
+    /// Every unfinished operation and unreceived message, with what it waits for.
+    pub fn pending(&self) -> Vec<Pending> {
+        self.runtime.engine().pending(self.id)
+    }
+}
+
+pub(crate) fn print_stats(traffic: &[(TransportKind, Traffic)]) {
+    let parts = traffic.iter().map(|(transport, it)| {
+        format!(
+            "{transport} sent {} messages {} bytes, received {} messages {} bytes",
+            it.messages_sent, it.bytes_sent, it.messages_received, it.bytes_received
+        )
+    });
+    let line =
+        if traffic.is_empty() { "no traffic".into() } else { parts.collect::<Vec<_>>().join("; ") };
+    // One write, so that the lines of several ranks do not mix.
+    let _ = std::io::stderr().write_all(format!("tagwire: {line}\n").as_bytes());
+}

@@ -1,0 +1,233 @@
+//! Non-blocking operations on owned buffers, which come back in their completions.
+
+use std::borrow::BorrowMut;
+
+use smallvec::smallvec;
+use tagwire_engine::{Gather, Report, Target, When};
+
+use crate::loans::{Buffers, Lending, SIZED};
+use crate::options::Common;
+use crate::post::{Request, op_of};
+use crate::raw::Mode;
+use crate::{
+    Atomic, AtomicOp, Buffer, Endpoint, OpId, Peer, RecvOptions, Rejected, Result, RmaOptions,
+    SendOptions, Worker,
+};
+
+impl<W: BorrowMut<Worker>> Endpoint<W> {
+    /// Starts a send. On TCP and verbs, small ones may be gathered until the next progress.
+    ///
+    /// ```
+    /// use tagwire::{Endpoint, OpKind, Tag};
+    ///
+    /// let mut endpoint = Endpoint::open()?;
+    /// let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.post_recv(Tag(1), vec![0u32; 100])?;
+    /// endpoint.post_send(peer, Tag(1), vec![1u32, 2, 3])?;
+    /// for _ in 0..2 {
+    ///     let done = endpoint.wait(None)?.ok()?;
+    ///     if done.kind() == OpKind::Recv {
+    ///         assert_eq!(done.values::<u32>()?, [1, 2, 3]);
+    ///     }
+    /// }
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    #[inline]
+    pub fn post_send(
+        &mut self,
+        peer: Peer,
+        options: impl Into<SendOptions>,
+        buffer: impl Into<Buffer>,
+    ) -> Result<OpId, Rejected> {
+        let (to, queue, options) = ((self.id, peer), self.queues.send, options.into());
+        self.lend(one(buffer), queue, &options.common, |worker, lent, report| {
+            worker.start_send(to, options, lent.source(0), report, Mode::Gather).map(op_of)
+        })
+    }
+
+    /// Starts a send of one message that is made of several buffers.
+    pub fn post_send_vectored(
+        &mut self,
+        peer: Peer,
+        options: impl Into<SendOptions>,
+        parts: impl IntoIterator<Item = impl Into<Buffer>>,
+    ) -> Result<OpId, Rejected> {
+        let options = options.into();
+        self.post_request(
+            peer,
+            options.common,
+            parts.into_iter().map(Into::into).collect(),
+            |lent| {
+                Ok(Request::send(
+                    options,
+                    (0..lent.len()).map(|index| lent.source(index)).collect(),
+                ))
+            },
+        )
+    }
+
+    /// Starts a receive.
+    #[inline]
+    pub fn post_recv(
+        &mut self,
+        wanted: impl Into<RecvOptions>,
+        buffer: impl Into<Buffer>,
+    ) -> Result<OpId, Rejected> {
+        let (id, queue, options) = (self.id, self.queues.recv, wanted.into());
+        self.lend(one(buffer), queue, &options.common, |worker, lent, report| {
+            options.check_non_blocking()?;
+            worker.start_recv(id, options, lent.target(0)?, report)
+        })
+    }
+
+    /// Starts a receive that fills several buffers in order.
+    pub fn post_recv_vectored(
+        &mut self,
+        wanted: impl Into<RecvOptions>,
+        parts: impl IntoIterator<Item = impl Into<Buffer>>,
+    ) -> Result<OpId, Rejected> {
+        let (id, queue, options) = (self.id, self.queues.recv, wanted.into());
+        let parts = parts.into_iter().map(Into::into).collect();
+        self.lend(parts, queue, &options.common, |worker, lent, report| {
+            options.check_non_blocking()?;
+            let into = (0..lent.len()).map(|index| lent.target(index)).collect::<Result<_>>()?;
+            worker.start_recv_into(id, options, Target::Memory(into), report)
+        })
+    }
+
+    /// Starts a receive into a buffer of bytes that the library makes, of at most `limit` bytes.
+    pub fn post_recv_vec(&mut self, wanted: impl Into<RecvOptions>, limit: usize) -> Result<OpId> {
+        let (id, options) = (self.id, wanted.into());
+        options.check_non_blocking()?;
+        let report = Report { cookie: SIZED, ..options.common.report(self.queues.recv)? };
+        self.start_recv_into(id, options, Target::Sized { limit }, report)
+    }
+
+    /// Starts a multi-receive: `buffer` takes messages end to end until fewer than `min_free` bytes
+    /// are left, or the next message does not fit and so goes to another receive.
+    ///
+    /// Each message has a completion of kind `RecvPart`, whose bytes [`Worker::part`] shows. One of
+    /// kind `Release` gives the buffer back after the last byte has landed, also after a cancel.
+    pub fn post_multi_recv(
+        &mut self,
+        wanted: impl Into<RecvOptions>,
+        buffer: impl Into<Buffer>,
+        min_free: usize,
+    ) -> Result<OpId, Rejected> {
+        let (id, queue, options) = (self.id, self.queues.recv, wanted.into());
+        // The release is never silent, so the buffer comes back through the user's queue.
+        let when = if options.common.silent { When::Failed } else { When::Always };
+        let common = Common { silent: false, ..options.common };
+        self.lend(one(buffer), queue, &common, |worker, lent, report| {
+            options.check_non_blocking()?;
+            let target = Target::Many { memory: lent.target(0)?, min_free };
+            worker.start_recv_into(id, options, target, Report { when, ..report })
+        })
+    }
+
+    /// Starts a write to a peer's region. It completes when the bytes are there.
+    pub fn post_write(
+        &mut self,
+        peer: Peer,
+        at: impl Into<RmaOptions>,
+        buffer: impl Into<Buffer>,
+    ) -> Result<OpId, Rejected> {
+        let at = at.into();
+        self.post_request(peer, at.common, one(buffer), |lent| {
+            Ok(Request::write(at, lent.source(0).into()))
+        })
+    }
+
+    /// Starts to fill `buffer` from a peer's region.
+    pub fn post_read(
+        &mut self,
+        peer: Peer,
+        at: impl Into<RmaOptions>,
+        buffer: impl Into<Buffer>,
+    ) -> Result<OpId, Rejected> {
+        let at = at.into();
+        self.post_request(peer, at.common, one(buffer), |lent| {
+            Request::read(at, lent.target(0)?.into())
+        })
+    }
+
+    /// Starts an [`Endpoint::atomic`].
+    pub fn post_atomic<T: Atomic>(
+        &mut self,
+        peer: Peer,
+        at: impl Into<RmaOptions>,
+        op: AtomicOp,
+        operands: Vec<T>,
+    ) -> Result<OpId, Rejected> {
+        let at = at.into();
+        self.post_request(peer, at.common, one(operands), |lent| {
+            Request::atomic(at, (op, T::SCALAR), lent.source(0).into(), Gather::default(), None)
+        })
+    }
+
+    /// Starts an [`Endpoint::fetch_atomic`].
+    pub fn post_fetch_atomic<T: Atomic>(
+        &mut self,
+        peer: Peer,
+        at: impl Into<RmaOptions>,
+        op: AtomicOp,
+        operands: Vec<T>,
+        old: Vec<T>,
+    ) -> Result<OpId, Rejected> {
+        let at = at.into();
+        self.post_request(peer, at.common, smallvec![operands.into(), old.into()], |lent| {
+            let old = Some(lent.target(1)?.into());
+            Request::atomic(at, (op, T::SCALAR), lent.source(0).into(), Gather::default(), old)
+        })
+    }
+
+    /// Starts an [`Endpoint::compare_atomic`].
+    pub fn post_compare_atomic<T: Atomic>(
+        &mut self,
+        peer: Peer,
+        at: impl Into<RmaOptions>,
+        op: AtomicOp,
+        operands: Vec<T>,
+        comparands: Vec<T>,
+        old: Vec<T>,
+    ) -> Result<OpId, Rejected> {
+        let (at, buffers) = (at.into(), smallvec![operands.into(), comparands.into(), old.into()]);
+        self.post_request(peer, at.common, buffers, |lent| {
+            let old = Some(lent.target(2)?.into());
+            Request::atomic(at, (op, T::SCALAR), lent.source(0).into(), lent.source(1).into(), old)
+        })
+    }
+
+    /// Starts an [`Endpoint::flush`]. Its completion shows `context`.
+    pub fn post_flush(&mut self, peer: Peer, context: u64) -> Result<OpId> {
+        let (to, common) = ((self.id, peer), Common { context, ..Common::default() });
+        let report = common.report(self.queues.send)?;
+        self.start(to, Request::flush(common), report, Mode::Gather)
+    }
+
+    /// Cancels, as [`Worker::cancel`] does, the endpoint's operations that were posted with
+    /// `context`, and returns how many it found. It looks at every pending operation.
+    pub fn cancel_context(&mut self, context: u64) -> Result<usize> {
+        let ops = self.runtime.engine().find_ops(self.id, |report| report.context == context);
+        ops.iter().try_for_each(|&op| self.cancel(op))?;
+        Ok(ops.len())
+    }
+
+    fn post_request(
+        &mut self,
+        peer: Peer,
+        common: Common,
+        buffers: Buffers,
+        make: impl FnOnce(Lending<'_>) -> Result<Request>,
+    ) -> Result<OpId, Rejected> {
+        let (to, queue) = ((self.id, peer), self.queues.send);
+        self.lend(buffers, queue, &common, |worker, lent, report| {
+            worker.start(to, make(lent)?, report, Mode::Gather)
+        })
+    }
+}
+
+#[inline]
+pub(crate) fn one(buffer: impl Into<Buffer>) -> Buffers {
+    Buffers::from_buf([buffer.into()])
+}

@@ -1,0 +1,104 @@
+//! Looking at messages before receiving them.
+
+use std::borrow::BorrowMut;
+
+use tagwire_engine::{ClaimId, Target, When};
+
+use crate::post::invalid;
+use crate::{Endpoint, RecvOptions, Result, Status, Worker};
+
+/// A message that no other receive can match any more. Pass it to any receive in place of a tag, or
+/// to [`Endpoint::discard`], once.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "the message waits until it is received or discarded"]
+pub struct Claim {
+    pub(crate) id: ClaimId,
+    status: Status,
+}
+
+impl Claim {
+    /// Describes the message.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
+
+impl<W: BorrowMut<Worker>> Endpoint<W> {
+    /// Describes the message that a receive would match now, or gives `None`. With a timeout in
+    /// `wanted`, it waits that long for one; `Duration::MAX` waits without limit.
+    pub fn peek(&mut self, wanted: impl Into<RecvOptions>) -> Result<Option<Status>> {
+        let (id, options) = (self.id, wanted.into());
+        let found =
+            self.search(options, |worker| worker.runtime.engine_mut().peek(id, options.wanted))?;
+        Ok(found.map(Status::of_probed))
+    }
+
+    /// Like [`Endpoint::peek`], and reserves the message.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tagwire::{Endpoint, RecvOptions, Tag};
+    ///
+    /// let mut endpoint = Endpoint::open()?;
+    /// let own = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.send(own, Tag(3), &[1.0f32; 10])?;
+    ///
+    /// let claim = endpoint.claim(RecvOptions::any_tag().timeout(Duration::MAX))?.unwrap();
+    /// let mut values = vec![0.0f32; claim.status().count::<f32>()];
+    /// endpoint.recv(claim, &mut values)?;
+    /// assert_eq!(values, [1.0; 10]);
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn claim(&mut self, wanted: impl Into<RecvOptions>) -> Result<Option<Claim>> {
+        let (id, options) = (self.id, wanted.into());
+        let found =
+            self.search(options, |worker| worker.runtime.engine_mut().claim(id, options.wanted))?;
+        Ok(found.map(|(id, probed)| Claim { id, status: Status::of_probed(probed) }))
+    }
+
+    /// Drops a claimed message, or the one that [`Endpoint::peek`] would describe. Its send
+    /// succeeds.
+    pub fn discard(&mut self, wanted: impl Into<RecvOptions>) -> Result<Option<Status>> {
+        let options = wanted.into();
+        let found = if options.claim.is_some() { options.claim } else { self.claim(options)? };
+        let Some(claim) = found else { return Ok(None) };
+        let (id, options) = (self.id, RecvOptions::claimed(claim).context(options.common.context));
+        let report = tagwire_engine::Report {
+            when: When::Failed,
+            ..options.common.report(self.queues.recv)?
+        };
+        self.start_recv_into(id, options, Target::Discard, report)?;
+        Ok(Some(claim.status))
+    }
+
+    fn search<T>(
+        &mut self,
+        options: RecvOptions,
+        mut find: impl FnMut(&mut Worker) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if options.claim.is_some() || options.common.trigger.is_some() {
+            return Err(invalid("a peek takes neither a claim nor a trigger"));
+        }
+        self.runtime.parts()?;
+        let (id, source) = (self.id, options.wanted.source);
+        let mut dialled = false;
+        let found = self.wait_for(options.common.timeout.unwrap_or_default(), |worker| {
+            // Looking again would dial again, and hide that the peer cannot be reached.
+            if let Some(peer) = source
+                && std::mem::replace(&mut dialled, true)
+                && worker.runtime.engine().peer_state(id, peer) == Ok(crate::PeerState::Idle)
+                && let Some(error) = worker.runtime.last_event_about(id, peer)
+            {
+                return Some(Err(error));
+            }
+            let event =
+                |worker: &mut Worker| worker.runtime.next_event(id).map(|event| Err(event.cause));
+            find(worker).transpose().or_else(|| options.ends_on_event.then(|| event(worker))?)
+        });
+        match found {
+            Ok(found) => found.map(Some),
+            Err(error) if error.kind() == crate::ErrorKind::TimedOut => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Reading completion queues.
+
+use std::time::Duration;
+
+use tagwire_engine::Entry;
+
+use crate::loans::{Buffers, SIZED};
+use crate::{Completion, OpKind, QueueId, Result, Worker};
+
+impl Worker {
+    /// Opens a completion queue, to share among endpoints or to keep sends and receives apart. It
+    /// grows as needed, so no completion is ever lost.
+    pub fn open_queue(&mut self) -> QueueId {
+        self.runtime.engine_mut().open_queue()
+    }
+
+    /// Closes a queue that no open endpoint uses, dropping its completions.
+    pub fn close_queue(&mut self, queue: QueueId) -> Result<()> {
+        if !self.runtime.engine().is_bound(queue) {
+            while self.pop(queue).is_some() {}
+        }
+        self.runtime.engine_mut().close_queue(queue)
+    }
+
+    /// The number of completions in a queue.
+    #[inline]
+    pub fn queue_len(&self, queue: QueueId) -> Result<usize> {
+        Ok(self.runtime.engine().queue(queue)?.len())
+    }
+
+    /// Takes a queue's oldest completion, without making progress.
+    #[inline]
+    pub fn pop(&mut self, queue: QueueId) -> Option<Completion> {
+        let entry = self.runtime.engine_mut().pop(queue)?;
+        Some(self.complete(entry))
+    }
+
+    /// Makes progress, then yields a queue's completions in order. Those not taken stay queued.
+    #[inline]
+    pub fn read_queue(&mut self, queue: QueueId) -> Result<impl Iterator<Item = Completion>> {
+        self.queue_len(queue)?;
+        self.progress();
+        Ok(std::iter::from_fn(move || self.pop(queue)))
+    }
+
+    /// Waits for a queue's next completion, or fails with `TimedOut`.
+    pub fn wait_queue(
+        &mut self,
+        queue: QueueId,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Completion> {
+        self.queue_len(queue)?;
+        self.wait_for(timeout, |worker| worker.pop(queue))
+    }
+
+    #[inline]
+    pub(crate) fn wait_for<T>(
+        &mut self,
+        timeout: impl Into<Option<Duration>>,
+        mut find: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Result<T> {
+        let mut waiter = tagwire_runtime::Waiter::new(self.wait_mode, timeout.into());
+        loop {
+            match find(self) {
+                Some(found) => return Ok(found),
+                None => self.turn(&mut waiter)?,
+            }
+        }
+    }
+
+    /// Joins an entry to its buffers.
+    #[inline]
+    pub(crate) fn complete(&mut self, entry: Entry) -> Completion {
+        let (entry, error) = match entry {
+            Ok(entry) => (entry, None),
+            Err(failure) => (failure.completion, Some(failure.error)),
+        };
+        let (mut detail, mut buffers, mut serial) = (entry.detail, Buffers::new(), 0);
+        match detail.cookie {
+            0 => {}
+            SIZED => {
+                buffers.extend(self.runtime.engine_mut().take_sized(&detail).map(Into::into));
+                detail.offset = 0;
+            }
+            cookie if detail.kind == OpKind::RecvPart => serial = self.loans.serial(cookie),
+            cookie => buffers = self.loans.take(cookie).map_or(buffers, |loan| loan.buffers),
+        }
+        Completion { detail, peer: entry.source, error, buffers, serial }
+    }
+
+    /// Drops the buffers of silent successes and passes silent failures on. Returns whether there
+    /// was a failure.
+    #[inline]
+    pub(crate) fn reap_silent(&mut self) -> bool {
+        self.silent_loans > 0 && self.reap_silent_loans()
+    }
+
+    #[inline(never)]
+    fn reap_silent_loans(&mut self) -> bool {
+        let mut failed = false;
+        while let Some(entry) = self.runtime.engine_mut().pop(self.silent) {
+            self.silent_loans -= 1;
+            match &entry {
+                Ok(success) => drop(self.loans.take(success.detail.cookie)),
+                Err(failure) => {
+                    failed = true;
+                    if let Some(queue) = self.loans.queue_of(failure.completion.detail.cookie) {
+                        self.runtime.engine_mut().forward(queue, entry);
+                    }
+                }
+            }
+        }
+        failed
+    }
+}

@@ -1,0 +1,205 @@
+//! The `TAGWIRE_*` variables.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::str::FromStr;
+use std::sync::Once;
+use std::time::Duration;
+
+use crate::{Builder, Error, ErrorKind, Result, WaitMode};
+
+/// One environment variable.
+pub(crate) struct Variable {
+    pub(crate) name: &'static str,
+    pub(crate) default: &'static str,
+    pub(crate) meaning: &'static str,
+    /// Checks the text, and stores its value unless the program has chosen one.
+    apply: fn(&mut Builder, &str) -> Result<(), String>,
+}
+
+macro_rules! variable {
+    ($name:literal, $field:ident, $parse:expr, $default:literal, $meaning:literal) => {
+        Variable {
+            name: concat!("TAGWIRE_", $name),
+            default: $default,
+            meaning: $meaning,
+            apply: |builder, text| {
+                $parse(text).map(|value| _ = builder.$field.get_or_insert(value))
+            },
+        }
+    };
+}
+
+pub(crate) const KEY: &str = "TAGWIRE_KEY";
+
+#[rustfmt::skip]
+pub(crate) const VARIABLES: &[Variable] = &[
+    Variable {
+        name: "TAGWIRE_TRANSPORTS",
+        default: "all",
+        meaning: "the only transports to use, as a comma list; each must work here",
+        apply: restrict_transports,
+    },
+    variable!("INTERFACES", interfaces, text, "ranked", "IP addresses or interfaces to advertise, as a comma list"),
+    variable!("KEY", key, parsed, "none", "the shared key of services and their clients"),
+    variable!("WAIT", wait_mode, wait_mode, "sleep", "how blocking calls wait: sleep or poll"),
+    variable!("BUDGET", budget, size, "64MiB", "payload that may wait for a receive, for each endpoint"),
+    variable!("ENVELOPES", envelopes, count, "200000", "messages that may wait for a receive, for each endpoint"),
+    variable!("SEND_QUEUE", send_queue_len, count, "65536", "operations that may wait to leave, for each peer"),
+    variable!("CONNECT_TIMEOUT", connect_timeout, duration, "10s", "how long the kernel may take to connect"),
+    variable!("PEER_TIMEOUT", peer_timeout, duration, "30s", "how long a host may be silent; at least 4s"),
+    variable!("CLOSE_TIMEOUT", close_timeout, duration, "5s", "how long closing may take to deliver"),
+    variable!("CROSS_MEMORY_ATTACH", cross_memory_attach, switch, "on", "whether shm may copy straight between processes"),
+    variable!("VERBS_DEVICE", verbs_device, text, "first active", "the verbs device"),
+    variable!("VERBS_PORT", verbs_port, parsed, "first active", "its port"),
+    variable!("VERBS_GID_INDEX", verbs_gid_index, parsed, "RoCE v2 first", "its GID"),
+    variable!("VERBS_MTU", verbs_mtu, mtu, "the port's", "its MTU in bytes"),
+    variable!("STATS", stats, switch, "off", "print what each transport carried when an endpoint closes"),
+];
+
+/// Completes `builder` from the environment. What the program has chosen stands.
+pub(crate) fn apply_environment(builder: &mut Builder) -> Result<()> {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        for warning in unknown_variables() {
+            let _ = writeln!(std::io::stderr(), "tagwire warning: {warning}");
+        }
+    });
+    for variable in VARIABLES {
+        let Some(value) = value_of(variable.name) else { continue };
+        (variable.apply)(builder, &value).map_err(|fault| {
+            let shown = if variable.name == KEY { "..." } else { &value };
+            Error::new(ErrorKind::InvalidInput, format!("{}={shown}: {fault}", variable.name))
+        })?;
+    }
+    Ok(())
+}
+
+/// An empty variable counts as unset.
+pub(crate) fn value_of(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+/// A sentence for each `TAGWIRE_*` variable that means nothing.
+pub(crate) fn unknown_variables() -> Vec<String> {
+    let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
+    let mut warnings: Vec<_> = names.filter_map(|name| warning_for(&name)).collect();
+    warnings.sort();
+    warnings
+}
+
+fn warning_for(name: &str) -> Option<String> {
+    let upper = name.to_uppercase();
+    // The launcher and the test suites have variables of their own.
+    let is_ours = upper.starts_with("TAGWIRE_")
+        && !["TAGWIRE_JOB_", "TAGWIRE_TEST_"].iter().any(|prefix| name.starts_with(prefix));
+    if !is_ours || VARIABLES.iter().any(|variable| variable.name == name) {
+        return None;
+    }
+    let nearest = VARIABLES.iter().min_by_key(|it| strsim::damerau_levenshtein(&upper, it.name))?;
+    Some(format!("{name} is not a setting and is ignored; did you mean {}?", nearest.name))
+}
+
+fn restrict_transports(builder: &mut Builder, list: &str) -> Result<(), String> {
+    let allowed: crate::TransportSet = parsed(list)?;
+    if list.eq_ignore_ascii_case("all") {
+        return Ok(());
+    }
+    let chosen = builder.transports.unwrap_or(allowed);
+    let both = chosen.intersection(allowed);
+    if both.is_empty() && !chosen.is_empty() {
+        return Err(format!("the program uses only {chosen}; allow one of those, or unset this"));
+    }
+    builder.transports = Some(both);
+    Ok(())
+}
+
+fn parsed<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn text(text: &str) -> Result<String, String> {
+    Ok(text.into())
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text);
+    bytes
+        .map(|bytes| bytes as usize)
+        .map_err(|_| "expected a size such as 4096, 64K or 1MiB".into())
+}
+
+fn count(text: &str) -> Result<usize, String> {
+    let number = size(text).ok().filter(|&number| number > 0);
+    number.ok_or_else(|| "expected a number above 0, such as 1000 or 64K".into())
+}
+
+fn mtu(text: &str) -> Result<u32, String> {
+    u32::try_from(size(text)?).map_err(|_| "expected 256, 512, 1024, 2048 or 4096".into())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    duration.ok_or_else(|| "expected seconds, or a time such as 500ms, 30s or 2min".into())
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "1" | "on" | "yes" | "y" | "true" => Ok(true),
+        "0" | "off" | "no" | "n" | "false" => Ok(false),
+        _ => Err("expected on or off (or 1, 0, yes, no, true, false)".into()),
+    }
+}
+
+fn wait_mode(text: &str) -> Result<WaitMode, String> {
+    match text.to_lowercase().as_str() {
+        "sleep" => Ok(WaitMode::Sleep),
+        "poll" => Ok(WaitMode::Poll),
+        _ => Err("expected sleep or poll".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        let _watchdog = tagwire_testkit::watchdog();
+        for text in ["65536", "64K", "64k", "64 KiB", "64kb", "0.0625M", "65_536"] {
+            assert_eq!(size(text), Ok(65_536), "{text}");
+        }
+        for text in ["1.5", "1500ms", "1500 MS", "1s 500ms"] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(1500)), "{text}");
+        }
+        assert_eq!((switch("ON"), switch("0")), (Ok(true), Ok(false)));
+        assert_eq!(wait_mode("Poll"), Ok(WaitMode::Poll));
+    }
+
+    #[test]
+    fn every_variable_refuses_junk_or_takes_any_text() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let free_text = ["TAGWIRE_INTERFACES", KEY, "TAGWIRE_VERBS_DEVICE"];
+        for variable in VARIABLES {
+            for junk in ["-1", "lots", "1e999", "99999999999999999999999", "nan", "\u{fffd}"] {
+                let outcome = (variable.apply)(&mut Builder::new(), junk);
+                assert_eq!(
+                    outcome.is_ok(),
+                    free_text.contains(&variable.name),
+                    "{} {junk}",
+                    variable.name
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_misspelt_name_gets_the_nearest_real_one() {
+        let _watchdog = tagwire_testkit::watchdog();
+        assert!(warning_for("TAGWIRE_TRANSPORT").unwrap().ends_with("TAGWIRE_TRANSPORTS?"));
+        assert!(warning_for("tagwire_budget").unwrap().ends_with("TAGWIRE_BUDGET?"));
+        assert_eq!((warning_for("TAGWIRE_BUDGET"), warning_for("PATH")), (None, None));
+    }
+}

@@ -1,0 +1,194 @@
+//! The owner of endpoints, queues, counters and regions.
+
+use std::fmt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tagwire_engine::Entry;
+use tagwire_runtime::{Runtime, Waiter};
+
+use crate::loans::Loans;
+use crate::region::Exposed;
+use crate::{
+    Endpoint, EndpointId, Error, ErrorKind, OpId, QueueId, RegionId, Result, WaitMode, Waker,
+};
+
+/// Owns endpoints, completion queues, counters and regions, and one descriptor to sleep on.
+///
+/// A worker moves data only inside its own calls, for all its endpoints at once. It can be sent to
+/// another thread. Dropping it closes its endpoints as [`Worker::close_endpoint`] does.
+///
+/// ```
+/// use tagwire::{Builder, Tag, Worker};
+///
+/// let mut worker = Worker::new()?;
+/// let (a, b) = (Builder::new().open_in(&mut worker)?, Builder::new().open_in(&mut worker)?);
+/// let address = worker.endpoint(b)?.address()?;
+///
+/// let mut a = worker.endpoint(a)?;
+/// let peer = a.insert(&address)?;
+/// a.send(peer, Tag(1), b"next door")?;
+/// assert_eq!(worker.endpoint(b)?.recv_vec(Tag(1), 100)?.1, b"next door");
+/// # Ok::<(), tagwire::Error>(())
+/// ```
+pub struct Worker {
+    /// First, so that it lets go of the buffers below before they are freed.
+    pub(crate) runtime: Runtime,
+    pub(crate) loans: Loans,
+    pub(crate) regions: HashMap<RegionId, Exposed>,
+    /// Gets the completions of blocking calls and scopes, and is empty between them.
+    pub(crate) borrowed: QueueId,
+    /// Entries that were taken from `borrowed` on the way to another, by ticket.
+    pub(crate) set_aside: HashMap<u64, Entry>,
+    /// Gets the completions of silent operations on owned buffers, and how many are to come.
+    pub(crate) silent: QueueId,
+    pub(crate) silent_loans: usize,
+    pub(crate) closing: HashMap<EndpointId, Closing>,
+    pub(crate) wait_mode: WaitMode,
+}
+
+/// An endpoint's settings for its end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Closing {
+    pub(crate) timeout: Duration,
+    pub(crate) prints_stats: bool,
+}
+
+impl Worker {
+    /// A worker without endpoints. [`Builder::open_in`](crate::Builder::open_in) adds them.
+    pub fn new() -> Result<Self> {
+        let mut runtime = Runtime::new()?;
+        let engine = runtime.engine_mut();
+        let (borrowed, silent) = (engine.open_queue(), engine.open_queue());
+        Ok(Self {
+            runtime,
+            loans: Loans::default(),
+            regions: HashMap::default(),
+            borrowed,
+            set_aside: HashMap::default(),
+            silent,
+            silent_loans: 0,
+            closing: HashMap::default(),
+            wait_mode: WaitMode::default(),
+        })
+    }
+
+    /// One of the worker's endpoints.
+    #[inline]
+    pub fn endpoint(&mut self, id: EndpointId) -> Result<Endpoint<&mut Self>> {
+        Endpoint::new(self, id)
+    }
+
+    /// Moves what can move without waiting, and returns whether anything did.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let moved = self.runtime.progress();
+        self.reap_silent();
+        moved
+    }
+
+    /// Sends the small non-blocking sends that TCP and verbs have gathered. Any progress does too.
+    pub fn send_gathered(&mut self) -> Result<()> {
+        self.runtime.parts()?.1.flush();
+        Ok(())
+    }
+
+    /// Makes progress until `done` says so, or fails with `TimedOut`. `done` runs first, and then
+    /// whenever something may have changed; a [`Waker`] makes it run too.
+    #[inline]
+    pub fn wait_until(
+        &mut self,
+        timeout: impl Into<Option<Duration>>,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> Result<()> {
+        self.wait_for(timeout, |worker| done(worker).then_some(()))
+    }
+
+    #[inline]
+    pub(crate) fn turn(&mut self, waiter: &mut Waiter) -> Result<()> {
+        if !self.runtime.turn(waiter)? {
+            return Err(Error::fixed(ErrorKind::TimedOut, TIMED_OUT));
+        }
+        self.reap_silent();
+        Ok(())
+    }
+
+    /// Chooses how blocking calls wait.
+    pub fn set_wait_mode(&mut self, mode: WaitMode) {
+        self.wait_mode = mode;
+    }
+
+    /// Prepares for an outside event loop to wait for the worker's descriptor to become readable.
+    ///
+    /// Call it last before each such wait, having read the queues and events. If it returns
+    /// `false`, do not wait. Either way, call [`Worker::progress`] next.
+    pub fn arm(&mut self) -> Result<bool> {
+        let may_sleep = self.runtime.arm()?;
+        Ok(may_sleep & !self.reap_silent())
+    }
+
+    /// Lets another thread end this worker's sleep.
+    pub fn waker(&mut self) -> Result<Waker> {
+        self.runtime.waker()
+    }
+
+    /// Cancels a receive that has not matched, an operation that has not left, or a send that is
+    /// unmatched and whose data has not left. The operation's completion then has the error
+    /// `Cancelled`; a cancel that comes too late changes nothing.
+    pub fn cancel(&mut self, op: OpId) -> Result<()> {
+        let (engine, wire) = self.runtime.parts()?;
+        engine.cancel(wire, op);
+        self.reap_silent();
+        Ok(())
+    }
+
+    /// Delivers what the endpoint has accepted and says goodbye to its peers, within its close
+    /// timeout. Even if that fails the endpoint is closed: operations that are left complete with
+    /// `Aborted`, in its queues, which stay open.
+    pub fn close_endpoint(&mut self, id: EndpointId) -> Result<()> {
+        self.runtime.engine().queues_of(id)?;
+        let Closing { timeout, prints_stats } = self.closing[&id];
+        let closed = self.runtime.close(id, timeout, |traffic| {
+            if prints_stats {
+                crate::diagnostics::print_stats(traffic);
+            }
+        });
+        self.closing.retain(|&id, _| self.runtime.engine().queues_of(id).is_ok());
+        self.reap_silent();
+        closed
+    }
+}
+
+pub(crate) const TIMED_OUT: &str =
+    "the time ran out; `pending` tells what is waiting, and for what";
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // A panicking process should not look to its peers as if it had closed in good order.
+        if !std::thread::panicking() {
+            for id in self.runtime.endpoints().collect::<Vec<_>>() {
+                let _nobody_to_tell = self.close_endpoint(id);
+            }
+        }
+    }
+}
+
+impl AsFd for Worker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.runtime.as_fd()
+    }
+}
+
+impl AsRawFd for Worker {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let endpoints: Vec<_> = self.runtime.endpoints().collect();
+        f.debug_struct("Worker").field("endpoints", &endpoints).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,90 @@
+//! Lets a connector set links up in the engine and the transports.
+
+use foldhash::HashMap;
+use tagwire_connect::{Host, TransportKind};
+use tagwire_engine::{EndpointId, Engine, Error, ErrorKind, Peer, Wire};
+use tagwire_transport::{Descriptor, Greeting, SetupError};
+
+use crate::Wires;
+use crate::site::Choice;
+
+pub(crate) struct Linker<'a> {
+    pub(crate) engine: &'a mut Engine,
+    pub(crate) wires: &'a mut Wires,
+    pub(crate) endpoint: EndpointId,
+    pub(crate) choices: &'a mut HashMap<Peer, Choice>,
+}
+
+impl Linker<'_> {
+    pub(crate) fn link_to_self(&mut self, peer: Peer) {
+        if let Some(link) = self.engine.link_of(peer) {
+            self.engine.link_up(link, self.wires.open_loopback(link));
+            self.choices
+                .insert(peer, Choice { kind: TransportKind::Loopback, passed_over: vec![] });
+        }
+    }
+}
+
+impl Host<Peer> for Linker<'_> {
+    fn new_peer(&mut self) -> Peer {
+        self.engine.add_peer(self.endpoint).expect("a connector lives no longer than its endpoint")
+    }
+
+    fn greet(
+        &mut self,
+        peer: Peer,
+        kind: TransportKind,
+        lifeline: &Descriptor,
+    ) -> Result<Greeting, SetupError> {
+        // A link that is being closed may still have operations to deliver.
+        let link = match self.engine.link_of(peer) {
+            Some(link) => link,
+            None => self.engine.accept(self.endpoint, peer).map_err(SetupError::new)?,
+        };
+        self.wires.greet(link, kind, lifeline)
+    }
+
+    fn join(
+        &mut self,
+        peer: Peer,
+        _kind: TransportKind,
+        theirs: Greeting,
+    ) -> Result<(), SetupError> {
+        let link =
+            self.engine.link_of(peer).ok_or_else(|| SetupError::new("the peer was aborted"))?;
+        self.wires.join(link, theirs)
+    }
+
+    fn start(
+        &mut self,
+        peer: Peer,
+        kind: TransportKind,
+        lifeline: Descriptor,
+        passed_over: Vec<(TransportKind, String)>,
+    ) {
+        let Some(link) = self.engine.link_of(peer) else { return };
+        match self.wires.start(link, lifeline) {
+            Ok(max_body) => {
+                tracing::debug!(%peer, transport = %kind, ?passed_over, "connected");
+                self.engine.link_up(link, max_body);
+                self.choices.insert(peer, Choice { kind, passed_over });
+            }
+            Err(error) => {
+                let error =
+                    Error::new(ErrorKind::PeerFailed, format!("{kind} did not start: {error}"));
+                self.engine.fail_peer(self.wires, peer, error);
+            }
+        }
+    }
+
+    fn abandon(&mut self, peer: Peer, _kind: TransportKind) {
+        if let Some(link) = self.engine.link_of(peer) {
+            self.wires.close(link);
+        }
+    }
+
+    fn unreachable(&mut self, peer: Peer, reason: String) {
+        let error = Error::new(ErrorKind::Unreachable, format!("unreachable: {reason}"));
+        self.engine.fail_peer(self.wires, peer, error);
+    }
+}

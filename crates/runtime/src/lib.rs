@@ -1,0 +1,28 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod availability;
+mod close;
+mod config;
+mod host;
+mod runtime;
+mod site;
+mod sleep;
+mod spin;
+mod waker;
+mod wires;
+
+pub use availability::{check_cross_memory_attach, probe};
+pub use config::Config;
+pub use runtime::Runtime;
+pub use site::{Bound, PeerEvent, PeerInfo};
+pub use sleep::{WaitMode, Waiter};
+pub use tagwire_transport_verbs::Config as VerbsConfig;
+pub use waker::Waker;
+pub use wires::Wires;
+
+use tagwire_engine::{Error, ErrorKind};
+
+fn system_error(action: &str, error: impl Into<std::io::Error>) -> Error {
+    Error::new(ErrorKind::System, tagwire_transport::SetupError::system(action, error))
+}

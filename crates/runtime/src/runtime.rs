@@ -1,0 +1,195 @@
+//! One turn of the event loop.
+
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+use tagwire_engine::{Engine, Error, ErrorKind};
+use tagwire_transport::{Event, ForkGuard, Poller};
+
+use crate::site::Site;
+use crate::sleep::Alarm;
+use crate::spin::SpinBudget;
+use crate::{Waker, Wires, system_error};
+
+// Owners on the poller, beside the transports.
+pub(crate) const CONNECTORS: u8 = 0x80;
+pub(crate) const ALARM: u8 = 0x81;
+pub(crate) const WAKER: u8 = 0x82;
+
+/// Progress calls between looks at the poller while a handshake is under way.
+const HANDSHAKE_PATIENCE: u32 = 16;
+
+/// An engine, its transports and its endpoints' connectors, driven by one thread.
+#[derive(Debug)]
+pub struct Runtime {
+    /// First, so that it lets go of the engine's memory before that is freed.
+    pub(crate) wires: Wires,
+    pub(crate) engine: Engine,
+    pub(crate) sites: Vec<Option<Box<Site>>>,
+    pub(crate) poller: Poller,
+    owner: ForkGuard,
+    /// Progress calls until the next look at the poller.
+    countdown: u32,
+    last_tick: i64,
+    pub(crate) spin: SpinBudget,
+    pub(crate) alarm: Option<Alarm>,
+    pub(crate) waker: Option<Waker>,
+    events: Vec<Event>,
+}
+
+impl Runtime {
+    /// A runtime without endpoints.
+    pub fn new() -> Result<Self, Error> {
+        let salt = getrandom::u32().map_err(|error| {
+            Error::new(ErrorKind::System, format!("the system gives no random numbers: {error}"))
+        })?;
+        Ok(Self {
+            wires: Wires::default(),
+            engine: Engine::new(salt),
+            sites: Vec::new(),
+            poller: Poller::new().map_err(|error| system_error("make a poller", error))?,
+            owner: ForkGuard::new(),
+            countdown: 0,
+            last_tick: 0,
+            spin: SpinBudget::default(),
+            alarm: None,
+            waker: None,
+            events: Vec::with_capacity(64),
+        })
+    }
+
+    /// The engine.
+    #[inline]
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The engine, for calls that send nothing.
+    #[inline]
+    pub fn engine_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
+    /// The engine and its wire. Fails in a forked child, which must leave its parent's links alone.
+    #[inline]
+    pub fn parts(&mut self) -> Result<(&mut Engine, &mut Wires), Error> {
+        self.check_owner()?;
+        Ok((&mut self.engine, &mut self.wires))
+    }
+
+    #[inline]
+    pub(crate) fn check_owner(&self) -> Result<(), Error> {
+        if self.owner.is_inherited() {
+            let text = "this worker belongs to the parent process; open a new one after a fork";
+            return Err(Error::fixed(ErrorKind::InvalidInput, text));
+        }
+        Ok(())
+    }
+
+    /// Moves what can move without waiting. Returns whether anything did.
+    pub fn progress(&mut self) -> bool {
+        if self.owner.is_inherited() {
+            return false;
+        }
+        // Before the transports, so that the clock is not read between a frame and its reader.
+        let mut moved = false;
+        if self.countdown == 0 || coarse_now() != self.last_tick {
+            moved = self.look(Some(Duration::ZERO));
+        } else {
+            self.countdown -= 1;
+        }
+        moved |= self.wires.progress(&mut self.engine);
+        if self.engine.needs_pump() | self.engine.has_notices() {
+            moved |= self.pump();
+        }
+        moved
+    }
+
+    /// Does the engine's part of a progress call.
+    #[inline(never)]
+    pub fn pump(&mut self) -> bool {
+        if self.owner.is_inherited() {
+            return false;
+        }
+        let mut moved = self.engine.pump(&mut self.wires);
+        while self.engine.has_notices() {
+            self.act_on_notices();
+            self.engine.pump(&mut self.wires);
+            moved = true;
+        }
+        self.wires.flush();
+        moved
+    }
+
+    pub(crate) fn look_soon(&mut self) {
+        self.countdown = 0;
+    }
+
+    /// Waits on the poller, hands its events out and does what is due. Returns whether there were any.
+    #[inline(never)]
+    pub(crate) fn look(&mut self, timeout: Option<Duration>) -> bool {
+        if self.engine.has_notices() {
+            self.act_on_notices();
+        }
+        let mut events = std::mem::take(&mut self.events);
+        if let Err(error) = self.poller.wait(timeout, |event| events.push(event)) {
+            tracing::error!(%error, "the poller failed");
+        }
+        let any = !events.is_empty();
+        events.drain(..).for_each(|event| self.dispatch(event));
+        self.events = events;
+
+        let now = coarse_now();
+        if std::mem::replace(&mut self.last_tick, now) != now {
+            self.tick();
+        }
+        self.engine.relieve();
+        let handshaking = self.sites.iter().flatten().any(|site| site.connector.is_handshaking());
+        let patience = self.wires.patience().unwrap_or(1);
+        let patience = if handshaking { patience.min(HANDSHAKE_PATIENCE) } else { patience };
+        self.countdown = patience.saturating_sub(1);
+        any
+    }
+
+    fn dispatch(&mut self, event: Event) {
+        match event.owner {
+            CONNECTORS => {
+                let index = (event.key >> 32) as usize;
+                if self.sites.get(index).is_some_and(Option::is_some) {
+                    let (connector, mut linker) = self.linker(index);
+                    connector.ready(event, Instant::now(), &mut linker);
+                    self.act_on_notices();
+                }
+            }
+            ALARM => {
+                self.alarm.iter_mut().for_each(Alarm::silence);
+                self.tick();
+            }
+            WAKER => self.waker.iter().for_each(Waker::drain),
+            _ => self.wires.ready(event),
+        }
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.wires.tick();
+        for index in 0..self.sites.len() {
+            let deadline =
+                self.sites[index].as_ref().and_then(|site| site.connector.next_deadline());
+            if let Some(deadline) = deadline
+                && let now = Instant::now()
+                && deadline <= now
+            {
+                let (connector, mut linker) = self.linker(index);
+                connector.expire(now, &mut linker);
+                self.act_on_notices();
+            }
+        }
+    }
+}
+
+/// Changes every few milliseconds, and costs a fraction of the precise clock.
+#[inline]
+fn coarse_now() -> i64 {
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    now.tv_sec.wrapping_shl(30).wrapping_add(now.tv_nsec)
+}

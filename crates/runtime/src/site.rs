@@ -1,0 +1,286 @@
+//! An endpoint's side in the runtime: its listeners, address table and peer events.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use tagwire_connect::{Address, Connector, Listeners, TransportKind, TransportSet};
+use tagwire_engine::{EndpointId, Error, ErrorKind, Notice, Peer, PeerState, Queues, Traffic};
+
+use crate::host::Linker;
+use crate::runtime::CONNECTORS;
+use crate::wires::KINDS;
+use crate::{Config, Runtime};
+
+/// Peer events beyond this many push the oldest out, so that a program may ignore them.
+const MAX_EVENTS: usize = 16_384;
+
+/// How many ended peers that were never inserted are remembered, so that a late reply or insert
+/// still learns how they ended.
+const MAX_ENDED_CALLERS: usize = 256;
+
+/// A connection has ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerEvent {
+    /// The other end. Whole messages that it sent can still be received.
+    pub peer: Peer,
+    /// `PeerClosed` after an orderly close; else `PeerFailed`, `Protocol` or `Unreachable`.
+    pub cause: Error,
+}
+
+/// What an endpoint knows of a peer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PeerInfo {
+    /// How far the connection has come.
+    pub state: PeerState,
+    /// The address by which it was inserted; `None` if it only called in.
+    pub address: Option<Address>,
+    /// What carries its traffic, while it is connected.
+    pub transport: Option<TransportKind>,
+    /// Why each better transport is not used.
+    pub passed_over: Vec<(TransportKind, String)>,
+    /// The transport's own remark, such as its device or a shortcut that was refused.
+    pub remark: Option<String>,
+    /// What the present connection has carried.
+    pub traffic: Traffic,
+}
+
+/// Listening sockets that are not yet an endpoint. Any runtime can open it.
+#[derive(Debug)]
+pub struct Bound {
+    listeners: Listeners,
+    config: Config,
+}
+
+#[derive(Debug)]
+pub(crate) struct Choice {
+    pub(crate) kind: TransportKind,
+    pub(crate) passed_over: Vec<(TransportKind, String)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Site {
+    pub(crate) endpoint: EndpointId,
+    pub(crate) connector: Connector<Peer>,
+    choices: HashMap<Peer, Choice>,
+    /// Why the transports that this machine lacks are left out.
+    absent: Vec<(TransportKind, String)>,
+    events: VecDeque<PeerEvent>,
+    ended_callers: VecDeque<Peer>,
+    /// What ended links carried, by transport.
+    past_traffic: [Traffic; KINDS.len()],
+}
+
+impl Runtime {
+    /// Listens for `contexts` endpoints that share one address.
+    pub fn bind(&mut self, config: &Config, contexts: usize) -> Result<Vec<Bound>, Error> {
+        let (usable, _) = self.enable_transports(config)?;
+        let listeners = Listeners::bind(&config.connect.clone().transports(usable), contexts);
+        let bound = |listeners| Bound { listeners, config: config.clone() };
+        Ok(listeners?.into_iter().map(bound).collect())
+    }
+
+    /// Opens an endpoint that takes calls from here on.
+    pub fn open(&mut self, bound: Bound, queues: Queues) -> Result<EndpointId, Error> {
+        let Bound { listeners, config } = bound;
+        let (usable, absent) = self.enable_transports(&config)?;
+        let index = self.sites.iter().position(Option::is_none).unwrap_or(self.sites.len());
+        let (watcher, connect) =
+            (self.poller.watcher(CONNECTORS), config.connect.transports(usable));
+        let connector = Connector::new(listeners, connect, watcher, index as u32)?;
+        let endpoint = self.engine.open_endpoint(config.limits, queues)?;
+        tracing::debug!(?endpoint, transports = %usable, ?absent, "opened");
+        self.sites.resize_with(self.sites.len().max(index + 1), || None);
+        self.sites[index] = Some(Box::new(Site {
+            endpoint,
+            connector,
+            choices: HashMap::default(),
+            absent,
+            events: VecDeque::new(),
+            ended_callers: VecDeque::new(),
+            past_traffic: Default::default(),
+        }));
+        Ok(endpoint)
+    }
+
+    fn enable_transports(
+        &mut self,
+        config: &Config,
+    ) -> Result<(TransportSet, Vec<(TransportKind, String)>), Error> {
+        self.check_owner()?;
+        let (mut usable, mut absent) = (TransportSet::empty(), Vec::new());
+        for kind in config.transports.unwrap_or_default().iter() {
+            match self.wires.enable(kind, &self.poller, config) {
+                Ok(()) => usable = usable.with(kind),
+                Err(why) if config.transports.is_none() => absent.push((kind, why.to_string())),
+                Err(why) => {
+                    let text = format!("transport {kind} was asked for but cannot be used: {why}");
+                    return Err(Error::new(ErrorKind::Unavailable, text));
+                }
+            }
+        }
+        Ok((usable, absent))
+    }
+
+    /// The open endpoints.
+    pub fn endpoints(&self) -> impl Iterator<Item = EndpointId> {
+        self.sites.iter().flatten().map(|site| site.endpoint)
+    }
+
+    /// An endpoint's run address.
+    pub fn address(&self, endpoint: EndpointId) -> Result<Address, Error> {
+        Ok(self.site(endpoint)?.connector.address())
+    }
+
+    /// An endpoint's service address, if it is a service.
+    pub fn service_address(&self, endpoint: EndpointId) -> Result<Option<Address>, Error> {
+        Ok(self.site(endpoint)?.connector.service_address())
+    }
+
+    /// The endpoint's handle for `address`. Nothing connects yet.
+    pub fn insert(&mut self, endpoint: EndpointId, address: &Address) -> Result<Peer, Error> {
+        self.act_on_notices();
+        let (connector, mut linker) = self.linker(self.site_index(endpoint)?);
+        connector
+            .insert(address, || tagwire_connect::Host::new_peer(&mut linker))
+            .map_err(Error::from)
+    }
+
+    /// Takes the endpoint's oldest peer event.
+    pub fn next_event(&mut self, endpoint: EndpointId) -> Option<PeerEvent> {
+        let index = self.site_index(endpoint).ok()?;
+        self.sites[index].as_mut()?.events.pop_front()
+    }
+
+    /// Whether [`Runtime::next_event`] has something.
+    pub fn has_events(&self, endpoint: EndpointId) -> bool {
+        self.site(endpoint).is_ok_and(|site| !site.events.is_empty())
+    }
+
+    /// The cause in the newest event about `peer` that has not been taken.
+    pub fn last_event_about(&self, endpoint: EndpointId, peer: Peer) -> Option<Error> {
+        let mut events = self.site(endpoint).ok()?.events.iter();
+        events.rfind(|event| event.peer == peer).map(|event| event.cause.clone())
+    }
+
+    /// What the endpoint knows of `peer`.
+    pub fn peer_info(&self, endpoint: EndpointId, peer: Peer) -> Result<PeerInfo, Error> {
+        let (site, state) = (self.site(endpoint)?, self.engine.peer_state(endpoint, peer)?);
+        let choice = site.choices.get(&peer);
+        let mut passed_over = choice.map_or(Vec::new(), |choice| choice.passed_over.clone());
+        for (kind, why) in &site.absent {
+            if choice.is_some_and(|it| *kind < it.kind && it.kind != TransportKind::Loopback) {
+                passed_over.retain(|(other, _)| other != kind);
+                passed_over.push((*kind, why.clone()));
+            }
+        }
+        passed_over.sort();
+        Ok(PeerInfo {
+            state,
+            address: site.connector.address_of(peer),
+            transport: choice.map(|choice| choice.kind),
+            passed_over,
+            remark: self.engine.link_of(peer).and_then(|link| self.wires.describe(link)),
+            traffic: self.engine.traffic(peer),
+        })
+    }
+
+    /// What each transport has carried for the endpoint, leaving out those that carried nothing.
+    pub fn traffic(&self, endpoint: EndpointId) -> Result<Vec<(TransportKind, Traffic)>, Error> {
+        let site = self.site(endpoint)?;
+        let mut totals = site.past_traffic;
+        for (&peer, choice) in &site.choices {
+            totals[choice.kind as usize] += self.engine.traffic(peer);
+        }
+        Ok(KINDS.into_iter().zip(totals).filter(|(_, it)| *it != Traffic::default()).collect())
+    }
+
+    #[cold]
+    pub(crate) fn act_on_notices(&mut self) {
+        while let Some(notice) = self.engine.next_notice() {
+            let (Notice::Dial { endpoint, peer } | Notice::Ended { endpoint, peer, .. }) = notice;
+            let Ok(index) = self.site_index(endpoint) else { continue };
+            self.look_soon();
+            match notice {
+                Notice::Ended { error, traffic, .. } => self.on_ended(index, peer, error, traffic),
+                Notice::Dial { .. } => match self.linker(index) {
+                    (connector, mut linker) if connector.is_own(peer) => linker.link_to_self(peer),
+                    (connector, mut linker) => connector.dial(peer, Instant::now(), &mut linker),
+                },
+            }
+        }
+    }
+
+    fn on_ended(&mut self, index: usize, peer: Peer, cause: Error, traffic: Traffic) {
+        match cause.kind() {
+            ErrorKind::PeerClosed | ErrorKind::Aborted => tracing::debug!(%cause, "link closed"),
+            _ => tracing::warn!(%cause, "link failed"),
+        }
+        if cause.kind() != ErrorKind::Unreachable {
+            let (connector, mut linker) = self.linker(index);
+            connector.lost(peer, &mut linker);
+        }
+        let Some(site) = &mut self.sites[index] else { return };
+        let choice = site.choices.remove(&peer);
+        if let Some(choice) = &choice {
+            site.past_traffic[choice.kind as usize] += traffic;
+        }
+        let inserted = site.connector.is_inserted(peer);
+        if cause.kind() != ErrorKind::Aborted && (inserted || choice.is_some()) {
+            if site.events.len() == MAX_EVENTS {
+                site.events.pop_front();
+            }
+            site.events.push_back(PeerEvent { peer, cause });
+        }
+        if !inserted {
+            site.ended_callers.push_back(peer);
+            // Two, so that the list shrinks again after callers whose messages waited.
+            (0..2).for_each(|_| self.forget_oldest_caller(index));
+        }
+    }
+
+    fn forget_oldest_caller(&mut self, index: usize) {
+        let Some(site) = &mut self.sites[index] else { return };
+        let too_many = site.ended_callers.len() > MAX_ENDED_CALLERS;
+        let Some(peer) = site.ended_callers.pop_front_if(|_| too_many) else { return };
+        if site.connector.is_inserted(peer) || self.engine.link_of(peer).is_some() {
+            return;
+        }
+        if self.engine.holds_from(peer) {
+            site.ended_callers.push_back(peer);
+        } else {
+            self.forget(index, peer);
+        }
+    }
+
+    /// Aborts a peer and frees its entries.
+    pub(crate) fn forget(&mut self, index: usize, peer: Peer) {
+        let (connector, mut linker) = self.linker(index);
+        connector.remove(peer, &mut linker);
+        self.engine.remove_peer(&mut self.wires, peer);
+    }
+
+    /// The connector of a site that exists, and what it works on.
+    pub(crate) fn linker(&mut self, index: usize) -> (&mut Connector<Peer>, Linker<'_>) {
+        let site = self.sites[index].as_mut().expect("the caller has found the site");
+        let (engine, wires) = (&mut self.engine, &mut self.wires);
+        (
+            &mut site.connector,
+            Linker { engine, wires, endpoint: site.endpoint, choices: &mut site.choices },
+        )
+    }
+
+    pub(crate) fn site_index(&self, endpoint: EndpointId) -> Result<usize, Error> {
+        let is_it =
+            |site: &Option<Box<Site>>| site.as_ref().is_some_and(|it| it.endpoint == endpoint);
+        self.sites.iter().position(is_it).ok_or_else(|| {
+            Error::fixed(ErrorKind::InvalidInput, "this endpoint is closed, or is another worker's")
+        })
+    }
+
+    fn site(&self, endpoint: EndpointId) -> Result<&Site, Error> {
+        Ok(self.sites[self.site_index(endpoint)?].as_ref().expect("it was just found"))
+    }
+}
