@@ -183,6 +183,11 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         }
     }
 
+    /// As [`Endpoint::next_event`]. A receive from any peer goes on when a peer dies; this tells.
+    pub fn next_event(&mut self) -> Option<crate::PeerEvent> {
+        self.operations.worker.runtime.next_event(self.operations.endpoint)
+    }
+
     /// Waits for one operation, and gives back the slice that it wrote to. For a send or a remote
     /// access, the status names the peer as the source.
     pub fn wait<T>(&mut self, ticket: Ticket<'scope, T>) -> Result<(Status, &'env mut [T])> {
