@@ -1,0 +1,144 @@
+//! `tagwire perf`: latency, message rate and bandwidth between two processes.
+
+#[allow(unsafe_code)]
+mod handoff;
+mod measure;
+mod pair;
+mod plot;
+mod report;
+mod rounds;
+mod workload;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use tagwire::{Address, Builder, TransportKind, TransportSet};
+
+use self::measure::Measured;
+use self::pair::Pair;
+use self::workload::Workload;
+
+/// Measure latency, message rate and bandwidth.
+///
+/// By itself it starts a second process and measures each transport that works on this machine.
+/// Between two hosts, start it with two ranks under a launcher, or with --listen on one host and
+/// --connect on the other, with the same TAGWIRE_KEY on both.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Workloads (N is a size such as 8, 64K or 1MiB, or a count):
+  latency:N  ping-pong of N bytes; half the round trip
+  touched:N  the same, writing and reading every byte
+  stream:N   64 messages of N bytes at a time (4 above 64 KiB)
+  match:N    N posted receives with distinct tags, sent to in shuffled order
+  masked:N   the same, with 16 bits of the tag ignored
+
+Examples:
+  tagwire perf --plot speed.svg
+  tagwire perf --transport tcp latency:8 stream:1M
+  TAGWIRE_KEY=secret tagwire perf --listen :7000
+  TAGWIRE_KEY=secret tagwire perf --connect node1:7000")]
+pub(crate) struct Arguments {
+    /// What to measure [default: latency and stream from 8 bytes to 1 MiB]
+    #[arg(value_name = "WORKLOAD")]
+    workloads: Vec<Workload>,
+    /// Use only this transport: shm, tcp, verbs, psm2 or psm
+    #[arg(short, long, value_name = "NAME")]
+    transport: Option<TransportKind>,
+    /// How to print the results
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    format: report::Format,
+    /// Also draw latency and bandwidth against size, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Wait at HOST:PORT for one `tagwire perf --connect`, which chooses the workloads and prints
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["connect", "workloads", "plot"])]
+    listen: Option<Address>,
+    /// Measure against a `tagwire perf --listen`
+    #[arg(long, value_name = "ADDRESS")]
+    connect: Option<Address>,
+    /// Be the second process of a run on one host; the first one's address comes on standard input
+    #[arg(long, hide = true)]
+    follow: bool,
+}
+
+/// The results on one transport.
+#[derive(Debug)]
+struct Series {
+    transport: TransportKind,
+    remark: Option<String>,
+    rows: Vec<(Workload, Measured)>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    ensure!(
+        arguments.transport != Some(TransportKind::Loopback),
+        "`self` joins an endpoint only to itself; choose shm, tcp, verbs, psm2 or psm"
+    );
+    let builder = arguments.transport.into_iter().fold(Builder::new(), Builder::transports);
+    let series = if arguments.follow {
+        return follow(Pair::with_parent(&builder)?);
+    } else if let Some(address) = &arguments.listen {
+        return follow(Pair::by_listening(builder, address)?);
+    } else if let Some(address) = &arguments.connect {
+        vec![lead(Pair::by_connecting(&builder, address)?, arguments)?]
+    } else {
+        let transports =
+            arguments.transport.map_or_else(usable_transports, |only| Ok(vec![only]))?;
+        let on = |transport| {
+            let series = Pair::with_child(transport).and_then(|pair| lead(pair, arguments));
+            series.with_context(|| format!("measuring {transport}"))
+        };
+        transports.into_iter().map(on).collect::<Result<_>>()?
+    };
+    report::print(&series, arguments.format)?;
+    arguments.plot.iter().try_for_each(|path| plot::draw(&series, path))
+}
+
+/// Those that work here and that the environment allows.
+fn usable_transports() -> Result<Vec<TransportKind>> {
+    // Gives the error of a bad setting, rather than an empty table.
+    Builder::new().open()?;
+    let works = |&transport: &TransportKind| Builder::new().transports(transport).open().is_ok();
+    let mut usable: Vec<_> = TransportSet::all().iter().filter(works).collect();
+    if usable.contains(&TransportKind::Psm2) {
+        usable.retain(|&transport| transport != TransportKind::Psm);
+    }
+    ensure!(!usable.is_empty(), "no transport is allowed; see `tagwire info`");
+    Ok(usable)
+}
+
+fn lead(mut pair: Pair, arguments: &Arguments) -> Result<Series> {
+    let workloads = if arguments.workloads.is_empty() {
+        Workload::defaults()
+    } else {
+        arguments.workloads.clone()
+    };
+    let percentiles = arguments.format != report::Format::Tsv;
+    let transport = pair.transport()?;
+    let mut rows = Vec::new();
+    for (done, workload) in workloads.iter().enumerate() {
+        show_progress(&format!("{transport} {workload} ({} of {})", done + 1, workloads.len()));
+        pair.announce(Some(workload))?;
+        rows.push((workload.clone(), measure::lead(&mut pair, workload, percentiles)?));
+    }
+    show_progress("");
+    let remark = pair.remark()?;
+    pair.announce(None)?;
+    pair.finish()?;
+    Ok(Series { transport, remark, rows })
+}
+
+fn follow(mut pair: Pair) -> Result<()> {
+    while let Some(workload) = pair.next_workload()? {
+        measure::follow(&mut pair, &workload)?;
+    }
+    pair.finish()
+}
+
+fn show_progress(line: &str) {
+    let mut terminal = std::io::stderr();
+    if terminal.is_terminal() {
+        let _ = write!(terminal, "\r\x1b[K{line}");
+    }
+}

@@ -1,0 +1,133 @@
+//! Finding the other process. The leader chooses the workloads and times them; the follower joins in.
+
+use std::io::{BufRead, Write};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use tagwire::{Address, Builder, Endpoint, ErrorKind, Peer, RecvOptions, Tag, TransportKind};
+
+use super::handoff::Probe;
+use super::workload::Workload;
+
+/// The workloads use tags from 1 up.
+pub(super) const CONTROL: Tag = Tag(0);
+
+#[derive(Debug)]
+pub(super) struct Pair {
+    pub(super) endpoint: Endpoint,
+    pub(super) peer: Peer,
+    pub(super) leads: bool,
+    /// False if the two have to share a core.
+    pub(super) polls: bool,
+    pub(super) probe: Option<Probe>,
+    child: Option<Follower>,
+}
+
+/// Is killed if the leader gives up. Holds the leader's cores, to give them back.
+#[derive(Debug)]
+struct Follower(Child, CpuSet);
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+        let _ = sched_setaffinity(None, &self.1);
+    }
+}
+
+impl Pair {
+    pub(super) fn new(endpoint: Endpoint, peer: Peer, leads: bool) -> Self {
+        Self { endpoint, peer, leads, polls: true, probe: None, child: None }
+    }
+
+    pub(super) fn with_child(transport: TransportKind) -> Result<Self> {
+        let mut endpoint = Builder::new().transports(transport).open()?;
+        let probe = Probe::create().context("making the hand-off probe")?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["perf", "--follow", "--transport", transport.name()]).stdin(Stdio::piped());
+        let cores = sched_getaffinity(None)?;
+        let mut child = Follower(command.spawn().context("starting the second process")?, cores);
+        // Not as an argument, where every user of the machine could read its secret.
+        let mut input = child.0.stdin.take().context("the second process has no input")?;
+        writeln!(input, "{} {}", endpoint.address()?, probe.path())?;
+        let hello = RecvOptions::tagged(CONTROL).timeout(Duration::from_millis(100));
+        let peer = loop {
+            match endpoint.recv::<u8>(hello, &mut []) {
+                Err(error) if error.kind() == ErrorKind::TimedOut => {}
+                greeted => break greeted?.source,
+            }
+            if let Some(status) = child.0.try_wait()? {
+                bail!("the second process ended early, with {status}");
+            }
+        };
+        Self { child: Some(child), ..Self::new(endpoint, peer, true) }.pinned(probe)
+    }
+
+    pub(super) fn with_parent(builder: &Builder) -> Result<Self> {
+        let line = std::io::stdin().lock().lines().next().transpose()?.unwrap_or_default();
+        let (address, probe) = line.split_once(' ').context("--follow is for tagwire's own use")?;
+        let probe = Probe::open(probe).context("opening the hand-off probe")?;
+        let pair = Self::by_connecting(builder, &address.parse()?)?;
+        Self { leads: false, ..pair }.pinned(probe)
+    }
+
+    pub(super) fn by_listening(builder: Builder, address: &Address) -> Result<Self> {
+        let mut endpoint = builder.listen(address.clone()).open()?;
+        if let Some(address) = endpoint.service_address()? {
+            eprintln!("waiting for: tagwire perf --connect {address}");
+        }
+        let peer = endpoint.recv::<u8>(CONTROL, &mut [])?.source;
+        Ok(Self::new(endpoint, peer, false))
+    }
+
+    pub(super) fn by_connecting(builder: &Builder, address: &Address) -> Result<Self> {
+        let mut endpoint = builder.open()?;
+        let peer = endpoint.insert(address)?;
+        endpoint.send::<u8>(peer, CONTROL, &[])?;
+        Ok(Self::new(endpoint, peer, true))
+    }
+
+    /// Gives each of the two processes of one host a core of its own, if there are two.
+    fn pinned(self, probe: Probe) -> Result<Self> {
+        let allowed = sched_getaffinity(None)?;
+        let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        let [first, second, ..] = cores[..] else { return Ok(Self { polls: false, ..self }) };
+        let mut own = CpuSet::new();
+        own.set(if self.leads { first } else { second });
+        sched_setaffinity(None, &own)?;
+        Ok(Self { probe: Some(probe), ..self })
+    }
+
+    pub(super) fn transport(&mut self) -> Result<TransportKind> {
+        self.endpoint.connect(self.peer, None)?;
+        self.endpoint.peer_info(self.peer)?.transport.context("the other process has left")
+    }
+
+    pub(super) fn remark(&self) -> Result<Option<String>> {
+        Ok(self.endpoint.peer_info(self.peer)?.remark)
+    }
+
+    /// `None` ends the run.
+    pub(super) fn announce(&mut self, workload: Option<&Workload>) -> Result<()> {
+        let name = workload.map(Workload::to_string).unwrap_or_default();
+        Ok(self.endpoint.send(self.peer, CONTROL, name.as_bytes())?)
+    }
+
+    pub(super) fn next_workload(&mut self) -> Result<Option<Workload>> {
+        let name = String::from_utf8(self.endpoint.recv_vec((self.peer, CONTROL), 1024)?.1)?;
+        let parse =
+            || name.parse().map_err(|fault| anyhow!("the other side asks for `{name}`: {fault}"));
+        (!name.is_empty()).then(parse).transpose()
+    }
+
+    pub(super) fn finish(self) -> Result<()> {
+        self.endpoint.close()?;
+        if let Some(mut child) = self.child {
+            let status = child.0.wait()?;
+            ensure!(status.success(), "the second process ended with {status}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Printing the results.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::Series;
+use super::measure::Measured;
+use super::workload::{Kind, Workload};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Format {
+    /// Tables for people.
+    #[default]
+    Text,
+    /// A line for each workload: its name, nanoseconds a message, and the cores' cache-line hand-off.
+    Tsv,
+    /// One JSON document.
+    Json,
+}
+
+pub(super) fn print(all: &[Series], format: Format) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    match format {
+        Format::Text => all.iter().try_for_each(|series| print_table(&mut out, series)),
+        Format::Tsv => all.iter().flat_map(|series| &series.rows).try_for_each(|(workload, it)| {
+            writeln!(
+                out,
+                "{workload}\t{:.1}\t{:.1}",
+                it.per_message,
+                it.handoff.unwrap_or(f64::NAN)
+            )
+        }),
+        Format::Json => {
+            let transports: Vec<_> = all.iter().map(to_json).collect();
+            writeln!(out, "{:#}", json!({ "transports": transports }))
+        }
+    }
+}
+
+fn to_json(series: &Series) -> serde_json::Value {
+    let row = |(workload, it): &(Workload, Measured)| {
+        json!({
+            "workload": workload.to_string(),
+            "bytes": workload.size,
+            "ns_per_message": it.per_message,
+            "messages_per_second": 1e9 / it.per_message,
+            "bytes_per_second": workload.size as f64 * 1e9 / it.per_message,
+            "median_ns": it.spread.map(|spread| spread.median),
+            "p99_ns": it.spread.map(|spread| spread.p99),
+            "handoff_ns": it.handoff,
+        })
+    };
+    let results: Vec<_> = series.rows.iter().map(row).collect();
+    json!({ "transport": series.transport.name(), "remark": series.remark, "results": results })
+}
+
+fn print_table(out: &mut impl Write, series: &Series) -> io::Result<()> {
+    let mut handoffs: Vec<_> = series.rows.iter().filter_map(|(_, it)| it.handoff).collect();
+    handoffs.sort_by(f64::total_cmp);
+    let distance =
+        handoffs.get(handoffs.len() / 2).map(|ns| format!("cache-line hand-off {ns:.0} ns"));
+    let notes: Vec<_> = distance.into_iter().chain(series.remark.clone()).collect();
+    let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
+    writeln!(out, "{}{notes}", series.transport)?;
+    let mut line = |cells: [&str; 5]| {
+        let [name, median, p99, rate, bandwidth] = cells;
+        writeln!(out, "{name:>16}{median:>16}{p99:>16}{rate:>16}{bandwidth:>14}")
+    };
+    line(["size", "median latency", "99th percentile", "messages/s", "bandwidth"])?;
+
+    // The latency and the stream of one size share a line.
+    let mut lines: Vec<(String, [String; 4])> = Vec::new();
+    for (workload, it) in &series.rows {
+        let plain = matches!(workload.kind, Kind::Latency | Kind::Stream);
+        let name = if plain { size(workload.size) } else { workload.to_string() };
+        let known = lines.iter().position(|(other, _)| *other == name);
+        let at = known.unwrap_or_else(|| {
+            lines.push((name, std::array::from_fn(|_| "-".into())));
+            lines.len() - 1
+        });
+        let [median, p99, rate, bandwidth] = &mut lines[at].1;
+        if let Some(spread) = it.spread {
+            (*median, *p99) = (time(spread.median), time(spread.p99));
+        } else {
+            *rate = scaled(1e9 / it.per_message, &["", "k", "M"]);
+            *bandwidth = scaled(
+                workload.size as f64 * 1e9 / it.per_message,
+                &["B/s", "kB/s", "MB/s", "GB/s"],
+            );
+        }
+    }
+    lines.iter().try_for_each(|(name, [a, b, c, d])| line([name, a, b, c, d]))?;
+    writeln!(out)
+}
+
+pub(super) fn size(bytes: usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let unit = units.into_iter().find(|(shift, _)| bytes > 0 && bytes.is_multiple_of(1 << shift));
+    let (shift, unit) = unit.unwrap_or((0, "B"));
+    format!("{} {unit}", bytes >> shift)
+}
+
+pub(super) fn time(nanos: f64) -> String {
+    scaled(nanos, &["ns", "µs", "ms", "s"])
+}
+
+/// Three significant digits, in the largest of `units` (each 1000 of the last) that keeps it at 1 or more.
+pub(super) fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut step = 0;
+    while value >= 999.5 && step + 1 < units.len() {
+        (value, step) = (value / 1000.0, step + 1);
+    }
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {}", units[step]).trim_end().into()
+}
