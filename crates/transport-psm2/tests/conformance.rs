@@ -1,8 +1,5 @@
 //! The transport suite on both libraries.
 
-#[macro_use]
-mod suite;
-
 use tagwire_transport::conformance::{Case, End};
 use tagwire_transport::{Inbox, LinkId, Standalone, Transport};
 use tagwire_transport_psm2::{Api, Config, Psm};
@@ -30,7 +27,10 @@ fn run(api: Api, acquainted: bool, case: Case<Psm>) {
 macro_rules! lane {
     ($name:ident, $api:ident, $acquainted:literal) => {
         mod $name {
-            ignored_conformance_tests!(|case| super::run(super::Api::$api, $acquainted, case));
+            tagwire_transport::conformance_tests!(
+                #[ignore = "needs an adapter, or rigs/psm2-nohw"]
+                |case| super::run(super::Api::$api, $acquainted, case)
+            );
         }
     };
 }

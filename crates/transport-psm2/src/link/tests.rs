@@ -1,9 +1,5 @@
 //! Tests under the rig that need to reach inside a link.
 
-#[macro_use]
-#[path = "../../tests/suite/mod.rs"]
-mod suite;
-
 use std::cell::Cell;
 use std::os::unix::net::UnixStream;
 
@@ -38,7 +34,10 @@ fn run_as_if_on_an_adapter(case: Case<Psm>) {
 }
 
 mod adapter_rules {
-    ignored_conformance_tests!(super::run_as_if_on_an_adapter);
+    tagwire_transport::conformance_tests!(
+        #[ignore = "needs rigs/psm2-nohw"]
+        super::run_as_if_on_an_adapter
+    );
 }
 
 fn packet(kind: Kind, credits: u8, sequence: u8, bytes: &[u8]) -> Packet {

@@ -43,11 +43,24 @@ pub mod cases {
 }
 
 /// Expands to a `#[test]` for each case of the [`conformance`](crate::conformance) suite, which
-/// passes its [`Case`] to `$runner`.
+/// passes its [`Case`] to `$runner`. Attributes before the runner, such as `#[ignore]`, go on each.
 #[macro_export]
 macro_rules! conformance_tests {
-    ($runner:expr) => {
-        $crate::conformance_tests!(@each $runner;
+    (@each $attributes:tt $runner:expr; $($case:ident)*) => {
+        $($crate::conformance_tests!(@one $attributes $runner; $case);)*
+    };
+    (@one [$($attribute:tt)*] $runner:expr; $case:ident) => {
+        #[test]
+        $($attribute)*
+        fn $case() {
+            $runner($crate::conformance::cases::$case);
+        }
+    };
+    (@gather [$($attributes:tt)*] #[$attribute:meta] $($rest:tt)*) => {
+        $crate::conformance_tests!(@gather [$($attributes)* #[$attribute]] $($rest)*);
+    };
+    (@gather $attributes:tt $runner:expr) => {
+        $crate::conformance_tests!(@each $attributes $runner;
             every_size_arrives_in_order
             bodies_land_in_the_place_that_the_sink_names
             both_directions_survive_back_pressure
@@ -72,10 +85,7 @@ macro_rules! conformance_tests {
             an_abandoned_pull_stops_writing
         );
     };
-    (@each $runner:expr; $($case:ident)*) => {$(
-        #[test]
-        fn $case() {
-            $runner($crate::conformance::cases::$case);
-        }
-    )*};
+    ($($attributes_and_runner:tt)+) => {
+        $crate::conformance_tests!(@gather [] $($attributes_and_runner)+);
+    };
 }
