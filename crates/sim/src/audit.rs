@@ -97,6 +97,7 @@ impl World {
         assert_eq!(at.engine.find_ops(at.endpoint, |_| true), [], "node {node} keeps operations");
         let usage = at.engine.usage(at.endpoint).expect("it is open");
         assert_eq!((usage.bytes, usage.envelopes), (0, 0), "node {node} keeps memory");
+        assert!(at.closing_links.is_empty(), "node {node} never finishes closing a link");
         assert!(!self.net.has_offers(node), "node {node} keeps an offer");
     }
 

@@ -247,6 +247,7 @@ impl World {
                 }
                 Notice::Ended { peer, error, .. } => {
                     let other = at.names[&peer];
+                    at.closing_links.retain(|&closing| closing != other);
                     if error.kind() != ErrorKind::Unreachable {
                         let before = at.standing.insert(other, Standing::Lost);
                         assert_ne!(before, Some(Standing::Lost), "a peer was lost twice");
