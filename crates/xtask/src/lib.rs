@@ -2,7 +2,9 @@
 #![forbid(unsafe_code)]
 
 pub mod ci;
+pub mod clients;
 pub mod needs;
+pub mod provider;
 pub mod shell;
 pub mod tidy;
 pub mod workspace;

@@ -12,8 +12,10 @@ struct Chore {
     run: fn(&[String]) -> Result<()>,
 }
 
-const CHORES: &[Chore] =
-    &[Chore { name: "ci", about: "run the checks that CI runs", run: xtask::ci::run }];
+const CHORES: &[Chore] = &[
+    Chore { name: "ci", about: "run the checks that CI runs", run: xtask::ci::run },
+    Chore { name: "provider", about: "build the libfabric provider", run: xtask::provider::run },
+];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> =

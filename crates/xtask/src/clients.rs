@@ -1,0 +1,52 @@
+//! The conda-forge environments that hold other projects' programs, shared by the lanes that run
+//! them against tagwire.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::needs::{Need, conda_prefix};
+use crate::shell;
+
+/// A conda-forge environment.
+#[derive(Clone, Copy, Debug)]
+pub struct Environment {
+    name: &'static str,
+    packages: &'static [&'static str],
+}
+
+/// libfabric 2.6 with its headers, `fi_info` and `fi_pingpong`.
+pub const LIBFABRIC: Environment = Environment { name: "libfabric", packages: &["libfabric=2.6"] };
+
+/// MPICH 5 on libfabric 2.6, with mpi4py.
+pub const MPICH: Environment = Environment {
+    name: "mpich",
+    packages: &["mpich=5.0", "libfabric=2.6", "mpi4py=4.1.2", "numpy", "pip"],
+};
+
+/// Open MPI 5 on libfabric 2.6, with mpi4py.
+pub const OPEN_MPI: Environment = Environment {
+    name: "openmpi",
+    packages: &["openmpi=5.0", "libfabric=2.6", "mpi4py=4.1.2", "numpy"],
+};
+
+impl Environment {
+    /// What a lane lists in order to use it.
+    pub const fn need(self) -> Need {
+        Need::Conda { name: self.name, packages: self.packages }
+    }
+
+    /// The folder that holds its `bin`, `include` and `lib`.
+    pub fn prefix(self) -> PathBuf {
+        conda_prefix(self.name)
+    }
+
+    /// The path of one of its programs.
+    pub fn program(self, name: &str) -> PathBuf {
+        self.prefix().join("bin").join(name)
+    }
+
+    /// A command that runs one of its programs. They find their libraries by themselves.
+    pub fn command(self, name: &str) -> Command {
+        shell::command(self.program(name))
+    }
+}

@@ -1,0 +1,50 @@
+//! `cargo xtask provider`: builds the libfabric provider under the name that libfabric looks for.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use crate::shell;
+
+const USAGE: &str = "usage: cargo xtask provider [--verbs]\n\n\
+    Writes target/provider/libtagwire-fi.so.\n\n  \
+    --verbs   with the InfiniBand and RoCE transport";
+
+/// Runs the chore.
+pub fn run(arguments: &[String]) -> Result<()> {
+    let features = match arguments {
+        [] => "",
+        [word] if word == "--verbs" => "--features tagwire/verbs",
+        [word] if word == "--help" || word == "-h" => {
+            println!("{USAGE}");
+            return Ok(());
+        }
+        _ => bail!("`{}` is not understood\n\n{USAGE}", arguments.join(" ")),
+    };
+    let folder = build_with(features)?;
+    println!("To use it: export FI_PROVIDER_PATH={} FI_PROVIDER=tagwire", folder.display());
+    Ok(())
+}
+
+/// Builds the provider, optimised, and returns the folder for `FI_PROVIDER_PATH`.
+pub fn build() -> Result<PathBuf> {
+    build_with("")
+}
+
+fn build_with(features: &str) -> Result<PathBuf> {
+    shell::run(&mut shell::cargo(&format!("build --release -p tagwire-ofi-provider {features}")))?;
+    let metadata = shell::read(&mut shell::cargo("metadata --no-deps --format-version 1"))?;
+    let metadata: Value = serde_json::from_str(&metadata).context("cargo metadata is not JSON")?;
+    let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
+    let built = PathBuf::from(target).join("release/libtagwire_fi.so");
+
+    let folder = shell::root().join("target/provider");
+    fs::create_dir_all(&folder).with_context(|| format!("make {}", folder.display()))?;
+    // Writing over the old file would crash the jobs that have it loaded.
+    let fresh = folder.join(format!("partial-{}", std::process::id()));
+    fs::copy(&built, &fresh).with_context(|| format!("copy {}", built.display()))?;
+    fs::rename(fresh, folder.join("libtagwire-fi.so"))?;
+    Ok(folder)
+}
