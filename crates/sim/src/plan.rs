@@ -86,7 +86,7 @@ impl Plan {
             _ => 2,
         };
         let weights = STEPS.iter().filter_map(|&(step, weight, share)| {
-            chance(rng, share).then(|| (step, weight * rng.usize(1..4)))
+            if chance(rng, share) { Some((step, weight * rng.usize(1..4))) } else { None }
         });
         Self {
             weights: weights.collect(),

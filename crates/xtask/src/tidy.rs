@@ -38,6 +38,9 @@ const UNKNOWN_TO: &[(&[&str], &[&str])] = &[
     (TRANSPORTS, &["tagwire-tag-match", "tagwire-cq"]),
 ];
 
+/// These test the crates in the layers, so they may depend on any; none may depend on them.
+const SUITES: &[&str] = &["tagwire-conformance", "tagwire-sim"];
+
 /// These depend on no crate here, and are at most a dev-dependency of one.
 const TOOLS: &[&str] = &["xtask", "tagwire-testkit"];
 
@@ -52,6 +55,9 @@ pub fn check() -> Result<()> {
 fn layering_faults(packages: &[Package]) -> Vec<String> {
     let mut faults = Vec::new();
     for Package { name, dependencies, .. } in packages {
+        if SUITES.contains(&name.as_str()) {
+            continue;
+        }
         if row(name).is_none() && !TOOLS.contains(&name.as_str()) {
             faults.push(format!("{name} has no layer: add it to LAYERS in {}", file!()));
             continue;
@@ -124,6 +130,7 @@ mod tests {
             ("tagwire-cli", "tagwire-job"),
             ("tagwire-job", "tagwire"),
             ("tagwire", "tagwire-cq"),
+            ("tagwire-conformance", "tagwire-testkit"),
             ("tagwire-transport-shm", "tagwire-ring"),
         ] {
             assert_eq!(faults(user, used), [""; 0]);
@@ -141,6 +148,7 @@ mod tests {
             ("tagwire-transport-shm", "tagwire-cq", "none of its job"),
             ("tagwire-ring", "tagwire-testkit", "dev-dependencies"),
             ("tagwire-testkit", "tagwire-ring", "dev-dependencies"),
+            ("tagwire-cli", "tagwire-sim", "dev-dependencies"),
             ("tagwire-new", "tagwire-ring", "has no layer"),
         ] {
             let faults = faults(user, used);

@@ -18,6 +18,7 @@ pub(super) fn run(session: &mut Session) -> Result<()> {
             let [mut build, mut run] = ["build", "run"].map(cargo);
             for command in [&mut build, &mut run] {
                 command.args(["-p", &package.name, "--example", &example.name]);
+                command.args(["--profile", features::profile_of(&example.features)]);
                 command.arg(format!("--features={}", example.features.join(",")));
             }
             // Built first, so that the limit covers only the run.

@@ -19,10 +19,15 @@ const VERBS: &[Need] = &[
 /// What the machine must have to build `features`. A feature's name means the same in every crate.
 pub(super) fn needs_of(features: &[String]) -> Vec<Need> {
     let needs = |feature: &String| match feature.as_str() {
-        "verbs" | "ibverbs" => VERBS,
+        "verbs" => VERBS,
         _ => &[],
     };
     features.iter().flat_map(needs).copied().collect()
+}
+
+/// The cargo profile for `features`. Builds with verbs share one, so that rdma-core is compiled once.
+pub(super) fn profile_of(features: &[String]) -> &'static str {
+    if features.iter().any(|feature| feature == "verbs") { "verbs" } else { "dev" }
 }
 
 pub(super) fn check(session: &mut Session) -> Result<()> {
@@ -31,6 +36,7 @@ pub(super) fn check(session: &mut Session) -> Result<()> {
             let (name, list) = (&package.name, features.join(","));
             if session.provide(&format!("{name} with {list}"), &needs_of(features))? {
                 let mut check = cargo("check --all-targets --no-default-features");
+                check.args(["--profile", profile_of(features)]);
                 session.run(check.args(["-p", name]).arg(format!("--features={list}")))?;
             }
         }

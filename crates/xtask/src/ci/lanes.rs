@@ -19,8 +19,7 @@ pub(super) const LANES: &[Lane] = &[
         name: "format",
         about: "rustfmt would change nothing",
         needs: &[Need::Component { name: "rustfmt", subcommand: "fmt" }],
-        // The one subcommand that has no `--locked`.
-        run: |session| session.run(shell::command("cargo").args(["fmt", "--all", "--check"])),
+        run: format,
     },
     Lane {
         name: "tidy",
@@ -33,6 +32,17 @@ pub(super) const LANES: &[Lane] = &[
         about: "no lint fires on any target",
         needs: &[Need::Component { name: "clippy", subcommand: "clippy" }],
         run: |session| session.run(&mut cargo("clippy --workspace --all-targets -- -D warnings")),
+    },
+    Lane {
+        name: "fuzz",
+        about: "the fuzz targets compile",
+        needs: &[Need::Component { name: "clippy", subcommand: "clippy" }],
+        run: |session| {
+            let mut clippy = cargo("clippy --manifest-path fuzz/Cargo.toml --target-dir target");
+            // Nothing is linked, so this spares the build of libFuzzer and its C++ compiler.
+            clippy.env("CUSTOM_LIBFUZZER_PATH", shell::root().join("fuzz/README.md"));
+            session.run(clippy.args(["--", "-D", "warnings"]))
+        },
     },
     Lane {
         name: "features",
@@ -71,6 +81,14 @@ pub(super) const LANES: &[Lane] = &[
         run: examples::run,
     },
 ];
+
+fn format(session: &mut Session) -> Result<()> {
+    // The one subcommand that has no `--locked`.
+    let fmt = |arguments| session.run(shell::command("cargo").arg("fmt").args(arguments));
+    [["--check", "--all"], ["--check", "--manifest-path=fuzz/Cargo.toml"]]
+        .into_iter()
+        .try_for_each(fmt)
+}
 
 const NAMESPACES: &[Need] = &[
     Need::Root,
