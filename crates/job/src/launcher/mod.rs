@@ -1,0 +1,176 @@
+//! Finding out what started this process, and trading addresses through it.
+
+#[allow(unsafe_code)]
+mod pmi;
+#[allow(unsafe_code)]
+mod pmix;
+mod rendezvous;
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tagwire::{Address, Builder, Error, ErrorKind, Result};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+/// Keeps deadlines within what an `Instant` can hold.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A larger size is a mistake, and would be a vast allocation.
+const MAX_SIZE: usize = 1 << 24;
+
+/// Variables that show several ranks whose launcher cannot be spoken to, and the remedy.
+const MUTE_LAUNCHERS: [(&str, &str); 4] = [
+    ("WORLD_SIZE", "set RANK, MASTER_ADDR and MASTER_PORT too"),
+    ("PMI_SIZE", "use a launcher that sets PMI_FD"),
+    ("OMPI_COMM_WORLD_SIZE", "use an Open MPI that offers PMIx"),
+    ("SLURM_STEP_NUM_TASKS", "start it with `srun --mpi=pmi2` or `srun --mpi=pmix`"),
+];
+
+/// How the ranks of a job find each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Launcher {
+    /// `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT`, with the shared key.
+    Environment,
+    /// The PMI wire protocol: `tagwire run`, MPICH's `mpiexec` and `srun --mpi=pmi2`.
+    Pmi,
+    /// libpmix: Open MPI's `mpirun` and `srun --mpi=pmix`.
+    Pmix,
+    /// No launcher: a job of one.
+    None,
+}
+
+/// Who is in the job.
+pub(crate) struct Roster {
+    pub(crate) rank: usize,
+    pub(crate) addresses: Vec<Address>,
+    /// Takes leave of the launcher, once no rank needs it any more.
+    pub(crate) leave: Box<dyn FnOnce() -> Result<()>>,
+}
+
+impl Roster {
+    fn new(rank: usize, addresses: Vec<Address>) -> Self {
+        Self { rank, addresses, leave: Box::new(|| Ok(())) }
+    }
+}
+
+impl Launcher {
+    /// The one that [`Job::join`](crate::Job::join) would use: the first, in the order above, whose
+    /// variables are set. Fails if this is one of several ranks that have no way to meet.
+    pub fn detect() -> Result<Self> {
+        let has = |name| variable(name).is_some();
+        if has("RANK") && has("WORLD_SIZE") {
+            return Ok(Self::Environment);
+        } else if has("PMI_FD") {
+            return Ok(Self::Pmi);
+        } else if has("PMIX_NAMESPACE") {
+            return Ok(Self::Pmix);
+        }
+        for (name, remedy) in MUTE_LAUNCHERS {
+            if let Some(size @ 2..) = variable(name).and_then(|size| size.parse::<usize>().ok()) {
+                return Err(invalid(format!(
+                    "{name} says that this is one of {size} ranks, but they have no way to meet; {remedy}"
+                )));
+            }
+        }
+        Ok(Self::None)
+    }
+
+    pub(crate) fn exchange(
+        self,
+        builder: &Builder,
+        own: &Address,
+        timeout: Duration,
+    ) -> Result<Roster> {
+        static JOINED: AtomicBool = AtomicBool::new(false);
+        match self {
+            Self::None => Ok(Roster::new(0, vec![own.clone()])),
+            _ if JOINED.swap(true, Ordering::Relaxed) => {
+                Err(invalid("a process can join its job only once; keep the first `Job`"))
+            }
+            Self::Environment => rendezvous::exchange(builder, own, timeout),
+            Self::Pmi => pmi::exchange(own, timeout),
+            Self::Pmix => pmix::exchange(own, timeout),
+        }
+    }
+}
+
+impl Display for Launcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Environment => "environment",
+            Self::Pmi => "PMI",
+            Self::Pmix => "PMIx",
+            Self::None => "none",
+        })
+    }
+}
+
+pub(crate) fn timeout() -> Result<Duration> {
+    let Some(text) = variable("TAGWIRE_JOB_TIMEOUT") else { return Ok(DEFAULT_TIMEOUT) };
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let timeout = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    let timeout = timeout.filter(|it| !it.is_zero()).map(|it| it.min(LONGEST_TIMEOUT));
+    timeout.ok_or_else(|| {
+        invalid(format!(
+            "TAGWIRE_JOB_TIMEOUT={text}: expected a time above 0, such as 30s or 10min"
+        ))
+    })
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+fn required<T: FromStr>(name: &str, expected: &str) -> Result<T> {
+    let text = variable(name);
+    let text = text.ok_or_else(|| invalid(format!("{name} is not set; set it to {expected}")))?;
+    text.parse().map_err(|_| invalid(format!("{name}={text}: expected {expected}")))
+}
+
+fn rank_and_size(rank_name: &str, size_name: &str) -> Result<(usize, usize)> {
+    let rank = required(rank_name, "this process's rank, counted from 0")?;
+    let size = required(size_name, "the number of ranks")?;
+    if !(1..=MAX_SIZE).contains(&size) {
+        return Err(invalid(format!("{size_name}={size}: expected from 1 to {MAX_SIZE} ranks")));
+    }
+    if rank >= size {
+        return Err(invalid(format!("{rank_name}={rank}: expected less than {size_name}={size}")));
+    }
+    Ok((rank, size))
+}
+
+fn address_of(rank: usize, text: &str) -> Result<Address> {
+    text.parse().map_err(|fault| Error::new(ErrorKind::Protocol, format!("rank {rank}: {fault}")))
+}
+
+fn invalid(text: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidInput, text)
+}
+
+/// Such as "rank 2" or "ranks 1, 5"; a long list is cut.
+fn name_ranks(ranks: &[usize]) -> String {
+    const SHOWN: usize = 16;
+    let list = Vec::from_iter(ranks.iter().take(SHOWN).map(usize::to_string)).join(", ");
+    match ranks.len() {
+        1 => format!("rank {list}"),
+        ..=SHOWN => format!("ranks {list}"),
+        count => format!("ranks {list} and {} more", count - SHOWN),
+    }
+}
+
+/// `absent` is empty if the launcher does not tell.
+fn timed_out(absent: &[usize], timeout: Duration) -> Error {
+    let who = match absent {
+        [] => "some rank (the launcher does not tell which)".into(),
+        _ => name_ranks(absent),
+    };
+    let text = format!(
+        "{who} did not join within {timeout:?}; check that every rank has started and joins the \
+         job, or raise TAGWIRE_JOB_TIMEOUT"
+    );
+    Error::new(ErrorKind::TimedOut, text)
+}
