@@ -3,8 +3,11 @@
 //! A lane is a transport, or `mix`: ranks 0 and 1 share memory and every other pair uses TCP.
 //! `TAGWIRE_TEST_LANES` is a comma list of them; the default is `shm,tcp,mix`.
 
+mod pair;
+
 use std::ops::{Deref, DerefMut};
 
+pub use pair::{Side, on_pairs, on_pairs_with};
 use tagwire::{Address, Builder, Endpoint, Peer, TransportKind};
 use tagwire_testkit::{Rank, Ranks};
 
@@ -47,6 +50,11 @@ impl Lane {
             }
             Self::Mix => Builder::new().transports(TransportKind::Tcp),
         }
+    }
+
+    /// Like [`Lane::builder`], for ranks on one host: the address leads only to loopback.
+    pub fn local_builder(self, rank: usize) -> Builder {
+        self.builder(rank).interfaces("127.0.0.1")
     }
 }
 
@@ -131,7 +139,7 @@ pub fn on_lanes_with(
     for lane in Lane::chosen(size) {
         Ranks::new(size).run(|rank| {
             eprintln!("lane {lane:?}");
-            let builder = settings(lane.builder(rank.index()));
+            let builder = settings(lane.local_builder(rank.index()));
             let mut node = Node::join(rank, lane, &builder);
             body(&mut node);
             node.assert_transports();
