@@ -72,7 +72,18 @@ impl Engine {
         queue: QueueId,
         error: &Error,
     ) {
-        for op in self.find_ops(endpoint, |report| report.queue == queue) {
+        self.recall_where(wire, endpoint, |report| report.queue == queue, error);
+    }
+
+    /// Like [`Engine::recall_ops`], for the operations whose report passes `test`.
+    pub fn recall_where(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        test: impl Fn(&Report) -> bool,
+        error: &Error,
+    ) {
+        for op in self.find_ops(endpoint, &test) {
             match op.0 {
                 Op::Finished => {}
                 Op::Posted(_, channel, key) => {
@@ -84,7 +95,7 @@ impl Engine {
         }
         let mut landing: Vec<_> = (self.inbound.iter())
             .filter_map(|(key, inbound)| match &inbound.purpose {
-                Purpose::Matched(message, receiver) if receiver.report.queue == queue => {
+                Purpose::Matched(message, receiver) if test(&receiver.report) => {
                     (inbound.endpoint == endpoint).then_some((message.arrival, key))
                 }
                 _ => None,
@@ -97,15 +108,16 @@ impl Engine {
         self.answer_now(wire);
     }
 
-    /// Accepts the message of a completed [`Target::Retractable`] receive, and counts it.
-    pub fn settle(&mut self, op: OpId) {
-        if let Op::Receive(key) = op.0
-            && let Some(receive) = self.receives.get(key)
-            && let RecvStage::Finished { message, available } = receive.stage
-        {
-            self.receives.remove(key);
-            self.count_receive(message.endpoint, message.channel, available == message.len);
-        }
+    /// Accepts the message of a completed [`Target::Retractable`] receive, and counts it. Returns
+    /// the buffer of a [`Target::RetractableSized`] one.
+    pub fn settle(&mut self, op: OpId) -> Option<Vec<u8>> {
+        let Op::Receive(key) = op.0 else { return None };
+        let RecvStage::Finished { message, available } = self.receives.get(key)?.stage else {
+            return None;
+        };
+        let block = self.receives.remove(key)?.block;
+        self.count_receive(message.endpoint, message.channel, available == message.len);
+        Some(block?.into_vec(available))
     }
 
     /// Takes a [`Target::Retractable`] receive back at any stage; its memory must be as the engine

@@ -53,6 +53,8 @@ pub(crate) struct Receive {
     /// For a multi-receive: the bytes given out, and the messages still landing.
     pub(crate) used: usize,
     pub(crate) landing: usize,
+    /// The buffer that was made for a retractable receive.
+    pub(crate) block: Option<Block>,
 }
 
 #[derive(Debug)]
@@ -192,6 +194,7 @@ impl Engine {
             stage,
             used: 0,
             landing: 0,
+            block: None,
         })
     }
 
@@ -271,6 +274,15 @@ impl Engine {
             return fits.then(|| Receiver::new(free.take(len).into(), report, origin));
         }
         self.unpost(key, RecvStage::Matched);
+        let receive = &mut self.receives[key];
+        if let Target::RetractableSized { limit } = receive.target {
+            let Some(block) = Block::new(len.min(limit)) else {
+                self.receives.remove(key);
+                return Some(Receiver::new(Scatter::default(), report, Origin::Sized(None)));
+            };
+            receive.target = Target::Retractable(block.span().take(len.min(limit)).into());
+            receive.block = Some(block);
+        }
         if let Target::Retractable(into) = &self.receives[key].target {
             return Some(Receiver::new(into.clone(), report, Origin::Retractable(key)));
         }

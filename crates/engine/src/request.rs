@@ -142,6 +142,11 @@ pub enum Target {
     /// Like `Memory`, but the engine remembers the message after the completion, until
     /// [`Engine::settle`](crate::Engine::settle) or [`Engine::retract`](crate::Engine::retract).
     Retractable(Scatter),
+    /// Like `Retractable`, into a new buffer that [`Engine::settle`](crate::Engine::settle) gives.
+    RetractableSized {
+        /// The longest buffer to make.
+        limit: usize,
+    },
     /// Many messages, end to end, until less than `min_free` is left or the next does not fit.
     Many {
         /// Takes the messages.

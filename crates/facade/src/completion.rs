@@ -126,7 +126,8 @@ impl Completion {
     }
 }
 
-/// An operation was not accepted. It has no completion, and these are its buffers.
+/// An operation was not accepted, or an awaited one failed. It has no completion, and these are its
+/// buffers.
 pub struct Rejected {
     pub(crate) error: Error,
     pub(crate) buffers: Buffers,

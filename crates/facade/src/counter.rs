@@ -75,13 +75,22 @@ impl Worker {
         threshold: u64,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Count> {
-        self.wait_for(timeout, |worker| match worker.count(counter) {
+        self.wait_for(timeout, |worker| worker.counter_outcome(counter, threshold))?
+    }
+
+    /// How a wait for `threshold` ends, if it ends now.
+    pub(crate) fn counter_outcome(
+        &self,
+        counter: CounterId,
+        threshold: u64,
+    ) -> Option<Result<Count>> {
+        match self.count(counter) {
             Ok(count) if count.value < threshold => (count.errors > 0).then(|| {
                 let text = "a counted operation has failed; its completion says why";
                 Err(Error::fixed(ErrorKind::CountedError, text))
             }),
             reached_or_closed => Some(reached_or_closed),
-        })?
+        }
     }
 
     fn change_counter(

@@ -23,6 +23,7 @@ mod region;
 #[allow(unsafe_code)]
 mod scope;
 mod settings;
+mod shared;
 mod values;
 mod worker;
 
@@ -34,6 +35,7 @@ pub use endpoint::Endpoint;
 pub use options::{RecvOptions, RmaOptions, SendOptions, Untagged};
 pub use probe::Claim;
 pub use scope::{Scope, Ticket};
+pub use shared::{CallbackId, SharedEndpoint};
 pub use tagwire_connect::Error as SettingError;
 pub use tagwire_connect::{Address, AddressError, Key, TransportKind, TransportSet};
 pub use tagwire_engine::{

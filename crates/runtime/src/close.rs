@@ -50,6 +50,12 @@ impl Runtime {
         flushed
     }
 
+    /// Whether a peer whose link is closing has taken everything. No event announces this.
+    pub fn is_flushed(&mut self, peer: Peer) -> bool {
+        let link = self.engine.link_of(peer);
+        link.is_none_or(|link| self.engine.is_flushed(link) && self.wires.is_settled(link))
+    }
+
     fn flush_links(&mut self, mut peers: Vec<Peer>, timeout: Duration) -> Result<(), Error> {
         peers.iter().for_each(|&peer| self.engine.begin_close(peer));
         self.pump();
@@ -57,10 +63,7 @@ impl Runtime {
         // No event says that the kernel's queue has drained.
         waiter.longest_sleep = Some(Duration::from_millis(1));
         loop {
-            peers.retain(|&peer| {
-                let link = self.engine.link_of(peer);
-                link.is_some_and(|it| !(self.engine.is_flushed(it) && self.wires.is_settled(it)))
-            });
+            peers.retain(|&peer| !self.is_flushed(peer));
             let Some(&first) = peers.first() else { return Ok(()) };
             if !self.turn(&mut waiter)? {
                 let text = format!(

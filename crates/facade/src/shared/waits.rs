@@ -1,0 +1,179 @@
+//! Waiting on a shared endpoint for things other than an operation.
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use tagwire_runtime::Patience;
+
+use super::SharedEndpoint;
+use super::call::{Call, Ending};
+use super::hub::{Hub, Interest};
+use crate::worker::TIMED_OUT;
+use crate::{
+    Claim, Completion, Count, CounterId, Endpoint, Error, ErrorKind, Peer, PeerEvent, PeerState,
+    RecvOptions, Result, Status,
+};
+
+/// How often to look whether the kernel has sent everything, which no event tells.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(1);
+
+impl SharedEndpoint {
+    /// As [`Endpoint::next_event`]. Each event goes to one caller.
+    pub fn next_event(&self) -> Option<PeerEvent> {
+        self.shared.visit(|hub| hub.endpoint.next_event()).ok()?
+    }
+
+    /// Waits for a peer to close, fail or prove unreachable, or fails with `TimedOut`.
+    pub fn wait_event(&self, timeout: impl Into<Option<Duration>>) -> Result<PeerEvent> {
+        self.watch(Interest::Event, timeout.into(), event)?.ok_or_else(timed_out)
+    }
+
+    /// Like [`SharedEndpoint::wait_event`]. Dropping the future loses no event.
+    ///
+    /// The peer's last messages may still be waiting. To get them first, receive with
+    /// [`RecvOptions::or_peer_event`] instead.
+    pub async fn wait_event_async(&self) -> Result<PeerEvent> {
+        let mut call = Call::new(&self.shared, Ending::Cancel, false);
+        // Events are rare, so this leaves all progress to others.
+        poll_fn(|context| {
+            let waker = Some(context.waker().clone());
+            let found = self.shared.visit(|hub| call.watch(hub, (Interest::Event, waker), event));
+            found?.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// Waits for a completion that no call of this handle's is waiting for: of a peer's write with
+    /// data, or of an operation that was posted before the endpoint was shared.
+    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
+        self.watch(Interest::Change, timeout.into(), completion)?.ok_or_else(timed_out)
+    }
+
+    /// Like [`SharedEndpoint::wait`]. Dropping the future loses no completion.
+    pub async fn wait_async(&self) -> Result<Completion> {
+        let mut call = Call::new(&self.shared, Ending::Cancel, false);
+        let mut patience = Patience::default();
+        poll_fn(|context| {
+            self.shared.poll(&mut patience, context, |hub, waker| {
+                call.watch(hub, (Interest::Change, waker), completion)
+            })
+        })
+        .await?
+    }
+
+    /// As [`Worker::wait_counter`](crate::Worker::wait_counter).
+    pub fn wait_counter(
+        &self,
+        counter: CounterId,
+        threshold: u64,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Count> {
+        let reached = |hub: &mut Hub| hub.endpoint.counter_outcome(counter, threshold);
+        self.watch(Interest::Change, timeout.into(), reached)?.ok_or_else(timed_out)
+    }
+
+    /// As [`Endpoint::connect`].
+    pub fn connect(&self, peer: Peer, timeout: impl Into<Option<Duration>>) -> Result<()> {
+        self.with(|endpoint| endpoint.runtime.parts()?.0.connect(self.id, peer))?;
+        let settled = |hub: &mut Hub| match hub.endpoint.peer_state(peer) {
+            Ok(PeerState::Connected) => Some(Ok(())),
+            Ok(PeerState::Lost(error)) | Err(error) => Some(Err(error)),
+            _ => failed_dial(&hub.endpoint, peer).map(Err),
+        };
+        self.watch(Interest::Change, timeout.into(), settled)?.ok_or_else(timed_out)
+    }
+
+    /// As [`Endpoint::remove`].
+    pub fn remove(&self, peer: Peer) -> Result<()> {
+        let timeout = self.with(|endpoint| {
+            endpoint.peer_state(peer)?;
+            endpoint.runtime.engine_mut().begin_close(peer);
+            Ok(endpoint.closing[&self.id].timeout)
+        })?;
+        let started = Instant::now();
+        let flushed = |hub: &mut Hub| hub.endpoint.runtime.is_flushed(peer).then_some(Ok(()));
+        while self.watch(Interest::Change, Some(DRAIN_INTERVAL), flushed)?.is_none()
+            && started.elapsed() < timeout
+        {}
+        let removed = self.with(|endpoint| endpoint.runtime.remove(self.id, peer, Duration::ZERO));
+        removed.map_err(|error| match error.kind() {
+            ErrorKind::TimedOut => {
+                let text = format!(
+                    "it was removed before it had taken everything; it must receive what was sent \
+                     to it within the close timeout of {timeout:?}"
+                );
+                Error::new(ErrorKind::TimedOut, text).about(peer)
+            }
+            _ => error,
+        })
+    }
+
+    /// As [`Endpoint::peek`]. Another thread may take the message next; a claim prevents that.
+    pub fn peek(&self, wanted: impl Into<RecvOptions>) -> Result<Option<Status>> {
+        self.search(wanted.into(), Endpoint::peek)
+    }
+
+    /// As [`Endpoint::claim`].
+    pub fn claim(&self, wanted: impl Into<RecvOptions>) -> Result<Option<Claim>> {
+        self.search(wanted.into(), Endpoint::claim)
+    }
+
+    /// Waits until `probe` can answer without making progress.
+    fn search<T>(
+        &self,
+        options: RecvOptions,
+        probe: impl Fn(&mut Endpoint, RecvOptions) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let is_refused = options.claim.is_some() || options.common.trigger.is_some();
+        let mut dialled = false;
+        let timeout = options.common.timeout.unwrap_or_default();
+        self.watch(Interest::Change, Some(timeout), |Hub { endpoint, .. }| {
+            // Looking again would dial again, and hide that the peer cannot be reached.
+            if std::mem::replace(&mut dialled, true)
+                && let Some(error) = options.wanted.source.and_then(|it| failed_dial(endpoint, it))
+            {
+                return Some(Err(error));
+            }
+            let has_answer = is_refused
+                || endpoint.runtime.engine_mut().peek(self.id, options.wanted) != Ok(None)
+                || options.ends_on_event && endpoint.runtime.has_events(self.id);
+            has_answer.then(|| probe(endpoint, options.timeout(None)).transpose())?
+        })
+    }
+
+    /// `None` once the time is up.
+    fn watch<T>(
+        &self,
+        interest: Interest,
+        timeout: Option<Duration>,
+        mut find: impl FnMut(&mut Hub) -> Option<Result<T>>,
+    ) -> Result<Option<T>> {
+        let mut call = Call::new(&self.shared, Ending::Cancel, false);
+        let look = |hub: &mut Hub, waker| call.watch(hub, (interest, waker), &mut find);
+        self.shared.wait(self.wait_mode, timeout, look)?.transpose()
+    }
+}
+
+fn event(hub: &mut Hub) -> Option<Result<PeerEvent>> {
+    hub.endpoint.next_event().map(Ok)
+}
+
+fn completion(Hub { endpoint, .. }: &mut Hub) -> Option<Result<Completion>> {
+    let queues = [endpoint.queues.send, endpoint.queues.recv];
+    queues.into_iter().find_map(|queue| endpoint.pop(queue)).map(Ok)
+}
+
+/// Why a peer that was dialled is idle again, if it is.
+fn failed_dial(endpoint: &Endpoint, peer: Peer) -> Option<Error> {
+    (endpoint.peer_state(peer) == Ok(PeerState::Idle)).then(|| {
+        endpoint.runtime.last_event_about(endpoint.id, peer).unwrap_or_else(|| {
+            let text = "no connection could be made; the peer event that was taken says why";
+            Error::fixed(ErrorKind::Unreachable, text).about(peer)
+        })
+    })
+}
+
+pub(super) fn timed_out() -> Error {
+    Error::fixed(ErrorKind::TimedOut, TIMED_OUT)
+}

@@ -1,0 +1,211 @@
+//! A runtime behind a lock, with a thread that makes progress whenever no caller does.
+//!
+//! A caller that waits first makes progress itself, which spares it a hop between threads. The
+//! progress thread naps meanwhile, and takes over when a caller goes to sleep or none has come by.
+
+mod thread;
+mod wait;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::task::Waker;
+use std::thread::JoinHandle;
+
+use tagwire_engine::{Error, ErrorKind};
+use tagwire_transport::ForkGuard;
+
+use self::thread::{Bed, Posture};
+pub use self::wait::Patience;
+use crate::spin::SpinBudget;
+use crate::{Runtime, system_error};
+
+/// The owner of a shared runtime, which knows who waits for what.
+pub trait Driven: Send + 'static {
+    /// The runtime; always the same one.
+    fn runtime(&mut self) -> &mut Runtime;
+
+    /// Hands outcomes to those who wait. `moved` says that progress has changed something.
+    fn collect(&mut self, moved: bool);
+
+    /// The wakers to deal with once the lock is free.
+    fn wakeups(&mut self) -> &mut Wakeups;
+
+    /// Whether somebody sleeps until there is progress.
+    fn is_awaited(&self) -> bool;
+
+    /// The progress thread has panicked: ends every wait.
+    fn halt(&mut self);
+}
+
+/// Wakers that must not run or be dropped under the lock, since their code may take it.
+#[derive(Debug, Default)]
+pub struct Wakeups {
+    due: Vec<Waker>,
+    spare: Vec<Waker>,
+}
+
+impl Wakeups {
+    /// Wakes these later.
+    pub fn wake(&mut self, wakers: impl IntoIterator<Item = Waker>) {
+        self.due.extend(wakers);
+    }
+
+    /// Drops these later.
+    pub fn discard(&mut self, wakers: impl IntoIterator<Item = Waker>) {
+        self.spare.extend(wakers);
+    }
+
+    fn run(self) {
+        // One executor's panic must not keep the others asleep.
+        for waker in self.due {
+            drop(catch_unwind(AssertUnwindSafe(|| waker.wake())));
+        }
+        for waker in self.spare {
+            drop(catch_unwind(AssertUnwindSafe(|| drop(waker))));
+        }
+    }
+}
+
+/// Lets any number of threads and tasks use one runtime, and keeps it moving until
+/// [`Shared::stop`].
+#[derive(Debug)]
+pub struct Shared<T> {
+    inner: Mutex<Inner<T>>,
+    /// How many have found the lock taken, and how many of those have got it since.
+    queued: AtomicUsize,
+    admitted: AtomicUsize,
+    bed: Bed,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    origin: ForkGuard,
+}
+
+#[derive(Debug)]
+struct Inner<T> {
+    value: T,
+    posture: Posture,
+    /// A caller has made progress since the thread last looked, and nobody relies on the thread.
+    attended: bool,
+    stopping: bool,
+    callers_spin: SpinBudget,
+}
+
+impl<T: Driven> Inner<T> {
+    fn turn(&mut self) -> bool {
+        let moved = self.value.runtime().progress();
+        self.value.collect(moved);
+        moved
+    }
+
+    fn arm(&mut self) -> Result<bool, Error> {
+        let may_sleep = self.value.runtime().arm();
+        self.value.collect(may_sleep != Ok(true));
+        may_sleep
+    }
+}
+
+impl<T: Driven> Shared<T> {
+    /// Starts the progress thread.
+    pub fn start(mut value: T) -> Result<Arc<Self>, Error> {
+        value.runtime().check_owner()?;
+        let failed = |error| system_error("start the progress thread", error);
+        let shared = Arc::new(Self {
+            bed: Bed::new(value.runtime()).map_err(failed)?,
+            inner: Mutex::new(Inner {
+                value,
+                posture: Posture::Running,
+                attended: false,
+                stopping: false,
+                callers_spin: SpinBudget::default(),
+            }),
+            queued: AtomicUsize::new(0),
+            admitted: AtomicUsize::new(0),
+            thread: Mutex::new(None),
+            origin: ForkGuard::new(),
+        });
+        let (builder, for_thread) = (std::thread::Builder::new(), Arc::clone(&shared));
+        let thread = builder.name("tagwire".into()).spawn(move || for_thread.run());
+        *shared.thread.lock().unwrap_or_else(PoisonError::into_inner) =
+            Some(thread.map_err(failed)?);
+        Ok(shared)
+    }
+
+    /// Runs `action`, which must not wait, under the lock. Fails only in a forked child.
+    pub fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> Result<R, Error> {
+        self.check_origin()?;
+        let mut inner = self.lock();
+        let result = action(&mut inner.value);
+        self.leave(inner);
+        Ok(result)
+    }
+
+    /// Ends the progress thread, and waits for that unless it is the caller.
+    pub fn stop(&self) {
+        if self.check_origin().is_err() {
+            return;
+        }
+        self.lock().stopping = true;
+        self.bed.rouse();
+        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(thread) = thread.filter(|it| it.thread().id() != std::thread::current().id()) {
+            let _panic_was_reported = thread.join();
+        }
+    }
+
+    /// A forked child has no progress thread, and may have inherited the lock as taken.
+    fn check_origin(&self) -> Result<(), Error> {
+        if self.origin.is_inherited() {
+            let text = "this endpoint belongs to the parent process; open a new one after a fork";
+            return Err(Error::fixed(ErrorKind::InvalidInput, text));
+        }
+        Ok(())
+    }
+
+    /// Poison is ignored: after a panic, operations must still be taken back.
+    fn lock(&self) -> MutexGuard<'_, Inner<T>> {
+        match self.inner.try_lock() {
+            Ok(inner) => inner,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => {
+                self.queued.fetch_add(1, Relaxed);
+                let inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
+                self.admitted.fetch_add(1, Relaxed);
+                inner
+            }
+        }
+    }
+
+    /// The mutex is not fair, so whoever polls in a loop lets one that has queued go first.
+    fn give_way(&self) {
+        let admitted = self.admitted.load(Relaxed);
+        while self.queued.load(Relaxed) != admitted && self.admitted.load(Relaxed) == admitted {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Unlocks for a caller that may not come back, leaving the thread fit to carry on.
+    fn leave(&self, mut inner: MutexGuard<'_, Inner<T>>) {
+        inner.value.collect(false);
+        let is_awaited = inner.value.is_awaited();
+        inner.attended &= !is_awaited;
+        let rouse = match inner.posture {
+            Posture::Running => false,
+            Posture::Napping => is_awaited,
+            // Whatever the caller did may have undone the arming.
+            Posture::Asleep => inner.arm() != Ok(true),
+        };
+        self.unlock(inner, rouse);
+    }
+
+    fn unlock(&self, mut inner: MutexGuard<'_, Inner<T>>, rouse: bool) {
+        if rouse {
+            inner.posture = Posture::Running;
+        }
+        let wakeups = std::mem::take(inner.value.wakeups());
+        drop(inner);
+        if rouse {
+            self.bed.rouse();
+        }
+        wakeups.run();
+    }
+}

@@ -1,0 +1,122 @@
+//! How threads and tasks wait: they make progress briefly, then leave it to the progress thread.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use tagwire_engine::Error;
+
+use super::{Driven, Posture, Shared};
+use crate::WaitMode;
+use crate::spin::SpinBudget;
+
+/// How long one wait has been making progress by itself.
+#[derive(Debug, Default)]
+pub struct Patience {
+    /// `None` for a task. Traffic does not prolong its polling, as thousands may be waiting.
+    mode: Option<WaitMode>,
+    idle_since: Option<Instant>,
+    spent: bool,
+}
+
+impl Patience {
+    fn lasts(&mut self, moved: bool, budget: &SpinBudget) -> bool {
+        if self.spent || self.mode == Some(WaitMode::Poll) {
+            return !self.spent;
+        }
+        if moved && self.mode.is_some() {
+            self.idle_since = self.idle_since.map(|_| Instant::now());
+            return true;
+        }
+        let now = Instant::now();
+        now - *self.idle_since.get_or_insert(now) < budget.get()
+    }
+}
+
+enum Step<R> {
+    Found(R),
+    Again,
+    Sleep,
+}
+
+impl<T: Driven> Shared<T> {
+    /// Polls for what `look` finds. When `look` is given a waker and finds nothing, it must see to
+    /// it that the waker is woken once it may find something.
+    pub fn poll<R>(
+        &self,
+        patience: &mut Patience,
+        context: &Context<'_>,
+        mut look: impl FnMut(&mut T, Option<Waker>) -> Option<R>,
+    ) -> Poll<Result<R, Error>> {
+        match self.step(patience, || context.waker().clone(), &mut look)? {
+            Step::Found(found) => return Poll::Ready(Ok(found)),
+            // Through the executor, so that its other tasks run meanwhile.
+            Step::Again => context.waker().wake_by_ref(),
+            Step::Sleep => {}
+        }
+        Poll::Pending
+    }
+
+    /// Like [`Shared::poll`], blocking without the lock. `None` once the time is up.
+    pub fn wait<R>(
+        &self,
+        mode: WaitMode,
+        timeout: Option<Duration>,
+        mut look: impl FnMut(&mut T, Option<Waker>) -> Option<R>,
+    ) -> Result<Option<R>, Error> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut patience = Patience { mode: Some(mode), ..Patience::default() };
+        let unparker = || Arc::new(Unparker(std::thread::current())).into();
+        loop {
+            let step = self.step(&mut patience, unparker, &mut look)?;
+            match (step, deadline.map(|at| at.saturating_duration_since(Instant::now()))) {
+                (Step::Found(found), _) => return Ok(Some(found)),
+                (_, Some(Duration::ZERO)) => return Ok(None),
+                (Step::Again, _) => self.give_way(),
+                (Step::Sleep, Some(left)) => std::thread::park_timeout(left),
+                (Step::Sleep, None) => std::thread::park(),
+            }
+        }
+    }
+
+    fn step<R>(
+        &self,
+        patience: &mut Patience,
+        waker: impl FnOnce() -> Waker,
+        look: &mut impl FnMut(&mut T, Option<Waker>) -> Option<R>,
+    ) -> Result<Step<R>, Error> {
+        self.check_origin()?;
+        let mut inner = self.lock();
+        let (mut found, mut lasts) = (look(&mut inner.value, None), false);
+        if found.is_none() {
+            let moved = inner.turn();
+            inner.attended |= !patience.spent;
+            found = look(&mut inner.value, None);
+            lasts = found.is_none() && patience.lasts(moved, &inner.callers_spin);
+        }
+        if lasts {
+            let rouse = inner.posture == Posture::Asleep;
+            self.unlock(inner, rouse);
+            return Ok(Step::Again);
+        }
+        if found.is_none() {
+            if !std::mem::replace(&mut patience.spent, true) {
+                inner.callers_spin.was_in_vain();
+            }
+            found = look(&mut inner.value, Some(waker()));
+        } else if patience.idle_since.is_some() && !patience.spent {
+            inner.callers_spin.paid_off();
+        }
+        self.leave(inner);
+        Ok(found.map_or(Step::Sleep, Step::Found))
+    }
+}
+
+struct Unparker(Thread);
+
+impl Wake for Unparker {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
