@@ -22,6 +22,7 @@ mod scalable;
 mod scoped;
 mod settings;
 mod sizes;
+mod styles;
 mod triggers;
 mod vectors;
 mod waiting;

@@ -3,9 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::mpsc::{Receiver, channel};
 
-use tagwire::{
-    CallbackId, ErrorKind, Level, Peer, RecvOptions, SendOptions, SharedEndpoint, Tag,
-};
+use tagwire::{CallbackId, ErrorKind, Level, Peer, RecvOptions, SendOptions, SharedEndpoint, Tag};
 use tagwire_testkit::pattern;
 
 use super::{SIZES, of_threads, on_shared, until, with_members};
@@ -43,7 +41,9 @@ fn a_send_calls_back_with_its_buffer_and_a_persistent_receive_keeps_order() {
         }
         let parts = ["in", "", " parts"].map(String::from);
         let options = SendOptions::tagged(Tag(1)).context(99);
-        member.send_vectored_then(next, options, parts, move |_, it| tell.send(it).unwrap()).unwrap();
+        member
+            .send_vectored_then(next, options, parts, move |_, it| tell.send(it).unwrap())
+            .unwrap();
 
         let mut sent: Vec<_> = sent.into_iter().collect();
         sent.sort_by_key(|done| done.context());
@@ -167,19 +167,23 @@ fn a_persistent_receive_outlives_a_bad_message_but_not_its_source_or_endpoint() 
 
 #[test]
 fn a_callback_may_drop_the_last_handle() {
-    with_members(2, |builder| builder, |member| {
-        let (other, _) = member.next_and_previous();
-        if member.index() == 0 {
-            member.rank.hear(1);
-            member.send(other, Tag(1), b"end").unwrap();
-            assert_eq!(member.wait_event(None).unwrap().cause.kind(), ErrorKind::PeerClosed);
-        } else {
-            let last = member.endpoint.clone();
-            member.recv_then(Tag(1), 8, move |_, _| drop(last)).unwrap();
-            until(|| of_threads("tagwire", "comm").len() == 2);
-            drop(member.endpoint);
-            member.rank.tell(0, b"");
-            until(|| of_threads("tagwire", "comm").is_empty());
-        }
-    });
+    with_members(
+        2,
+        |builder| builder,
+        |member| {
+            let (other, _) = member.next_and_previous();
+            if member.index() == 0 {
+                member.rank.hear(1);
+                member.send(other, Tag(1), b"end").unwrap();
+                assert_eq!(member.wait_event(None).unwrap().cause.kind(), ErrorKind::PeerClosed);
+            } else {
+                let last = member.endpoint.clone();
+                member.recv_then(Tag(1), 8, move |_, _| drop(last)).unwrap();
+                until(|| of_threads("tagwire", "comm").len() == 2);
+                drop(member.endpoint);
+                member.rank.tell(0, b"");
+                until(|| of_threads("tagwire", "comm").is_empty());
+            }
+        },
+    );
 }

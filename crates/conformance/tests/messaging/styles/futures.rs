@@ -37,7 +37,10 @@ async fn exercise(endpoint: SharedEndpoint, (next, previous): (Peer, Peer), key:
 
     endpoint.write_async(next, key, vec![1u64, 2, 3]).await.unwrap();
     endpoint.atomic_async(next, key, AtomicOp::Sum, &[10u64, 10]).await.unwrap();
-    assert_eq!(endpoint.fetch_atomic_async(next, key, AtomicOp::Max, &[0u64, 20]).await.unwrap(), [11, 12]);
+    assert_eq!(
+        endpoint.fetch_atomic_async(next, key, AtomicOp::Max, &[0u64, 20]).await.unwrap(),
+        [11, 12]
+    );
     assert_eq!(endpoint.fetch_add_async(next, key, 1u64).await, Ok(11));
     assert_eq!(endpoint.compare_swap_async(next, (key, 16), 3, 4u64).await, Ok(3));
     endpoint.flush_async(next).await.unwrap();
@@ -183,20 +186,24 @@ fn dropped_and_forgotten_futures_free_nothing_that_is_in_use() {
 
 #[test]
 fn many_tasks_share_a_short_send_queue() {
-    on_shared_with(2, |builder| builder.send_queue_len(2).envelopes(8), |member| {
-        let ((other, _), tokio) = (member.next_and_previous(), tokio());
-        let task = |n: u64| {
-            let endpoint = member.endpoint.clone();
-            tokio.spawn(async move {
-                let sent = endpoint.send_async(other, Tag(n), vec![n]);
-                let (got, sent) = zip(endpoint.recv_vec_async(Tag(n), 8), sent).await;
-                assert_eq!(got.unwrap().1, sent.unwrap().as_bytes());
-            })
-        };
-        for task in (0..200).map(task).collect::<Vec<_>>() {
-            tokio.block_on(task).unwrap();
-        }
-    });
+    on_shared_with(
+        2,
+        |builder| builder.send_queue_len(2).envelopes(8),
+        |member| {
+            let ((other, _), tokio) = (member.next_and_previous(), tokio());
+            let task = |n: u64| {
+                let endpoint = member.endpoint.clone();
+                tokio.spawn(async move {
+                    let sent = endpoint.send_async(other, Tag(n), vec![n]);
+                    let (got, sent) = zip(endpoint.recv_vec_async(Tag(n), 8), sent).await;
+                    assert_eq!(got.unwrap().1, sent.unwrap().as_bytes());
+                })
+            };
+            for task in (0..200).map(task).collect::<Vec<_>>() {
+                tokio.block_on(task).unwrap();
+            }
+        },
+    );
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::thread::scope;
 use std::time::Duration;
 
 use tagwire::{
-    Access, AtomicOp, Builder, Counted, Endpoint, ErrorKind, Level, OpKind, RecvOptions, RmaOptions,
-    SendOptions, SharedEndpoint, Tag, TransportKind,
+    Access, AtomicOp, Builder, Counted, Endpoint, ErrorKind, Level, OpKind, RecvOptions,
+    RmaOptions, SendOptions, SharedEndpoint, Tag, TransportKind,
 };
 use tagwire_testkit::{check, open_descriptors, pattern, ranks};
 
@@ -68,7 +68,9 @@ fn threads_that_block_at_once_hold_nobody_up() {
                     let sent = lengths.clone();
                     threads.spawn(move || {
                         for (len, seed) in sent {
-                            endpoint.send(next, Tag(tag), &pattern(len.min(1_100_000), seed)).unwrap();
+                            endpoint
+                                .send(next, Tag(tag), &pattern(len.min(1_100_000), seed))
+                                .unwrap();
                         }
                     });
                     threads.spawn(move || {
@@ -132,42 +134,50 @@ fn a_timeout_ends_only_its_own_operation() {
 
 #[test]
 fn senders_wait_for_room_in_the_send_queue() {
-    on_shared_with(2, |builder| builder.send_queue_len(1).envelopes(4), |member| {
-        let ((other, _), endpoint) = (member.next_and_previous(), &member.endpoint);
-        scope(|threads| {
-            for thread in 0..4 {
-                threads.spawn(move || {
-                    (0..50).for_each(|n| endpoint.send(other, Tag(1), &[thread, n]).unwrap());
-                });
-            }
-            let (mut expected, mut got) = ([0usize; 4], [0usize; 2]);
-            for _ in 0..200 {
-                endpoint.recv(Tag(1), &mut got).unwrap();
-                assert_eq!(got[1], expected[got[0]]);
-                expected[got[0]] += 1;
-            }
-        });
-    });
+    on_shared_with(
+        2,
+        |builder| builder.send_queue_len(1).envelopes(4),
+        |member| {
+            let ((other, _), endpoint) = (member.next_and_previous(), &member.endpoint);
+            scope(|threads| {
+                for thread in 0..4usize {
+                    threads.spawn(move || {
+                        (0..50).for_each(|n| endpoint.send(other, Tag(1), &[thread, n]).unwrap());
+                    });
+                }
+                let (mut expected, mut got) = ([0usize; 4], [0usize; 2]);
+                for _ in 0..200 {
+                    endpoint.recv(Tag(1), &mut got).unwrap();
+                    assert_eq!(got[1], expected[got[0]]);
+                    expected[got[0]] += 1;
+                }
+            });
+        },
+    );
 }
 
 #[test]
 fn idle_threads_sleep_and_end_with_the_last_handle() {
-    with_members(2, |builder| builder, |member| {
-        let ((other, _), endpoint) = (member.next_and_previous(), member.endpoint.clone());
-        let waiter = std::thread::Builder::new().name("tagwire-user".into());
-        let waiter = waiter.spawn(move || endpoint.recv_vec(Tag(2), 100)).unwrap();
-        member.recv_then(Tag(3), 0, |_, _| {}).unwrap();
-        member.send(other, SendOptions::tagged(Tag(1)).level(Level::Delivered), b"hi").unwrap();
-        member.rank.barrier();
-        until_asleep("tagwire", 3);
-        member.rank.barrier();
+    with_members(
+        2,
+        |builder| builder,
+        |member| {
+            let ((other, _), endpoint) = (member.next_and_previous(), member.endpoint.clone());
+            let waiter = std::thread::Builder::new().name("tagwire-user".into());
+            let waiter = waiter.spawn(move || endpoint.recv_vec(Tag(2), 100)).unwrap();
+            member.recv_then(Tag(3), 0, |_, _| {}).unwrap();
+            member.send(other, SendOptions::tagged(Tag(1)).level(Level::Delivered), b"hi").unwrap();
+            member.rank.barrier();
+            until_asleep("tagwire", 3);
+            member.rank.barrier();
 
-        member.send(other, Tag(2), b"wake").unwrap();
-        assert_eq!(waiter.join().unwrap().unwrap().1, b"wake");
-        member.rank.barrier();
-        drop(member.endpoint);
-        until(|| of_threads("tagwire", "comm").is_empty());
-    });
+            member.send(other, Tag(2), b"wake").unwrap();
+            assert_eq!(waiter.join().unwrap().unwrap().1, b"wake");
+            member.rank.barrier();
+            drop(member.endpoint);
+            until(|| of_threads("tagwire", "comm").is_empty());
+        },
+    );
 }
 
 #[test]
@@ -187,31 +197,36 @@ fn only_sharing_starts_a_thread_and_nothing_outlives_it() {
 
 #[test]
 fn dropping_the_last_handle_delivers_and_a_panic_does_not_pass_for_a_close() {
-    with_members(3, |builder| builder, |member| {
-        let (root, index) = (member.peers[0], member.index());
-        match index {
-            0 => {
-                check(&member.recv_vec((member.peers[1], Tag(1)), 3 << 20).unwrap().1, 1);
-                let events = [(); 2].map(|()| member.wait_event(None).unwrap());
-                let cause = |peer| events.iter().find(|it| it.peer == peer).unwrap().cause.kind();
-                assert_eq!(cause(member.peers[1]), ErrorKind::PeerClosed);
-                assert_eq!(cause(member.peers[2]), ErrorKind::PeerFailed);
-                assert_eq!(member.next_event(), None);
+    with_members(
+        3,
+        |builder| builder,
+        |member| {
+            let (root, index) = (member.peers[0], member.index());
+            match index {
+                0 => {
+                    check(&member.recv_vec((member.peers[1], Tag(1)), 3 << 20).unwrap().1, 1);
+                    let events = [(); 2].map(|()| member.wait_event(None).unwrap());
+                    let cause =
+                        |peer| events.iter().find(|it| it.peer == peer).unwrap().cause.kind();
+                    assert_eq!(cause(member.peers[1]), ErrorKind::PeerClosed);
+                    assert_eq!(cause(member.peers[2]), ErrorKind::PeerFailed);
+                    assert_eq!(member.next_event(), None);
+                }
+                1 => {
+                    let clone = member.endpoint.clone();
+                    drop(member.endpoint);
+                    clone.send_then(root, Tag(1), pattern(3 << 20, 1), |_, _| {}).unwrap();
+                }
+                _ => {
+                    let endpoint = member.endpoint;
+                    let matched = SendOptions::tagged(Tag(2)).level(Level::Delivered);
+                    endpoint.send(root, matched, b"here").unwrap();
+                    let owner = std::thread::spawn(move || panic!("on purpose, with {endpoint:?}"));
+                    assert!(owner.join().is_err());
+                }
             }
-            1 => {
-                let clone = member.endpoint.clone();
-                drop(member.endpoint);
-                clone.send_then(root, Tag(1), pattern(3 << 20, 1), |_, _| {}).unwrap();
-            }
-            _ => {
-                let endpoint = member.endpoint;
-                let matched = SendOptions::tagged(Tag(2)).level(Level::Delivered);
-                endpoint.send(root, matched, b"here").unwrap();
-                let owner = std::thread::spawn(move || panic!("on purpose, with {endpoint:?}"));
-                assert!(owner.join().is_err());
-            }
-        }
-    });
+        },
+    );
 }
 
 #[test]
@@ -273,7 +288,9 @@ fn counters_triggers_and_failed_dials_wake_their_waiters() {
         let own = endpoint.insert(&endpoint.address().unwrap()).unwrap();
         scope(|threads| {
             let counted = threads.spawn(|| endpoint.wait_counter(sent, 1, None));
-            threads.spawn(|| endpoint.send(own, SendOptions::untagged().after(gate, 1), b"x").unwrap());
+            threads.spawn(|| {
+                endpoint.send(own, SendOptions::untagged().after(gate, 1), b"x").unwrap()
+            });
             until(|| !endpoint.pending().is_empty());
             assert_eq!(endpoint.count(sent).unwrap().value, 0);
             endpoint.add_to_counter(gate, 1).unwrap();
