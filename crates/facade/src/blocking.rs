@@ -12,7 +12,7 @@ use crate::borrowed::Borrowed;
 use crate::loans::SIZED;
 use crate::options::Common;
 use crate::post::Request;
-use crate::raw::Mode;
+use crate::raw::{Mode, Operation};
 use crate::{
     Atomic, AtomicOp, Endpoint, Error, ErrorKind, OpId, Peer, RecvOptions, Result, RmaOptions,
     SendOptions, Status, Worker,
@@ -36,7 +36,8 @@ pub(crate) unsafe fn lend_mut<T: FromBytes + IntoBytes>(data: &mut [T]) -> SpanM
 
 impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// Sends a message, and returns when `data` may be reused or at the chosen
-    /// [`Level`](crate::Level). A message above 1 MiB waits for its receive.
+    /// [`Level`](crate::Level). A message waits for its receive if it is above 1 MiB or the peer's
+    /// budget is full.
     ///
     /// After a timeout the message arrives whole or not at all.
     #[inline]
@@ -134,7 +135,8 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         Ok((received(entry)?, bytes.unwrap_or_default()))
     }
 
-    /// Writes to a peer's region, and returns when the bytes are there.
+    /// Writes to a peer's region, and returns when the bytes are there. After a timeout, any part
+    /// of a write or an atomic may have been applied or may still be.
     pub fn write<T: IntoBytes + Immutable>(
         &mut self,
         peer: Peer,
@@ -144,6 +146,34 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         // SAFETY: `request` ends the operation before it returns.
         let (at, source) = (at.into(), unsafe { lend(data) });
         self.request(peer, at.common, || Ok(Request::write(at, source.into())))
+    }
+
+    /// Starts a write of up to [`INJECT_SIZE`](crate::INJECT_SIZE) bytes, as [`Endpoint::inject`]
+    /// starts a send. A flush or a counter tells when it has landed.
+    pub fn inject_write<T: IntoBytes + Immutable>(
+        &mut self,
+        peer: Peer,
+        at: impl Into<RmaOptions>,
+        data: &[T],
+    ) -> Result<()> {
+        let write = Operation::Write(at.into().silent(), &[data.as_bytes()]);
+        // SAFETY: an inject is done with its source when the call returns.
+        unsafe { self.post_raw(peer, write, Mode::Inject) }.map(drop)
+    }
+
+    /// Like [`Endpoint::inject_write`], for an [`Endpoint::atomic`].
+    pub fn inject_atomic<T: Atomic>(
+        &mut self,
+        peer: Peer,
+        at: impl Into<RmaOptions>,
+        op: AtomicOp,
+        operands: &[T],
+    ) -> Result<()> {
+        let (at, scalar) = (at.into().silent(), T::SCALAR);
+        let operands: &[*const [u8]] = &[operands.as_bytes()];
+        let atomic = Operation::Atomic { at, op, scalar, operands, comparands: &[], old: None };
+        // SAFETY: an inject is done with its source when the call returns.
+        unsafe { self.post_raw(peer, atomic, Mode::Inject) }.map(drop)
     }
 
     /// Fills `buffer` from a peer's region.

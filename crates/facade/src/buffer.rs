@@ -117,6 +117,11 @@ impl Buffer {
         Ok(())
     }
 
+    /// Whether the window begins at the first element of a `Vec<T>`.
+    pub(crate) fn starts_a_vec_of<T: Plain>(&self) -> bool {
+        self.window.start == 0 && (self.owner.container)() == TypeId::of::<Vec<T>>()
+    }
+
     #[inline]
     pub(crate) fn check_writable(&self) -> Result<()> {
         if !self.owner.writable {

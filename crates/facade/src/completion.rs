@@ -5,6 +5,7 @@ use std::fmt;
 use tagwire_engine::{Channel, Detail, Probed};
 
 use crate::loans::Buffers;
+use crate::post::invalid;
 use crate::{Buffer, Error, OpKind, Peer, Plain, Result, Tag};
 
 /// Describes a message that was received or peeked at.
@@ -106,11 +107,31 @@ impl Completion {
         self.detail.offset
     }
 
-    /// What was received or read into the last buffer, as elements. An error if the operation failed.
+    /// What was received, read or fetched, as elements. An error if the operation failed, or if
+    /// its bytes are not all in the last of [`Completion::buffers`].
     pub fn values<T: Plain>(&self) -> Result<&[T]> {
         self.error.clone().map_or(Ok(()), Err)?;
-        let bytes = self.buffers.last().map_or(&[][..], Buffer::as_bytes);
-        crate::buffer::cast(&bytes[..self.len().min(bytes.len())])
+        let is_vectored =
+            matches!(self.kind(), OpKind::Send | OpKind::Recv) && self.buffers.len() > 1;
+        let last = self.buffers.last().filter(|_| !is_vectored).map_or(&[][..], Buffer::as_bytes);
+        crate::buffer::cast(last.get(..self.len()).ok_or_else(|| {
+            invalid(
+                "this completion has no one buffer with its bytes; use `buffers` for a vector, \
+                 `Worker::part` for a multi-receive and `Worker::region` for a peer's write",
+            )
+        })?)
+    }
+
+    /// Like [`Completion::values`], as a vector. A buffer that came from a `Vec<T>` is shortened
+    /// to them, and any other is copied.
+    pub fn into_vec<T: Plain + Copy>(mut self) -> Result<Vec<T>> {
+        let count = self.values::<T>()?.len();
+        if !self.buffers.last().is_some_and(Buffer::starts_a_vec_of::<T>) {
+            return self.values().map(<[T]>::to_vec);
+        }
+        let mut whole = self.buffers.pop().and_then(|it| it.into_vec().ok()).unwrap_or_default();
+        whole.truncate(count);
+        Ok(whole)
     }
 
     /// The operation's buffers, in the order that it took them.

@@ -1,5 +1,8 @@
 //! Non-blocking operations on borrowed slices.
 
+mod atomics;
+mod control;
+
 use std::borrow::BorrowMut;
 use std::io::{IoSlice, IoSliceMut};
 use std::marker::PhantomData;

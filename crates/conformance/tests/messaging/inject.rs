@@ -1,6 +1,6 @@
 //! Small operations whose buffer is free on return.
 
-use tagwire::{Counted, ErrorKind, INJECT_SIZE, OpKind, SendOptions, Untagged};
+use tagwire::{Access, AtomicOp, Counted, ErrorKind, INJECT_SIZE, OpKind, SendOptions, Untagged};
 use tagwire_conformance::{on_lanes, on_pairs};
 use tagwire_testkit::{fill, pattern};
 
@@ -68,4 +68,32 @@ fn an_inject_that_fails_has_a_completion() {
         assert_eq!(done.context(), 3);
         fails(done.ok(), ErrorKind::Unreachable);
     });
+}
+
+#[test]
+fn writes_and_atomics_can_be_injected() {
+    const COUNT: usize = 200;
+    on_pairs(
+        |a, b| {
+            let (key, written, mut buffer) = (a.hear_key(), a.open_counter(), [0usize]);
+            a.bind_counter(Counted::Write, written).unwrap();
+            for index in 1..=COUNT {
+                buffer[0] = index;
+                a.inject_write(b, (key, index * size_of::<usize>()), &buffer).unwrap();
+                a.inject_atomic(b, key, AtomicOp::Sum, &[index as u64]).unwrap();
+            }
+            fails(a.inject_write(b, key, &[0u8; INJECT_SIZE + 1]), ErrorKind::InvalidInput);
+            a.release();
+            a.flush(b, None).unwrap();
+            assert_eq!(a.count(written).map(|it| it.value), Ok(2 * COUNT as u64));
+            a.meet();
+        },
+        |b, _| {
+            let region = b.expose(vec![0usize; COUNT + 1], Access::WRITE);
+            b.stall();
+            b.meet();
+            let expected: Vec<_> = [(1..=COUNT).sum()].into_iter().chain(1..=COUNT).collect();
+            assert_eq!(b.region(region), Ok(&expected[..]));
+        },
+    );
 }

@@ -114,3 +114,35 @@ fn a_rejected_operation_gives_its_buffer_back_and_has_no_completion() {
         |_, _| {},
     );
 }
+
+#[test]
+fn a_completion_shows_its_message_or_says_where_that_is() {
+    on_pairs(
+        |a, b| (0..6).for_each(|_| a.send(b, TAG, &[1u8, 2, 3, 4]).unwrap()),
+        |b, _| {
+            let buffer = vec![0u8; 100];
+            let start = buffer.as_ptr();
+            b.post_recv(TAG, buffer).unwrap();
+            let same = b.success().into_vec::<u8>().unwrap();
+            assert_eq!((same.as_ptr(), &same[..]), (start, &[1, 2, 3, 4][..]));
+
+            let mut windowed = Buffer::from(vec![0u8; 10]);
+            windowed.set_window(3..10).unwrap();
+            for buffer in [windowed, vec![0u16; 10].into()] {
+                b.post_recv(TAG, buffer).unwrap();
+                assert_eq!(b.success().into_vec::<u8>().unwrap(), [1, 2, 3, 4]);
+            }
+
+            b.post_recv(TAG, vec![0u8; 4]).unwrap();
+            let mut emptied = b.success();
+            emptied.take_buffer();
+            b.post_recv_vectored(TAG, [vec![0u8; 2], vec![0u8; 10]]).unwrap();
+            let vectored = b.success();
+            b.post_multi_recv(TAG, vec![0u8; 4], 1).unwrap();
+            for elsewhere in [emptied, vectored, b.success()] {
+                fails(elsewhere.values::<u8>(), ErrorKind::InvalidInput);
+            }
+            assert_eq!(b.success().kind(), OpKind::Release);
+        },
+    );
+}

@@ -1,8 +1,9 @@
 //! Non-blocking calls on borrowed slices.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
-use tagwire::{Access, Error, ErrorKind, Peer, Tag};
+use tagwire::{Access, AtomicOp, Error, ErrorKind, Peer, RecvOptions, Tag};
 use tagwire_conformance::{Side, on_pairs};
 use tagwire_testkit::{check, pattern};
 
@@ -114,5 +115,61 @@ fn a_scope_writes_and_reads_remote_memory() {
             check(&got, 1);
         },
         |b, _| _ = b.expose(vec![0u8; LONG], Access::READ_WRITE),
+    );
+}
+
+#[test]
+fn a_scope_applies_atomics_and_flushes() {
+    on_pairs(
+        |a, b| {
+            let (key, mut summed, mut swapped) = (a.hear_key(), [0i32; 2], [0i32; 2]);
+            let outcome = a.scope(|scope| {
+                scope.atomic(b, key, AtomicOp::Sum, &[10, 20])?;
+                let fetch = scope.fetch_atomic(b, key, AtomicOp::Min, &[15, 15], &mut summed)?;
+                let flush = scope.flush(b)?;
+                scope.wait(flush)?;
+                assert!(scope.test_all());
+                let (_, old) = scope.wait(fetch)?;
+                scope.compare_atomic(b, key, AtomicOp::CompareSwap, &[0, 0], old, &mut swapped)?;
+                Ok::<_, Error>(())
+            });
+            assert_eq!((outcome, summed, swapped), (Ok(()), [11, 22], [11, 15]));
+            a.meet();
+        },
+        |b, _| {
+            let region = b.expose(vec![1i32, 2], Access::READ_WRITE);
+            b.meet();
+            assert_eq!(b.region(region), Ok(&[0i32, 15][..]));
+        },
+    );
+}
+
+#[test]
+fn a_scope_cancels_one_operation_and_probes_while_others_go_on() {
+    on_pairs(
+        |a, b| {
+            // Its context is the number of the scope's first ticket.
+            a.post_recv(RecvOptions::tagged(Tag(3)).context(1), vec![0u8]).unwrap();
+            let (unwanted, mut never, mut got) = (vec![0u8; LONG], [0u16], Vec::new());
+            let outcome = a.scope(|scope| {
+                let received = scope.recv(Tag(1), &mut never)?.without_slice();
+                for ticket in [received, scope.send(b, Tag(1), &unwanted)?] {
+                    scope.cancel(&ticket)?;
+                    fails(scope.wait(ticket), ErrorKind::Cancelled);
+                }
+                scope.send(b, TAG, &[0u8])?;
+                let seen = scope.peek(RecvOptions::tagged(Tag(1)).timeout(Duration::MAX))?.unwrap();
+                got.resize(seen.len, 0u8);
+                let claim = scope.claim(Tag(1))?.unwrap();
+                scope.recv(claim, &mut got).map(drop)
+            });
+            assert!(outcome.is_ok() && got == pattern(LONG, 1), "{outcome:?}");
+            assert_eq!(a.success().tag(), Some(Tag(3)));
+        },
+        |b, a| {
+            b.recv(TAG, &mut [0u8]).unwrap();
+            b.send(a, Tag(1), &pattern(LONG, 1)).unwrap();
+            b.send(a, Tag(3), &[0u8]).unwrap();
+        },
     );
 }
