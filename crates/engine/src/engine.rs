@@ -146,6 +146,14 @@ impl Engine {
         Ok(self.endpoints.get(endpoint).ok_or_else(unknown_endpoint)?.queues)
     }
 
+    /// Binds an endpoint to other queues. Operations that are under way keep theirs.
+    pub fn bind_queues(&mut self, endpoint: EndpointId, queues: Queues) -> Result<(), Error> {
+        self.queue(queues.send)?;
+        self.queue(queues.recv)?;
+        self.endpoint_mut(endpoint)?.queues = queues;
+        Ok(())
+    }
+
     /// Takes the oldest notice.
     #[inline]
     pub fn next_notice(&mut self) -> Option<Notice> {

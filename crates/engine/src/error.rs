@@ -98,6 +98,14 @@ impl Error {
         }
     }
 
+    /// How many bytes of a truncated message its buffer holds.
+    pub fn received_len(&self) -> Option<usize> {
+        match self.cause {
+            Cause::Truncated { room, .. } => Some(room),
+            _ => None,
+        }
+    }
+
     pub(crate) fn truncated(peer: Peer, len: usize, room: usize) -> Self {
         Self { kind: ErrorKind::Truncated, peer: Some(peer), cause: Cause::Truncated { len, room } }
     }

@@ -98,6 +98,11 @@ impl Engine {
         self.link_of(peer).map_or(Traffic::default(), |id| self.links[id].traffic)
     }
 
+    /// How many operations wait to leave for the peer.
+    pub fn backlog(&self, peer: Peer) -> usize {
+        self.link_of(peer).map_or(0, |id| self.links[id].ordered.len())
+    }
+
     /// How much of an endpoint's limits peers take up.
     pub fn usage(&self, endpoint: EndpointId) -> Result<Usage, Error> {
         let held = self.endpoints.get(endpoint).ok_or_else(unknown_endpoint)?.budget.held;

@@ -10,6 +10,7 @@ mod completion;
 mod counter;
 pub mod diagnostics;
 mod endpoint;
+mod foreign;
 #[allow(unsafe_code)]
 mod loans;
 mod options;

@@ -114,6 +114,11 @@ impl Worker {
         Ok(())
     }
 
+    /// How blocking calls wait.
+    pub fn wait_mode(&self) -> WaitMode {
+        self.wait_mode
+    }
+
     /// Chooses how blocking calls wait.
     pub fn set_wait_mode(&mut self, mode: WaitMode) {
         self.wait_mode = mode;

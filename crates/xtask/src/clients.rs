@@ -14,7 +14,7 @@ pub struct Environment {
     packages: &'static [&'static str],
 }
 
-/// libfabric 2.6 with its headers, `fi_info` and `fi_pingpong`.
+/// libfabric 2.6: only the library. Debian's programs run on it with `LD_LIBRARY_PATH`.
 pub const LIBFABRIC: Environment = Environment { name: "libfabric", packages: &["libfabric=2.6"] };
 
 /// MPICH 5 on libfabric 2.6, with mpi4py.
