@@ -1,5 +1,7 @@
 //! What a connector needs from its owner.
 
+use std::task::Poll;
+
 use tagwire_transport::{Descriptor, Greeting, SetupError};
 
 use crate::TransportKind;
@@ -23,6 +25,12 @@ pub trait Host<P> {
 
     /// Takes the other end's greeting.
     fn join(&mut self, peer: P, kind: TransportKind, theirs: Greeting) -> Result<(), SetupError>;
+
+    /// Both ends have joined a verbs link: says whether its packets pass. The connector asks again
+    /// every few milliseconds until the answer is ready.
+    fn prove(&mut self, _peer: P, _kind: TransportKind) -> Poll<Result<(), SetupError>> {
+        Poll::Ready(Ok(()))
+    }
 
     /// Both ends have joined. The connector no longer watches `lifeline`, and has read nothing of
     /// what follows the handshake. `passed_over` says why each better transport is not used.

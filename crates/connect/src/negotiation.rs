@@ -1,7 +1,10 @@
 //! Choosing a transport on an admitted connection.
 //!
 //! For each common transport, best first, both ends send a greeting or decline. If both greeted,
-//! both join and say whether that worked. Both thus reach the same choice.
+//! both join and say whether that worked. For verbs, both then try the network and say whether
+//! that worked too. Both thus reach the same choice.
+
+use std::task::Poll;
 
 use rustix::io::Errno;
 use tagwire_transport::{Descriptor, Greeting, SetupError};
@@ -32,7 +35,19 @@ struct Trial {
     kind: TransportKind,
     /// `Ok` while the host holds a link, which has to be started or abandoned.
     ours: Result<(), SetupError>,
-    greetings_traded: bool,
+    round: Round,
+}
+
+/// In each round, each end sends one message and reads one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Round {
+    Greeting,
+    Joining,
+    /// Our message waits for the host's answer; the peer's may have come.
+    Proving {
+        peer_has_proved: bool,
+    },
+    Proved,
 }
 
 #[derive(Debug)]
@@ -77,6 +92,7 @@ impl Negotiation {
         loop {
             let step = match self.trial {
                 None => self.try_next(socket, peer, host),
+                Some(Trial { round: Round::Proving { .. }, .. }) => self.prove(socket, peer, host),
                 Some(_) => self.listen(socket, peer, host),
             };
             match step {
@@ -88,6 +104,11 @@ impl Negotiation {
                 }
             }
         }
+    }
+
+    /// Whether [`Negotiation::advance`] is due again although nothing arrives.
+    pub(crate) fn is_proving(&self) -> bool {
+        matches!(self.trial, Some(Trial { round: Round::Proving { .. }, .. }))
     }
 
     pub(crate) fn abandon<P>(&mut self, peer: P, host: &mut impl Host<P>) {
@@ -130,7 +151,7 @@ impl Negotiation {
                 self.send_greeting(socket, &greeting).inspect_err(|_| host.abandon(peer, kind))
             });
             let declined = ours.as_ref().err().map(decline).unwrap_or_default();
-            self.trial = Some(Trial { kind, ours, greetings_traded: false });
+            self.trial = Some(Trial { kind, ours, round: Round::Greeting });
             socket::send(socket, &declined, &[]).map_err(broken)?;
         }
         Ok(None)
@@ -147,6 +168,22 @@ impl Negotiation {
             let error = if error == Errno::TOOMANYREFS { Errno::MFILE } else { error };
             SetupError::system("send a greeting", error)
         })
+    }
+
+    fn prove<P: Copy>(
+        &mut self,
+        socket: &Descriptor,
+        peer: P,
+        host: &mut impl Host<P>,
+    ) -> Result<Option<Outcome>, String> {
+        let Some(trial) = &mut self.trial else { return Ok(None) };
+        let Poll::Ready(proof) = host.prove(peer, trial.kind) else {
+            return self.listen(socket, peer, host);
+        };
+        let peer_has_proved = trial.round == Round::Proving { peer_has_proved: true };
+        trial.round = Round::Proved;
+        trial.report(proof, socket, peer, host)?;
+        Ok(if peer_has_proved { self.conclude(None, peer, host) } else { None })
     }
 
     fn listen<P: Copy>(
@@ -169,44 +206,88 @@ impl Negotiation {
         let (Some((message, body)), Some(trial)) = (message, &mut self.trial) else {
             return Ok(None);
         };
-        let (kind, enclosed) = (trial.kind, std::mem::take(&mut self.enclosed));
-        let reason = match (message, trial.greetings_traded, &trial.ours) {
-            (Kind::Greeting, false, Ok(())) => {
-                trial.greetings_traded = true;
-                trial.ours = if enclosed.truncated {
+        let enclosed = std::mem::take(&mut self.enclosed);
+        match (message, trial.round, &trial.ours) {
+            (Kind::Greeting, Round::Greeting, Ok(())) => {
+                trial.round = Round::Joining;
+                let joined = if enclosed.truncated {
                     Err(SetupError::system("receive the peer's descriptors", Errno::MFILE))
                 } else {
                     let theirs = Greeting { bytes: body, descriptors: enclosed.descriptors };
-                    host.join(peer, kind, theirs)
+                    host.join(peer, trial.kind, theirs)
                 };
-                let reply = match &trial.ours {
-                    Ok(()) => wire::message(Kind::Joined, &[]),
-                    Err(error) => {
-                        host.abandon(peer, kind);
-                        decline(error)
-                    }
-                };
-                return socket::send(socket, &reply, &[]).map(|()| None).map_err(broken);
+                trial.report(joined, socket, peer, host)?;
             }
-            (Kind::Joined, true, Ok(())) => {
-                self.trial = None;
-                self.reasons.retain(|(other, _)| *other < kind);
-                return Ok(Some(Outcome::Chosen(kind)));
+            (Kind::Joined, Round::Joining, Ok(())) if trial.kind == TransportKind::Verbs => {
+                trial.round = Round::Proving { peer_has_proved: false };
             }
-            (Kind::Declined, _, Ok(())) => {
-                let reason = String::from_utf8_lossy(&body).replace(char::is_control, " ");
-                format!("at the peer: {reason}")
+            (Kind::Joined, Round::Proving { peer_has_proved: false }, _) => {
+                trial.round = Round::Proving { peer_has_proved: true };
             }
-            (Kind::Declined, _, Err(error))
-            | (Kind::Greeting, false, Err(error))
-            | (Kind::Joined, true, Err(error)) => error.to_string(),
+            (Kind::Declined, Round::Proving { peer_has_proved: false }, _) => {
+                // The peer still reads one message of this round.
+                trial.report(Err(SetupError::new(at_the_peer(&body))), socket, peer, host)?;
+                return Ok(self.conclude(None, peer, host));
+            }
+            (_, Round::Proving { .. }, _) => return Err(OUT_OF_TURN.into()),
+            (Kind::Declined, ..) => return Ok(self.conclude(Some(&body), peer, host)),
+            (Kind::Greeting, Round::Greeting, Err(_))
+            | (Kind::Joined, Round::Joining | Round::Proved, _) => {
+                return Ok(self.conclude(None, peer, host));
+            }
             _ => return Err(OUT_OF_TURN.into()),
-        };
-        tracing::debug!(transport = %kind, %reason, "passing over a transport");
-        self.abandon(peer, host);
-        self.pass_over(kind, reason);
+        }
         Ok(None)
     }
+
+    /// Ends a trial whose last round is over. `refusal` is the peer's reason, if it declined.
+    fn conclude<P: Copy>(
+        &mut self,
+        refusal: Option<&[u8]>,
+        peer: P,
+        host: &mut impl Host<P>,
+    ) -> Option<Outcome> {
+        let Trial { kind, ours, .. } = self.trial.take()?;
+        let reason = match (ours, refusal) {
+            (Ok(()), None) => {
+                self.reasons.retain(|(other, _)| *other < kind);
+                return Some(Outcome::Chosen(kind));
+            }
+            (Ok(()), Some(refusal)) => {
+                host.abandon(peer, kind);
+                at_the_peer(refusal)
+            }
+            (Err(error), _) => error.to_string(),
+        };
+        tracing::debug!(transport = %kind, %reason, "passing over a transport");
+        self.pass_over(kind, reason);
+        None
+    }
+}
+
+impl Trial {
+    /// Tells the peer how our step went, and lets go of the link if it failed.
+    fn report<P>(
+        &mut self,
+        outcome: Result<(), SetupError>,
+        socket: &Descriptor,
+        peer: P,
+        host: &mut impl Host<P>,
+    ) -> Result<(), String> {
+        let reply = match &outcome {
+            Ok(()) => wire::message(Kind::Joined, &[]),
+            Err(error) => {
+                host.abandon(peer, self.kind);
+                decline(error)
+            }
+        };
+        self.ours = outcome;
+        socket::send(socket, &reply, &[]).map_err(broken)
+    }
+}
+
+fn at_the_peer(refusal: &[u8]) -> String {
+    format!("at the peer: {}", String::from_utf8_lossy(refusal).replace(char::is_control, " "))
 }
 
 /// The reasons that concern the transports `among`, as one line.

@@ -1,5 +1,7 @@
 //! Lets a connector set links up in the engine and the transports.
 
+use std::task::Poll;
+
 use foldhash::HashMap;
 use tagwire_connect::{Host, TransportKind};
 use tagwire_engine::{EndpointId, Engine, Error, ErrorKind, Peer, Wire};
@@ -53,6 +55,12 @@ impl Host<Peer> for Linker<'_> {
         let link =
             self.engine.link_of(peer).ok_or_else(|| SetupError::new("the peer was aborted"))?;
         self.wires.join(link, theirs)
+    }
+
+    fn prove(&mut self, peer: Peer, _kind: TransportKind) -> Poll<Result<(), SetupError>> {
+        let link =
+            self.engine.link_of(peer).ok_or_else(|| SetupError::new("the peer was aborted"))?;
+        self.wires.prove(link)
     }
 
     fn start(

@@ -1,5 +1,7 @@
 //! All transports behind one wire. Dispatch is a `match`, so the short path inlines.
 
+use std::task::Poll;
+
 use tagwire_connect::TransportKind;
 use tagwire_engine::{Engine, Wire};
 use tagwire_transport::{
@@ -128,6 +130,11 @@ impl Wires {
 
     pub(crate) fn join(&mut self, link: LinkId, theirs: Greeting) -> Result<(), SetupError> {
         with!(self, self.route(link), |it| it.join(link, theirs)).ok_or_else(not_set_up)?
+    }
+
+    pub(crate) fn prove(&mut self, link: LinkId) -> Poll<Result<(), SetupError>> {
+        with!(self, self.route(link), |it| it.prove(link))
+            .unwrap_or_else(|| Poll::Ready(Err(not_set_up())))
     }
 
     /// Starts a link and returns its longest body.

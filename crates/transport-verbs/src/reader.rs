@@ -12,13 +12,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use tagwire_transport::{LinkId, PullId, SpanMut};
 
 use crate::sys::{Access, CHAIN, Channel, Completions, Device, Pair, Path, Region, Request, Words};
-use crate::wire::{Control, PairId, Remote, Terms};
+use crate::wire::{Control, PairId, Remote, TICKETS, Terms};
 
 /// Long enough to hide the cost of a request, short enough for `abandon` to wait for.
 const CHUNK: u32 = 1 << 20;
 const QUEUE_DEPTH: u32 = 32;
 /// The most pulls, and the most reads, of all links together.
 const CAPACITY: u16 = 1024;
+/// A proof reads this much of the peer's tickets, which fills a packet of the largest MTU.
+const PROOF_WORDS: u16 = 1024;
+const _: () = assert!(PROOF_WORDS <= TICKETS);
 const ATTEMPTS: u8 = 3;
 /// More control frames than a correct peer can make us owe.
 const MAX_CONTROLS: usize = 4;
@@ -27,7 +30,7 @@ const MAX_CONTROLS: usize = 4;
 #[derive(Debug)]
 pub(crate) struct Reads {
     pub(crate) completions: Arc<Completions>,
-    /// Where each pull's copy of its ticket lands.
+    /// Where each pull's copy of its ticket lands. Proofs land behind them.
     stubs: Words,
     free_stubs: Vec<u16>,
     chunk: usize,
@@ -47,7 +50,7 @@ impl Reads {
     ) -> io::Result<Self> {
         Ok(Self {
             completions: Completions::new(device, CAPACITY.into(), Some(channel))?,
-            stubs: Words::new(device, CAPACITY, Access::LocalWrite)?,
+            stubs: Words::new(device, CAPACITY + PROOF_WORDS, Access::LocalWrite)?,
             free_stubs: (0..CAPACITY).collect(),
             chunk: max_message.clamp(1, CHUNK) as usize,
             pairs_made: 0,
@@ -84,6 +87,15 @@ enum Stage {
     Stopped,
 }
 
+/// Whether a read has come back from the peer's adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Proof {
+    Untried,
+    Awaited,
+    Passed,
+    Failed,
+}
+
 #[derive(Debug)]
 pub(crate) struct Reader {
     // Declared first, so that reads stop before the pulls give up their regions.
@@ -92,6 +104,7 @@ pub(crate) struct Reader {
     /// Tells this pair's completions from those of earlier ones.
     generation: u32,
     stage: Stage,
+    pub(crate) proof: Proof,
     /// The way to the peer, and its table of tickets.
     peer: Option<(Path, Remote)>,
     /// In the order of their reads.
@@ -110,6 +123,7 @@ impl Reader {
             link,
             generation: 0,
             stage: Stage::Made,
+            proof: Proof::Untried,
             peer: None,
             pulls: VecDeque::new(),
             outstanding: 0,
@@ -134,6 +148,29 @@ impl Reader {
         let can_read = path.reads_issued > 0 && path.reads_served > 0;
         self.stage = if can_read { Stage::Ready } else { Stage::Stopped };
         Ok(())
+    }
+
+    /// Posts the read that proves the path, once there is room for its completion.
+    pub(crate) fn begin_proof(&mut self, reads: &mut Reads) -> io::Result<()> {
+        let (Stage::Ready, Some(pair), Some((_, tickets))) = (self.stage, &self.pair, self.peer)
+        else {
+            // One of the adapters cannot read at all.
+            self.proof = Proof::Passed;
+            return Ok(());
+        };
+        if reads.outstanding < CAPACITY.into() {
+            let into = reads.stubs.span(CAPACITY, PROOF_WORDS);
+            let read = Request::read(tickets, into, reads.stubs.region());
+            pair.post(1, |_| read.named(self.name(), true))?;
+            (self.proof, self.outstanding) = (Proof::Awaited, 1);
+            reads.outstanding += 1;
+        }
+        Ok(())
+    }
+
+    /// The id of this pair's reads.
+    fn name(&self) -> u64 {
+        u64::from(self.link.0) << 32 | u64::from(self.generation)
     }
 
     fn connect(&mut self, peer: PairId) -> io::Result<()> {
@@ -179,7 +216,7 @@ impl Reader {
 
     fn try_post(&mut self, reads: &mut Reads) -> io::Result<()> {
         let (Some(pair), Some((_, tickets))) = (&self.pair, self.peer) else { return Ok(()) };
-        let name = u64::from(self.link.0) << 32 | u64::from(self.generation);
+        let name = self.name();
         for pull in &mut self.pulls {
             while pull.posted < pull.reads {
                 let shared_room = u32::from(CAPACITY) - reads.outstanding;
@@ -202,6 +239,11 @@ impl Reader {
     /// Takes a completion of the pair that had `generation`.
     pub(crate) fn complete(&mut self, generation: u32, outcome: Outcome, reads: &mut Reads) {
         if generation != self.generation || self.outstanding == 0 {
+            return;
+        }
+        if self.proof == Proof::Awaited {
+            self.proof = if outcome == Outcome::Done { Proof::Passed } else { Proof::Failed };
+            reads.outstanding -= std::mem::take(&mut self.outstanding);
             return;
         }
         if outcome != Outcome::Done {
@@ -315,7 +357,7 @@ impl Pull {
             return Request::read(past(self.terms.source, offset), into, &self.region);
         }
         let ticket = past(tickets, usize::from(self.terms.ticket) * size_of::<u32>());
-        Request::read(ticket, shared.stubs.span(self.stub), shared.stubs.region())
+        Request::read(ticket, shared.stubs.span(self.stub, 1), shared.stubs.region())
     }
 
     fn finish(self, link: LinkId, complete: bool, shared: &mut Reads) {

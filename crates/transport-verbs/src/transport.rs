@@ -1,6 +1,7 @@
 //! The transport's face: each method of the trait.
 
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use tagwire_transport::{
@@ -16,7 +17,7 @@ use crate::offers::Offers;
 use crate::outbox::Outbox;
 use crate::pins::Pins;
 use crate::progress::{FLUSH_TIME, Retired, Sweeps, malformed};
-use crate::reader::Reader;
+use crate::reader::{Proof, Reader};
 use crate::sys::{Batch, Region};
 use crate::wire::{Hello, MAX_24_BITS, MAX_BODY, PairId, Terms};
 
@@ -27,6 +28,8 @@ const EVENTS_KEY: u64 = CHANNEL_KEY + 1;
 const PATIENCE: u32 = 1024;
 /// How long `abandon` waits for reads under way before it replaces their queue pair.
 const ABANDON_WAIT: Duration = Duration::from_millis(20);
+/// How long the first call of `prove` waits: on a sound network, long enough for the answer.
+const PROOF_WAIT: Duration = Duration::from_micros(200);
 
 /// Reliable connections over one port of an InfiniBand or RoCE adapter.
 ///
@@ -109,6 +112,8 @@ fn out_of_turn() -> SetupError {
 }
 
 impl Transport for Verbs {
+    const PROVES: bool = true;
+
     fn greet(&mut self, id: LinkId, _lifeline: &Descriptor) -> Result<Greeting, SetupError> {
         self.check_usable()?;
         if id.0 > MAX_24_BITS || self.links.get(id).is_some() {
@@ -147,6 +152,32 @@ impl Transport for Verbs {
             })?;
         link.path = Some(path);
         Ok(())
+    }
+
+    fn prove(&mut self, id: LinkId) -> Poll<Result<(), SetupError>> {
+        self.check_usable()?;
+        let link = self.links.get_mut(id).filter(|link| link.state == State::SettingUp);
+        let (peer, link) = link.and_then(|it| Some((it.path?.to, it))).ok_or_else(out_of_turn)?;
+        let mut until = Instant::now();
+        if link.reader.proof == Proof::Untried {
+            let posted = link.reader.begin_proof(&mut self.adapter.reads);
+            posted.map_err(|error| SetupError::system("post an RDMA read", error))?;
+            until += PROOF_WAIT;
+        }
+        loop {
+            self.reap_reads();
+            match self.links.get(id).map(|link| link.reader.proof) {
+                Some(Proof::Passed) => return Poll::Ready(Ok(())),
+                Some(Proof::Failed) => break,
+                _ if Instant::now() >= until => return Poll::Pending,
+                _ => {}
+            }
+        }
+        Poll::Ready(Err(SetupError::new(format!(
+            "no RDMA packet of {} bytes passes between {} and the peer's {peer}; check that both \
+             are on one fabric, the MTU of its switches, and for RoCE that UDP port 4791 is open",
+            peer.mtu, self.adapter.choice
+        ))))
     }
 
     fn start(&mut self, id: LinkId, lifeline: Descriptor) -> Result<(), SetupError> {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use crate::trade::trade;
@@ -46,6 +47,15 @@ impl<T: Transport> Standalone<T> {
     fn set_up(&mut self, link: LinkId, lifeline: Descriptor) -> Result<(), SetupError> {
         let theirs = trade(&lifeline, self.transport.greet(link, &lifeline))?;
         trade(&lifeline, self.transport.join(link, theirs).map(|()| Greeting::default()))?;
+        if T::PROVES {
+            let proof = loop {
+                match self.transport.prove(link) {
+                    Poll::Ready(proof) => break proof,
+                    Poll::Pending => std::thread::sleep(Duration::from_millis(1)),
+                }
+            };
+            trade(&lifeline, proof.map(|()| Greeting::default()))?;
+        }
         self.transport.start(link, lifeline)
     }
 

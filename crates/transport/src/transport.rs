@@ -1,6 +1,7 @@
 //! The contract between a transport and its caller.
 
 use std::any::Any;
+use std::task::Poll;
 use std::time::Duration;
 
 use crate::{
@@ -83,13 +84,23 @@ impl Header {
 /// Both ends set a link up alike, over a connected non-blocking socket, the lifeline:
 /// [`greet`](Transport::greet), trade greetings, [`join`](Transport::join), trade outcomes, then
 /// [`start`](Transport::start) if both succeeded and [`close`](Transport::close) if not. The peer
-/// may start and send first.
+/// may start and send first. If the transport [`PROVES`](Transport::PROVES) its links, both ends
+/// also [`prove`](Transport::prove) and trade outcomes again before they start.
 pub trait Transport: Send {
+    /// Whether a link that both ends have joined may still be unable to carry a packet.
+    const PROVES: bool = false;
+
     /// Prepares `link` and says what the other end needs to know.
     fn greet(&mut self, link: LinkId, lifeline: &Descriptor) -> Result<Greeting, SetupError>;
 
     /// Takes the other end's greeting, which it must validate.
     fn join(&mut self, link: LinkId, theirs: Greeting) -> Result<(), SetupError>;
+
+    /// Finds out whether packets pass on a link that both ends have joined. Nothing wakes the
+    /// poller for this: the caller asks again until the answer is ready, which takes bounded time.
+    fn prove(&mut self, _link: LinkId) -> Poll<Result<(), SetupError>> {
+        Poll::Ready(Ok(()))
+    }
 
     /// Starts the link and takes over its lifeline, which nothing watches at this point.
     fn start(&mut self, link: LinkId, lifeline: Descriptor) -> Result<(), SetupError>;

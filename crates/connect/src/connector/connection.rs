@@ -112,6 +112,10 @@ pub(super) struct Choosing {
 }
 
 impl Role {
+    pub(super) fn is_proving(&self) -> bool {
+        matches!(self, Self::Choosing(choosing) if choosing.negotiation.is_proving())
+    }
+
     pub(super) fn slot(&self) -> Option<Slot> {
         match self {
             Self::Stranger(_) => None,

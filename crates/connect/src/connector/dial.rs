@@ -21,6 +21,8 @@ use crate::{Address, Host, TransportKind, secret};
 const STAGGER: Duration = Duration::from_millis(250);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// How often a transport is asked whether it has proved its link.
+const PROOF_PAUSE: Duration = Duration::from_millis(2);
 /// A listener that hangs up after this long took us for silent; it is not turning us away.
 const PATIENT: Duration = Duration::from_secs(1);
 /// Setbacks end a dial once there are this many, and they have lasted for the connect timeout.
@@ -126,7 +128,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             let is_trying = self.roles(slot).any(|(_, role)| !matches!(role, Role::Parked { .. }));
             let timeouts = self.roles(slot).filter_map(|(_, role)| match role {
                 Role::Connecting(attempt) => Some(attempt.deadline),
-                _ => None,
+                role => role.is_proving().then(|| now + PROOF_PAUSE),
             });
             let timeout = timeouts.min();
             let Some(setup) = self.setups.get_mut(&slot) else { return };

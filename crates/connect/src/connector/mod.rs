@@ -190,6 +190,10 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         let due = self.alarms.iter().take_while(|(at, _)| *at <= now);
         for slot in due.map(|&(_, slot)| slot).collect::<Vec<_>>() {
             self.time_out(slot, now);
+            let proving = self.roles(slot).find(|(_, role)| role.is_proving());
+            if let Some((token, _)) = proving {
+                self.serve(token, now, host);
+            }
             self.pursue(slot, now, host);
         }
     }

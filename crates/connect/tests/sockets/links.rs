@@ -51,6 +51,24 @@ fn a_failing_transport_gives_way_and_its_reason_is_kept() {
 }
 
 #[test]
+fn verbs_is_chosen_only_once_both_ends_have_proved_it() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let proofs = [(0, false), (0, true), (4, false), (4, true)];
+    for (ours, theirs) in proofs.into_iter().flat_map(|ours| proofs.map(|theirs| (ours, theirs))) {
+        let [mut a, mut b] = [(); 2].map(|()| Node::new(config("verbs,tcp")));
+        (a.host.proof, b.host.proof) = (ours, theirs);
+        a.dial(&b.address());
+        settle([&mut a, &mut b]);
+        let expected = if ours.1 || theirs.1 { Tcp } else { Verbs };
+        for node in [&a, &b] {
+            assert_eq!(node.kind(0), expected, "{ours:?} {theirs:?}");
+            let (_, reason) = node.host.links[&0].passed_over.last().unwrap();
+            assert_eq!(reason.ends_with("no packet passes"), expected == Tcp, "{reason}");
+        }
+    }
+}
+
+#[test]
 fn no_working_transport_is_an_error() {
     let _watchdog = tagwire_testkit::watchdog();
     for (ours, theirs, phrase) in [

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -24,6 +25,8 @@ pub(crate) struct Recorder {
     pub(crate) greeted: HashMap<u32, TransportKind>,
     pub(crate) cannot_greet: Vec<TransportKind>,
     pub(crate) cannot_join: Vec<TransportKind>,
+    /// How often a proof is pending, and whether it then fails.
+    pub(crate) proof: (u32, bool),
 }
 
 impl Host<u32> for Recorder {
@@ -59,6 +62,18 @@ impl Host<u32> for Recorder {
         match self.cannot_join.contains(&kind) {
             true => Err(SetupError::new(format_args!("cannot map {kind}"))),
             false => Ok(()),
+        }
+    }
+
+    fn prove(&mut self, peer: u32, kind: TransportKind) -> Poll<Result<(), SetupError>> {
+        assert_eq!(self.greeted[&peer], kind);
+        match &mut self.proof {
+            (0, false) => Poll::Ready(Ok(())),
+            (0, true) => Poll::Ready(Err(SetupError::new("no packet passes"))),
+            (pending, _) => {
+                *pending -= 1;
+                Poll::Pending
+            }
         }
     }
 

@@ -122,10 +122,13 @@ impl Words {
         unsafe { AtomicU32::from_ptr(self.0.start().cast::<u32>().add(index.into())) }
     }
 
-    /// One word, as the destination of a read.
-    pub(crate) fn span(&self, index: u16) -> SpanMut {
-        // SAFETY: the span goes only to the adapter, which loses its access when `self` drops.
-        unsafe { SpanMut::from_raw(self.get(index).as_ptr().cast(), size_of::<u32>()) }
+    /// `count` words, as the destination of a read.
+    pub(crate) fn span(&self, first: u16, count: u16) -> SpanMut {
+        let [offset, len] = [first, count].map(|words| usize::from(words) * size_of::<u32>());
+        assert!(offset + len <= self.0.map.len());
+        // SAFETY: the span is within the pages. It goes only to the adapter, which loses its
+        // access when `self` drops.
+        unsafe { SpanMut::from_raw(self.0.start().add(offset), len) }
     }
 
     pub(crate) fn region(&self) -> &Region {

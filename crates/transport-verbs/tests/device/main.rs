@@ -1,9 +1,10 @@
 //! Tests that need an RDMA device. Run them with `--ignored --test-threads=1`, on a host with an
-//! adapter or in `rigs/softroce-vm`. Those in `faults` break the network, and so need the rig.
+//! adapter or in `rigs/softroce-vm`. Those in `network` break the network, and so need the rig.
 
 mod behaviour;
 mod conformance;
 mod faults;
+mod network;
 #[allow(unsafe_code)]
 mod raw;
 mod support;
