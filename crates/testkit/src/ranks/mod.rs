@@ -2,6 +2,7 @@
 
 mod process;
 mod rank;
+mod remote;
 mod role;
 mod supervisor;
 mod wire;
@@ -46,6 +47,7 @@ struct Launch {
     env: Vec<(OsString, OsString)>,
     wrapper: Vec<OsString>,
     may_die: bool,
+    host: Option<remote::Host>,
 }
 
 impl Ranks {
@@ -79,6 +81,15 @@ impl Ranks {
         self
     }
 
+    /// Puts the ranks on the hosts of `TAGWIRE_TEST_PAIR` in turn, if that is set. They are reached
+    /// by `TAGWIRE_TEST_REMOTE_SHELL`, or `ssh`. Such ranks cannot use [`Rank::stream_to`].
+    pub fn spread(mut self) -> Self {
+        for (launch, host) in self.launches.iter_mut().zip(remote::Host::chosen().iter().cycle()) {
+            launch.host = Some(host.clone());
+        }
+        self
+    }
+
     /// Fails the test after `timeout` instead of 100 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
@@ -102,7 +113,7 @@ impl Ranks {
         let _watchdog = crate::watchdog_for(self.timeout + CLEAN_UP_TIME);
         let size = self.launches.len();
         let commands = self.launches.iter().enumerate().map(|(index, launch)| {
-            (launch.command(&Role { index, size, call, test: test.to_owned() }), launch.may_die)
+            (launch.command(&Role { index, size, call, test: test.to_owned() }), launch)
         });
         if let Err(report) = supervisor::supervise(commands.collect(), self.timeout) {
             panic!("{report}");
@@ -124,6 +135,9 @@ impl Launch {
             "--test-threads=1",
         ]);
         command.envs(self.env.iter().cloned()).env(role::VARIABLE, role.encode());
-        command
+        match &self.host {
+            Some(host) => host.command(&command),
+            None => command,
+        }
     }
 }

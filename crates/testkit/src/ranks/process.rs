@@ -19,6 +19,7 @@ use rustix::process::{
     pidfd_send_signal, waitid,
 };
 
+use super::remote::Host;
 use super::wire::Message;
 
 pub(super) enum Event {
@@ -35,6 +36,8 @@ pub(super) struct Process {
     child: Child,
     /// The process that runs the closure: a descendant of `child` if a wrapper forks.
     rank: Option<(Pid, OwnedFd)>,
+    /// If `child` is a remote shell: its host, and the id of the rank there.
+    remote: Option<(Host, Option<usize>)>,
     output: File,
     outbox: mpsc::Sender<Message>,
     watchers: Vec<JoinHandle<()>>,
@@ -43,6 +46,7 @@ pub(super) struct Process {
 impl Process {
     pub(super) fn spawn(
         mut command: Command,
+        host: Option<Host>,
         index: usize,
         events: mpsc::Sender<(usize, Event)>,
     ) -> io::Result<Self> {
@@ -50,8 +54,11 @@ impl Process {
         rustix::net::sockopt::set_socket_passcred(&socket, true)?;
         let output = File::from(memfd_create("rank-output", MemfdFlags::CLOEXEC)?);
         fcntl_setfl(&output, OFlags::APPEND)?;
-        command.stdin(OwnedFd::from(theirs)).process_group(0);
         command.stdout(output.try_clone()?).stderr(output.try_clone()?);
+        if host.is_some() {
+            command.stdout(OwnedFd::from(theirs.try_clone()?));
+        }
+        command.stdin(OwnedFd::from(theirs)).process_group(0);
         let child = crate::orphan::die_with_this_thread(&mut command).spawn()?;
         let pid = Pid::from_child(&child);
 
@@ -71,16 +78,27 @@ impl Process {
             await_end(pid);
             let _ = socket.shutdown(Shutdown::Both);
         });
-        Ok(Self { child, rank: None, output, outbox, watchers: vec![listener, closer] })
+        let remote = host.map(|host| (host, None));
+        Ok(Self { child, rank: None, remote, output, outbox, watchers: vec![listener, closer] })
     }
 
-    pub(super) fn identify(&mut self, pid: Pid) -> io::Result<()> {
-        self.rank = Some((pid, pidfd_open(pid, PidfdFlags::empty())?));
+    pub(super) fn identify(&mut self, sender: Pid, own_id: usize) -> io::Result<()> {
+        match &mut self.remote {
+            Some((_, pid)) => *pid = Some(own_id),
+            None => self.rank = Some((sender, pidfd_open(sender, PidfdFlags::empty())?)),
+        }
         Ok(())
     }
 
+    pub(super) fn is_remote(&self) -> bool {
+        self.remote.is_some()
+    }
+
     pub(super) fn pid(&self) -> Option<usize> {
-        self.rank.as_ref().map(|(pid, _)| pid.as_raw_pid() as usize)
+        match &self.remote {
+            Some((_, pid)) => *pid,
+            None => self.rank.as_ref().map(|(pid, _)| pid.as_raw_pid() as usize),
+        }
     }
 
     /// Queues `message`; a process that has ended loses it.
@@ -91,12 +109,20 @@ impl Process {
     pub(super) fn signal(&self, signal: Signal) {
         if let Some((_, pidfd)) = &self.rank {
             let _ = pidfd_send_signal(pidfd, signal);
+        } else if let Some((host, Some(pid))) = &self.remote
+            // Once the rank has ended, its id may be another process's.
+            && !self.watchers.iter().any(JoinHandle::is_finished)
+        {
+            host.signal(*pid, signal.as_raw());
         }
     }
 
     /// Whether no thread can run: each is stopped or dead.
     pub(super) fn is_still(&self) -> bool {
         let Some(pid) = self.pid() else { return false };
+        if let Some((host, _)) = &self.remote {
+            return host.is_still(pid);
+        }
         let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok()).all(
             |stat| stat.rsplit(") ").next().is_some_and(|it| it.starts_with(['T', 't', 'Z', 'X'])),

@@ -9,6 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use super::remote;
 use super::role::{self, Role};
 use super::wire::{self, Kind, Message};
 
@@ -26,7 +27,9 @@ pub struct Rank {
 pub(super) fn play(role: &Role, body: impl FnOnce(&mut Rank)) -> ! {
     // A wrapper that forks does not pass on the signal that was set at spawn.
     set_parent_process_death_signal(Some(Signal::KILL)).expect("set the parent-death signal");
-    let supervisor = std::io::stdin().as_fd().try_clone_to_owned().expect("the control socket");
+    let supervisor =
+        remote::control_socket().unwrap_or_else(|| std::io::stdin().as_fd().try_clone_to_owned());
+    let supervisor = supervisor.expect("the control socket");
     let null = File::open("/dev/null").expect("open /dev/null");
     rustix::stdio::dup2_stdin(null).expect("hide the control socket from subprocesses");
 
@@ -37,7 +40,7 @@ pub(super) fn play(role: &Role, body: impl FnOnce(&mut Rank)) -> ! {
         inbox: VecDeque::new(),
         gone: vec![false; role.size],
     };
-    let pids = rank.ask(Kind::Hello, role.index, &[]).bytes;
+    let pids = rank.ask(Kind::Hello, role.index, &wire::word(std::process::id() as usize)).bytes;
     rank.pids = pids.chunks(4).map(wire::read_word).collect();
     role::enter_closure();
 
@@ -58,7 +61,7 @@ impl Rank {
         self.gone.len()
     }
 
-    /// The process id of `rank` in the supervisor's PID namespace.
+    /// The process id of `rank` in the supervisor's PID namespace, or on its own host.
     pub fn pid(&self, rank: usize) -> u32 {
         self.pids[rank] as u32
     }

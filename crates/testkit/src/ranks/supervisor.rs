@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use super::Launch;
 use super::process::{Event, Process};
 use super::wire::{self, Kind, Message};
 
@@ -48,19 +49,19 @@ struct Supervisor {
     deadline: Instant,
 }
 
-/// Runs one process for each command and may-die flag. The error is a report for the user.
-pub(super) fn supervise(ranks: Vec<(Command, bool)>, timeout: Duration) -> Result<(), String> {
+/// Runs one process for each command. The error is a report for the user.
+pub(super) fn supervise(ranks: Vec<(Command, &Launch)>, timeout: Duration) -> Result<(), String> {
     let (sender, events) = mpsc::channel();
     let deadline = Instant::now() + timeout;
     let mut supervisor = Supervisor { members: Vec::new(), streams: HashMap::new(), deadline };
-    for (index, (command, may_die)) in ranks.into_iter().enumerate() {
+    for (index, (command, launch)) in ranks.into_iter().enumerate() {
         let program = command.get_program().to_owned();
-        let process = Process::spawn(command, index, sender.clone())
+        let process = Process::spawn(command, launch.host.clone(), index, sender.clone())
             .map_err(|error| format!("rank {index} could not start {program:?}: {error}"))?;
         supervisor.members.push(Member {
             process,
             phase: Phase::Starting,
-            may_die,
+            may_die: launch.may_die,
             stopped: false,
             contribution: None,
             killers: Vec::new(),
@@ -93,13 +94,16 @@ impl Supervisor {
         match kind {
             Kind::Hello => {
                 let pid = sender.ok_or_else(|| Failure::of(rank, "sent no credentials"))?;
-                let watched = self.members[rank].process.identify(pid);
+                let watched = self.members[rank].process.identify(pid, wire::read_word(&bytes));
                 watched.map_err(|error| Failure::of(rank, format!("has no pidfd: {error}")))?;
                 self.members[rank].phase = Phase::Running;
                 self.start_if_all_arrived();
             }
             Kind::Gather => self.members[rank].contribution = Some(bytes),
             Kind::Tell => self.members[peer].process.send(Message::new(kind, rank, bytes)),
+            Kind::Stream if self.members[rank].process.is_remote() => {
+                return Err(Failure::of(rank, "is on another host, which no stream reaches"));
+            }
             Kind::Stream => {
                 let end = self.stream_end(rank, peer);
                 let end = end.map_err(|it| Failure::of(rank, format!("got no stream: {it}")))?;
