@@ -1,8 +1,10 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+pub mod artifacts;
 pub mod ci;
 pub mod clients;
+pub mod matrix;
 pub mod needs;
 pub mod provider;
 pub mod shell;

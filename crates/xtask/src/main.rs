@@ -14,6 +14,7 @@ struct Chore {
 
 const CHORES: &[Chore] = &[
     Chore { name: "ci", about: "run the checks that CI runs", run: xtask::ci::run },
+    Chore { name: "matrix", about: "test every transport", run: xtask::matrix::run },
     Chore { name: "provider", about: "build the libfabric provider", run: xtask::provider::run },
 ];
 

@@ -45,6 +45,13 @@ pub enum Need {
         /// The cargo subcommand that it brings.
         subcommand: &'static str,
     },
+    /// Something that cannot be installed.
+    Holds {
+        /// A shell script that succeeds if the machine has it.
+        test: &'static str,
+        /// What a person does about it.
+        remedy: &'static str,
+    },
     /// The superuser's privileges, which cannot be installed.
     Root,
 }
@@ -54,7 +61,38 @@ pub fn conda_prefix(name: &str) -> PathBuf {
     shell::root().join("target/conda").join(name)
 }
 
+/// Installs those of `needs` that the machine lacks.
+pub fn install_all(needs: &[Need]) -> Result<()> {
+    let packages = Vec::from_iter(needs.iter().filter(|it| !it.is_met()).filter_map(Need::debian));
+    if !packages.is_empty() {
+        install_debian(&packages)?;
+    }
+    needs.iter().try_for_each(Need::install)
+}
+
+/// What a person does to meet all of `needs`; empty if they are met.
+pub fn remedies(needs: &[Need]) -> String {
+    let (packages, others): (Vec<&Need>, _) =
+        needs.iter().filter(|it| !it.is_met()).partition(|it| it.debian().is_some());
+    let packages = Vec::from_iter(packages.into_iter().filter_map(Need::debian));
+    let install = (!packages.is_empty()).then(|| apt_remedy(&packages));
+    Vec::from_iter(others.into_iter().map(Need::remedy).chain(install)).join("; ")
+}
+
+fn apt_remedy(packages: &[&str]) -> String {
+    format!("{}apt-get install {}", if is_root() { "" } else { "sudo " }, packages.join(" "))
+}
+
 impl Need {
+    fn debian(&self) -> Option<&'static str> {
+        match *self {
+            Self::Program { debian, .. } | Self::File { debian, .. } | Self::Debian(debian) => {
+                Some(debian)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the machine has it now.
     pub fn is_met(&self) -> bool {
         match *self {
@@ -72,6 +110,9 @@ impl Need {
             Self::Component { subcommand, .. } => {
                 shell::read(shell::command("cargo").args([subcommand, "--version"])).is_ok()
             }
+            Self::Holds { test, .. } => {
+                shell::read(shell::command("sh").args(["-c", test])).is_ok()
+            }
             Self::Root => is_root(),
         }
     }
@@ -80,12 +121,13 @@ impl Need {
     pub fn remedy(&self) -> String {
         match *self {
             Self::Program { debian, .. } | Self::File { debian, .. } | Self::Debian(debian) => {
-                format!("{}apt-get install {debian}", if is_root() { "" } else { "sudo " })
+                apt_remedy(&[debian])
             }
             Self::Conda { packages, .. } => {
                 format!("rerun with --install (micromamba fetches {})", packages.join(" "))
             }
             Self::Component { name, .. } => format!("rustup component add {name}"),
+            Self::Holds { remedy, .. } => remedy.to_owned(),
             Self::Root => "run as root".to_owned(),
         }
     }
@@ -97,12 +139,13 @@ impl Need {
         }
         match *self {
             Self::Program { debian, .. } | Self::File { debian, .. } | Self::Debian(debian) => {
-                install_debian(debian)?;
+                install_debian(&[debian])?;
             }
             Self::Conda { name, packages } => install_conda(name, packages)?,
             Self::Component { name, .. } => {
                 shell::run(shell::command("rustup").args(["component", "add", name]))?;
             }
+            Self::Holds { remedy, .. } => bail!("this cannot be installed: {remedy}"),
             Self::Root => bail!("this needs root: run it as root, or without --install"),
         }
         ensure!(self.is_met(), "{self:?} is still missing after its installation; check PATH");
@@ -110,7 +153,7 @@ impl Need {
     }
 }
 
-fn install_debian(package: &str) -> Result<()> {
+fn install_debian(packages: &[&str]) -> Result<()> {
     static UPDATE: Once = Once::new();
     UPDATE.call_once(|| {
         // One unreachable source fails the update, yet the package may come from another.
@@ -118,7 +161,7 @@ fn install_debian(package: &str) -> Result<()> {
             eprintln!("warning: {error:#}");
         }
     });
-    shell::run(apt_get().args(["install", "--yes", "--no-install-recommends", package]))
+    shell::run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages))
 }
 
 fn apt_get() -> Command {

@@ -76,12 +76,20 @@ pub fn read(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-fn describe(command: &Command) -> String {
+/// `word` as one word of a shell script.
+pub fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// The command as a person would type it, with a script of several lines left out.
+pub fn describe(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let settings = command.get_envs().filter_map(|(key, value)| Some((key, value?)));
     let settings = settings.map(|(key, value)| format!("{}={value:?}", key.display()));
     let words = [program].into_iter().chain(command.get_args());
-    Vec::from_iter(settings.chain(words.map(|word| word.display().to_string()))).join(" ")
+    let words = words.map(|word| word.display().to_string());
+    let words = words.map(|word| if word.contains('\n') { "...".into() } else { word });
+    Vec::from_iter(settings.chain(words)).join(" ")
 }
 
 #[cfg(test)]

@@ -1,58 +1,71 @@
-//! Checks each crate with no feature, with each one alone, and with all of them.
+//! Checks each crate alone, with each combination of its features.
 
 use anyhow::Result;
 
 use super::Session;
 use crate::needs::Need;
 use crate::shell::cargo;
-use crate::workspace::{self, Package};
+use crate::workspace;
 
-const VERBS: &[Need] = &[
+pub(crate) const VERBS: &[Need] = &[
     Need::File { path: "/usr/include/infiniband/verbs.h", debian: "libibverbs-dev" },
     // The bindings are generated, from headers that a vendored rdma-core configures.
     Need::Debian("libclang-dev"),
     Need::Debian("libnl-route-3-dev"),
     Need::Program { name: "cmake", debian: "cmake" },
+    Need::Program { name: "make", debian: "make" },
     Need::Program { name: "pkg-config", debian: "pkg-config" },
 ];
 
+fn has_verbs(features: &[String]) -> bool {
+    features.iter().any(|feature| feature == "verbs")
+}
+
 /// What the machine must have to build `features`. A feature's name means the same in every crate.
-pub(super) fn needs_of(features: &[String]) -> Vec<Need> {
-    let needs = |feature: &String| match feature.as_str() {
-        "verbs" => VERBS,
-        _ => &[],
-    };
-    features.iter().flat_map(needs).copied().collect()
+pub(super) fn needs_of(features: &[String]) -> &'static [Need] {
+    if has_verbs(features) { VERBS } else { &[] }
 }
 
 /// The cargo profile for `features`. Builds with verbs share one, so that rdma-core is compiled once.
 pub(super) fn profile_of(features: &[String]) -> &'static str {
-    if features.iter().any(|feature| feature == "verbs") { "verbs" } else { "dev" }
+    if has_verbs(features) { "verbs" } else { "dev" }
 }
 
-pub(super) fn check(session: &mut Session) -> Result<()> {
+/// Returns how many builds it checked.
+pub(crate) fn count_builds(session: &mut Session) -> Result<usize> {
+    let builds_verbs = session.provide("builds with verbs", VERBS)?;
+    let mut count = 0;
     for package in workspace::packages()? {
-        for features in selections(&package) {
-            let (name, list) = (&package.name, features.join(","));
-            if session.provide(&format!("{name} with {list}"), &needs_of(features))? {
-                let mut check = cargo("check --all-targets --no-default-features");
-                check.args(["--profile", profile_of(features)]);
-                session.run(check.args(["-p", name]).arg(format!("--features={list}")))?;
+        for features in combinations(&package.features) {
+            if builds_verbs || !has_verbs(&features) {
+                // Without tests, whose dependencies could supply a feature that the crate lacks.
+                let mut check = cargo("check --no-default-features");
+                check.args(["-p", &package.name, "--profile", profile_of(&features)]);
+                session.run(check.arg(format!("--features={}", features.join(","))))?;
+                count += 1;
             }
         }
     }
-    Ok(())
+    Ok(count)
 }
 
-fn selections(package: &Package) -> Vec<&[String]> {
-    let all = &package.features[..];
-    if all.is_empty() {
-        return Vec::new();
+/// Lints the code that the default build leaves out.
+pub(super) fn lint_verbs(session: &mut Session) -> Result<()> {
+    if !session.provide("clippy with verbs", VERBS)? {
+        return Ok(());
     }
-    let mut selections = vec![&all[..0]];
-    selections.extend(all.chunks(1));
-    selections.extend((all.len() > 1).then_some(all));
-    selections
+    session.run(&mut cargo(
+        "clippy -p tagwire-transport-verbs -p tagwire-runtime --all-targets --features=verbs \
+         --profile=verbs -- -D warnings",
+    ))
+}
+
+fn combinations(features: &[String]) -> Vec<Vec<String>> {
+    features.iter().fold(vec![Vec::new()], |without, feature| {
+        let with =
+            without.iter().map(|others| [&others[..], std::slice::from_ref(feature)].concat());
+        [without.clone(), with.collect()].concat()
+    })
 }
 
 #[cfg(test)]
@@ -60,15 +73,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn none_each_and_all_are_checked_once() {
+    fn each_combination_is_checked_once() {
         let _watchdog = tagwire_testkit::watchdog();
         let lists = |features: &[&str]| {
-            let features = features.iter().map(|it| it.to_string()).collect();
-            let package = Package { features, ..Package::default() };
-            Vec::from_iter(selections(&package).iter().map(|it| it.join(",")))
+            let features = Vec::from_iter(features.iter().map(|it| it.to_string()));
+            Vec::from_iter(combinations(&features).iter().map(|it| it.concat()))
         };
-        assert_eq!(lists(&[]), [""; 0]);
-        assert_eq!(lists(&["a"]), ["", "a"]);
-        assert_eq!(lists(&["a", "b"]), ["", "a", "b", "a,b"]);
+        assert_eq!(lists(&[]), [""]);
+        assert_eq!(lists(&["a", "b", "c"]), ["", "a", "b", "ab", "c", "ac", "bc", "abc"]);
     }
 }

@@ -1,10 +1,11 @@
 //! The table of lanes, quickest first.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::{Session, examples, features};
+use super::{Session, examples, features, sanitizer};
 use crate::needs::Need;
 use crate::shell::{self, cargo};
+use crate::{artifacts, matrix};
 
 pub(super) struct Lane {
     pub(super) name: &'static str,
@@ -31,7 +32,10 @@ pub(super) const LANES: &[Lane] = &[
         name: "clippy",
         about: "no lint fires on any target",
         needs: &[Need::Component { name: "clippy", subcommand: "clippy" }],
-        run: |session| session.run(&mut cargo("clippy --workspace --all-targets -- -D warnings")),
+        run: |session| {
+            session.run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
+            features::lint_verbs(session)
+        },
     },
     Lane {
         name: "fuzz",
@@ -46,11 +50,11 @@ pub(super) const LANES: &[Lane] = &[
     },
     Lane {
         name: "features",
-        about: "every feature of every crate builds on its own",
+        about: "each crate builds alone, with each combination of its features",
         needs: &[],
-        run: features::check,
+        run: |session| features::count_builds(session).map(drop),
     },
-    Lane { name: "tests", about: "unit and integration tests", needs: &[], run: tests },
+    Lane { name: "tests", about: "the tests that the matrix does not run", needs: &[], run: tests },
     Lane {
         name: "doc-tests",
         about: "the examples in the documentation",
@@ -80,6 +84,32 @@ pub(super) const LANES: &[Lane] = &[
         needs: &[Need::Program { name: "timeout", debian: "coreutils" }],
         run: examples::run,
     },
+    Lane {
+        name: "matrix",
+        about: "the conformance suites on every transport",
+        needs: &[],
+        run: matrix::lane,
+    },
+    Lane {
+        name: "pair",
+        about: "the matrix's form for two hosts, between network namespaces",
+        needs: NAMESPACES,
+        run: |session| {
+            let mut rig = shell::command(shell::root().join("rigs/two-hosts"));
+            rig.args(["cargo", "xtask", "matrix", "tcp"]);
+            session.run(rig.args([
+                "--hosts=left,right",
+                "--remote-shell=on-host",
+                "--filter=sizes::",
+            ]))
+        },
+    },
+    Lane {
+        name: "sanitizer",
+        about: "the messaging suite under AddressSanitizer",
+        needs: sanitizer::NEEDS,
+        run: sanitizer::run,
+    },
 ];
 
 fn format(session: &mut Session) -> Result<()> {
@@ -100,5 +130,14 @@ const NAMESPACES: &[Need] = &[
 fn tests(session: &mut Session) -> Result<()> {
     // Without these, the tests concerned skip themselves.
     session.provide("tests in namespaces", NAMESPACES)?;
-    session.run(&mut cargo("test --workspace --tests --no-fail-fast"))
+    let mut failed = Vec::new();
+    for binary in artifacts::tests(&mut cargo("test --workspace --tests"))? {
+        if !matrix::covers(&binary) && session.run_watching(&mut binary.command(), |_| {}).is_err()
+        {
+            let folder = binary.folder.file_name().unwrap_or_default();
+            failed.push(format!("{} of {}", binary.target, folder.display()));
+        }
+    }
+    ensure!(failed.is_empty(), "these test binaries failed: {}", failed.join(", "));
+    session.check_skips()
 }

@@ -1,8 +1,9 @@
 //! `cargo xtask ci`: runs lanes of checks and sums them up.
 
 mod examples;
-mod features;
+pub(crate) mod features;
 mod lanes;
+mod sanitizer;
 mod session;
 
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use lanes::{LANES, Lane};
-use session::Session;
+pub(crate) use session::Session;
 
 struct Report {
     lane: &'static str,
@@ -74,7 +75,9 @@ fn run_lane(lane: &Lane, install: bool) -> Report {
 }
 
 fn summary(reports: &[Report]) -> String {
-    let mut text = format!("{:<14}{:<20}{:>8}", "lane", "outcome", "time");
+    let tables = reports.iter().flat_map(|report| &report.session.tables);
+    let mut text = String::from_iter(tables.map(|table| format!("{table}\n\n")));
+    text += &format!("{:<14}{:<20}{:>8}", "lane", "outcome", "time");
     let (mut parts, mut tests, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     for Report { lane, ran, time, session } in reports {
         let whole = session.skipped_parts.is_empty() && session.skipped_tests.is_empty();
@@ -89,6 +92,8 @@ fn summary(reports: &[Report]) -> String {
         tests.extend_from_slice(&session.skipped_tests);
         failures.extend(ran.as_ref().err().map(|error| format!("{lane}: {error:#}")));
     }
+    let total: Duration = reports.iter().map(|report| report.time).sum();
+    text += &format!("\n{:<34}{:>6.1} s", "in all", total.as_secs_f64());
     for (title, lines) in
         [("Skipped, and how to run it", parts), ("Skipped tests", tests), ("Failures", failures)]
     {

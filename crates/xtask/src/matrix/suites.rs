@@ -1,0 +1,95 @@
+//! The rows of the matrix: which tests run on which transport.
+
+use crate::artifacts::Artifact;
+
+/// A transport, or two together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Transport {
+    Shm,
+    Tcp,
+    /// Shared memory between two ranks, and TCP to the others.
+    Mix,
+    Psm2,
+    Psm,
+    Verbs,
+}
+
+impl Transport {
+    pub(super) const ALL: [Self; 6] =
+        [Self::Shm, Self::Tcp, Self::Mix, Self::Psm2, Self::Psm, Self::Verbs];
+
+    /// As `TAGWIRE_TEST_LANES` spells it.
+    pub(super) fn name(self) -> &'static str {
+        ["shm", "tcp", "mix", "psm2", "psm", "verbs"][self as usize]
+    }
+}
+
+/// Where a suite can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// Only in the transport's rig: it breaks the network, or relies on the rig's devices.
+    Rig,
+    /// On an adapter too.
+    OneHost,
+    /// Between two hosts too.
+    TwoHosts,
+}
+
+#[derive(Debug)]
+pub(super) struct Suite {
+    pub(super) transport: Transport,
+    pub(super) name: &'static str,
+    /// The crate's folder and the test target.
+    pub(super) binary: (&'static str, &'static str),
+    /// For the test harness.
+    pub(super) arguments: &'static str,
+    pub(super) reach: Reach,
+}
+
+const fn suite(
+    transport: Transport,
+    name: &'static str,
+    binary: (&'static str, &'static str),
+    arguments: &'static str,
+    reach: Reach,
+) -> Suite {
+    Suite { transport, name, binary, arguments, reach }
+}
+
+const MESSAGING: (&str, &str) = ("conformance", "messaging");
+const NETWORKS: (&str, &str) = ("conformance", "networks");
+const PSM: (&str, &str) = ("transport-psm2", "conformance");
+const VERBS: (&str, &str) = ("transport-verbs", "device");
+
+#[rustfmt::skip]
+pub(super) const SUITES: &[Suite] = {
+    use {Reach::*, Transport::*};
+    &[
+        suite(Shm, "transport", ("transport-shm", "conformance"), "", OneHost),
+        suite(Shm, "messaging", MESSAGING, "", OneHost),
+        suite(Tcp, "transport", ("transport-tcp", "conformance"), "", OneHost),
+        suite(Tcp, "messaging", MESSAGING, "", TwoHosts),
+        suite(Mix, "messaging", MESSAGING, "", OneHost),
+        suite(Psm2, "headers", ("psm2-sys", "lib"), "--ignored", Rig),
+        suite(Psm2, "loading", ("psm2-sys", "load"), "--ignored", Rig),
+        suite(Psm2, "transport", PSM, "--ignored psm2", OneHost),
+        suite(Psm2, "adapter rules", ("transport-psm2", "lib"), "--ignored", Rig),
+        suite(Psm2, "hazards", ("transport-psm2", "hazards"), "--ignored", Rig),
+        suite(Psm2, "messaging", MESSAGING, "", TwoHosts),
+        suite(Psm2, "selection", NETWORKS, "--ignored psm::", Rig),
+        suite(Psm, "transport", PSM, "--ignored psm::", OneHost),
+        suite(Psm, "messaging", MESSAGING, "", TwoHosts),
+        suite(Verbs, "transport", VERBS, "--ignored conformance::", OneHost),
+        suite(Verbs, "device", VERBS, "--include-ignored --skip conformance:: --skip network::", OneHost),
+        suite(Verbs, "bad network", VERBS, "--ignored network::", Rig),
+        suite(Verbs, "messaging", MESSAGING, "", TwoHosts),
+        suite(Verbs, "selection, outages", NETWORKS, "--ignored verbs::", Rig),
+    ]
+};
+
+/// Whether the matrix runs this binary of the default build just as `cargo test` would.
+pub(crate) fn covers(binary: &Artifact) -> bool {
+    let is_local = |suite: &&Suite| matches!(suite.transport, Transport::Shm | Transport::Tcp);
+    let mut whole = SUITES.iter().filter(is_local).filter(|suite| suite.arguments.is_empty());
+    whole.any(|suite| binary.is(suite.binary.0, suite.binary.1))
+}
