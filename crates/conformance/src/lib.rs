@@ -54,7 +54,8 @@ impl Lane {
 
     /// Like [`Lane::builder`], for ranks on one host: the address leads only to loopback.
     pub fn local_builder(self, rank: usize) -> Builder {
-        self.builder(rank).interfaces("127.0.0.1")
+        let is_spread = std::env::var_os("TAGWIRE_TEST_PAIR").is_some();
+        if is_spread { self.builder(rank) } else { self.builder(rank).interfaces("127.0.0.1") }
     }
 }
 
@@ -137,7 +138,7 @@ pub fn on_lanes_with(
     body: impl Fn(&mut Node<'_>),
 ) {
     for lane in Lane::chosen(size) {
-        Ranks::new(size).run(|rank| {
+        Ranks::new(size).spread().run(|rank| {
             eprintln!("lane {lane:?}");
             let builder = settings(lane.local_builder(rank.index()));
             let mut node = Node::join(rank, lane, &builder);

@@ -160,7 +160,7 @@ pub fn on_pairs_with(
 ) {
     for lane in Lane::chosen(3) {
         let casts: &[[usize; 2]] = if lane == Lane::Mix { &[[0, 1], [2, 0]] } else { &[[0, 1]] };
-        Ranks::new(casts.len() + 1).run(|rank| {
+        Ranks::new(casts.len() + 1).spread().run(|rank| {
             eprintln!("lane {lane:?}");
             let index = rank.index();
             let mut node = Node::join(rank, lane, &settings(lane.local_builder(index)));

@@ -70,7 +70,7 @@ fn on_shared_with(
 
 fn with_members(size: usize, settings: impl Fn(Builder) -> Builder, body: impl Fn(Member<'_>)) {
     for lane in Lane::chosen(size) {
-        Ranks::new(size).run(|rank| {
+        Ranks::new(size).spread().run(|rank| {
             eprintln!("lane {lane:?}");
             let builder = settings(lane.builder(rank.index()));
             let Node { endpoint, peers, rank, .. } = Node::join(rank, lane, &builder);
