@@ -15,6 +15,8 @@ mod foreign;
 mod loans;
 mod options;
 mod owned;
+#[cfg(feature = "serde")]
+mod packed;
 mod post;
 mod probe;
 mod queue;
@@ -34,6 +36,8 @@ pub use completion::{Completion, Rejected, Status};
 pub use counter::Count;
 pub use endpoint::Endpoint;
 pub use options::{RecvOptions, RmaOptions, SendOptions, Untagged};
+#[cfg(feature = "serde")]
+pub use packed::Packed;
 pub use probe::Claim;
 pub use scope::{Scope, Ticket};
 pub use shared::{CallbackId, SharedEndpoint};

@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod futures;
+mod packed;
 mod threads;
 
 use std::ops::Deref;
