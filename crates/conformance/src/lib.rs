@@ -148,3 +148,7 @@ pub fn on_lanes_with(
         });
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/threads.md")]
+struct ThreadsGuide;

@@ -31,7 +31,7 @@ const HEADER: [u8; 2] = [MARK, VERSION];
 /// ```
 ///
 /// The format is the byte `P`, the version (1), and then for each value its length as a varint and
-/// its [postcard](https://postcard.jamesmunns.com/wire-format) encoding. That does not record types,
+/// its [postcard](https://crates.io/crates/postcard) encoding. That does not record types,
 /// so both sides must agree on them, and `#[serde(flatten)]` and untagged enums do not work.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Packed {

@@ -80,7 +80,8 @@ impl SharedEndpoint {
     }
 
     /// Receives a message into `buffer`. If the future is dropped, even after the message has
-    /// landed, the message goes to the next receive, ahead of later ones.
+    /// landed, the message goes to the next receive, ahead of later ones. What did not fit stays
+    /// cut off.
     pub async fn recv_async(
         &self,
         wanted: impl Into<RecvOptions>,

@@ -66,19 +66,19 @@ impl SharedEndpoint {
     }
 
     /// Closes the endpoint for every clone, as [`Endpoint::close`] does, and ends its threads once
-    /// the last callbacks have run. Calls that are left, and later ones, fail with `Aborted`.
+    /// the last callbacks have run. Calls that are left, and later ones, fail with `Aborted`;
+    /// regions and counters can still be read.
     ///
     /// Dropping the last clone does the same, but cannot tell whether everything was delivered.
     pub fn close(&self) -> Result<()> {
         close(&self.shared, true)
     }
 
-    /// Runs a call of the endpoint's that does not wait.
+    /// Runs a call that does not wait. Regions and counters outlast a close.
     fn with<T>(&self, action: impl FnOnce(&mut Endpoint) -> Result<T>) -> Result<T> {
         self.shared.visit(|hub| {
-            hub.check_open()?;
             hub.changed();
-            action(&mut hub.endpoint)
+            action(&mut hub.endpoint).map_err(|error| hub.check_open().err().unwrap_or(error))
         })?
     }
 }

@@ -3,10 +3,12 @@
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use futures_lite::future::{block_on, zip};
 use tagwire::{
-    AtomicOp, ErrorKind, Level, Peer, RecvOptions, RemoteKey, SendOptions, SharedEndpoint, Tag,
+    AtomicOp, ErrorKind, Level, Peer, RecvOptions, RemoteKey, RmaOptions, SendOptions,
+    SharedEndpoint, Tag,
 };
 use tagwire_testkit::{check, pattern};
 
@@ -51,7 +53,7 @@ async fn exercise(endpoint: SharedEndpoint, (next, previous): (Peer, Peer), key:
     assert_eq!(failed.error().kind(), ErrorKind::OutOfRange);
     assert_eq!(failed.take_buffer().unwrap().into_vec::<u64>().unwrap(), [7; 3]);
 
-    let notifying = tagwire::RmaOptions::new(key, 0).data(5);
+    let notifying = RmaOptions::new(key, 0).data(5);
     endpoint.write_async(next, notifying, vec![0u8]).await.unwrap();
     assert_eq!(endpoint.wait_async().await.unwrap().data(), Some(5));
 }
@@ -106,18 +108,46 @@ fn a_receive_that_is_dropped_after_its_message_has_landed_puts_it_back_in_order(
 }
 
 #[test]
+fn a_receive_that_is_dropped_while_its_message_lands_passes_it_on() {
+    const LEN: usize = 12 << 20;
+    // Through the rings, so that a stopped sender leaves the message unfinished.
+    on_shared_with(
+        2,
+        |builder| builder.cross_memory_attach(false),
+        |member| {
+            let (other, _) = member.next_and_previous();
+            if member.index() == 1 {
+                member.send_then(other, Tag(1), pattern(LEN, 1), |_, _| {}).unwrap();
+                return member.send(other, Tag(1), b"later").unwrap();
+            }
+            member.peek(RecvOptions::tagged(Tag(1)).timeout(Duration::MAX)).unwrap();
+            member.rank.stop(1);
+            let mut loser = Box::pin(member.endpoint.recv_vec_async(Tag(1), LEN));
+            assert!(poll_once(loser.as_mut()).is_pending());
+            member.rank.resume(1);
+            member.rank.stop(1);
+            drop(loser);
+            member.rank.resume(1);
+            check(&member.recv_vec(Tag(1), LEN).unwrap().1, 1);
+            assert_eq!(member.recv_vec(Tag(1), LEN).unwrap().1, b"later");
+        },
+    );
+}
+
+#[test]
 fn losing_a_select_at_any_moment_loses_nothing_and_keeps_order() {
     const COUNT: u64 = 40;
     let len_of = |n: u64| if n % 20 == 9 { SIZES[4] } else { SIZES[n as usize % 4] };
     on_shared(3, |member| {
         if member.index() > 0 {
+            member.rank.hear(0);
             for n in 0..COUNT {
                 let options = SendOptions::tagged(Tag(1)).data(n);
                 member.send(member.peers[0], options, &pattern(len_of(n), n)).unwrap();
             }
             return;
         }
-        let (mut expected, mut losses) = ([0; 3], 0);
+        let (mut expected, mut is_first_loss) = ([0; 3], true);
         let mut patience = pattern(997, 1).into_iter().cycle();
         tokio().block_on(async {
             while expected != [0, COUNT, COUNT] {
@@ -127,14 +157,18 @@ fn losing_a_select_at_any_moment_loses_nothing_and_keeps_order() {
                         tokio::task::yield_now().await;
                     }
                     if turns > 200 {
-                        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+                        tokio::time::sleep(Duration::from_millis(1)).await;
                     }
                 };
-                // It is never ready at its first poll, so it can lose with its message in hand.
-                let receive = member.recv_vec_async(Tag(1), usize::MAX);
+                let receive = member.endpoint.recv_vec_async(Tag(1), usize::MAX);
+                // The rival goes first, so the receive can lose with its message in hand.
                 tokio::select! {
                     biased;
-                    () = rival => losses += 1,
+                    () = rival => {
+                        if std::mem::take(&mut is_first_loss) {
+                            (1..3).for_each(|sender| member.rank.tell(sender, b"start"));
+                        }
+                    }
                     got = receive => {
                         let (status, bytes) = got.unwrap();
                         let from = member.peers.iter().position(|&it| it == status.source).unwrap();
@@ -146,7 +180,6 @@ fn losing_a_select_at_any_moment_loses_nothing_and_keeps_order() {
                 }
             }
         });
-        assert!(losses > 0);
         assert_eq!(member.pending().len(), 0);
     });
 }
@@ -272,7 +305,7 @@ fn a_waker_may_use_the_endpoint_or_panic() {
         // Until it has stopped waking itself.
         for _ in 0..2 {
             assert!(poll_once(receive.as_mut()).is_pending());
-            std::thread::sleep(std::time::Duration::from_millis(1));
+            std::thread::sleep(Duration::from_millis(1));
         }
         let waker = Waker::from(Arc::new(Meddler(member.endpoint.clone(), own)));
         assert!(receive.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());

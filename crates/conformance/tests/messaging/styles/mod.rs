@@ -73,7 +73,7 @@ fn with_members(size: usize, settings: impl Fn(Builder) -> Builder, body: impl F
     for lane in Lane::chosen(size) {
         Ranks::new(size).spread().run(|rank| {
             eprintln!("lane {lane:?}");
-            let builder = settings(lane.builder(rank.index()));
+            let builder = settings(lane.local_builder(rank.index()));
             let Node { endpoint, peers, rank, .. } = Node::join(rank, lane, &builder);
             body(Member { endpoint: SharedEndpoint::new(endpoint).unwrap(), peers, lane, rank });
         });

@@ -233,6 +233,7 @@ fn dropping_the_last_handle_delivers_and_a_panic_does_not_pass_for_a_close() {
 fn closing_ends_every_wait_of_every_clone() {
     on_shared(1, |member| {
         let endpoint = &member.endpoint;
+        let region = endpoint.register(vec![7u8], Access::READ).unwrap();
         scope(|threads| {
             let waits = [
                 threads.spawn(|| endpoint.recv(Tag(1), &mut [0u8; 8]).map(drop)),
@@ -248,7 +249,8 @@ fn closing_ends_every_wait_of_every_clone() {
         });
         let late = member.send(member.peers[0], Tag(1), b"late").unwrap_err();
         assert_eq!(late.kind(), ErrorKind::Aborted);
-        assert!(member.register(vec![0u8], Access::READ).unwrap_err().take_buffer().is_some());
+        assert_eq!(member.address().unwrap_err().kind(), ErrorKind::Aborted);
+        assert_eq!(member.deregister(region).unwrap().as_bytes(), [7]);
         assert_eq!(member.close(), Ok(()));
     });
 }
@@ -280,7 +282,7 @@ fn removing_a_slow_peer_holds_no_other_thread_up() {
 #[test]
 fn counters_triggers_and_failed_dials_wake_their_waiters() {
     ranks(1, |_| {
-        let builder = Builder::new().transports(TransportKind::Shm);
+        let builder = Builder::new().transports(TransportKind::Shm).interfaces("127.0.0.1");
         let mut endpoint = builder.open().unwrap();
         let (gate, sent) = (endpoint.open_counter(), endpoint.open_counter());
         endpoint.bind_counter(Counted::Send, sent).unwrap();
@@ -297,12 +299,39 @@ fn counters_triggers_and_failed_dials_wake_their_waiters() {
             assert_eq!(counted.join().unwrap().unwrap().value, 1);
         });
 
-        let closed = builder.listen("127.0.0.1:0".parse().unwrap()).open().unwrap();
-        let address = closed.service_address().unwrap().unwrap();
-        drop(closed);
-        let gone = endpoint.insert(&address).unwrap();
+        let of_closed_endpoint = builder.open().unwrap().address().unwrap();
+        let gone = endpoint.insert(&of_closed_endpoint).unwrap();
         assert_eq!(endpoint.connect(gone, None).unwrap_err().kind(), ErrorKind::Unreachable);
         let from_gone = RecvOptions::any_tag().source(gone).timeout(Duration::MAX);
         assert_eq!(endpoint.peek(from_gone).unwrap_err().kind(), ErrorKind::Unreachable);
     });
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_forked_child_gets_errors_and_leaves_its_parent_alone() {
+    with_members(
+        2,
+        |builder| builder,
+        |member| {
+            let (other, _) = member.next_and_previous();
+            member.connect(other, None).unwrap();
+            // SAFETY: the child takes no lock, and ends without running the test harness.
+            let child = unsafe { libc::fork() };
+            if child == 0 {
+                let errors = [member.send(other, Tag(1), b"child").err(), member.close().err()];
+                let refused =
+                    errors.iter().flatten().filter(|it| it.kind() == ErrorKind::InvalidInput);
+                drop(member.endpoint);
+                // SAFETY: it only ends the process.
+                unsafe { libc::_exit(i32::from(refused.count() != 2)) };
+            }
+            let mut status = -1;
+            // SAFETY: `status` is there to be written.
+            assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
+            member.send(other, Tag(1), b"parent").unwrap();
+            assert_eq!(member.recv_vec(Tag(1), 8).unwrap().1, b"parent");
+            member.rank.barrier();
+        },
+    );
 }
