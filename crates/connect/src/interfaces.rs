@@ -3,14 +3,38 @@
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr};
 
-use if_addrs::Interface;
-
-use crate::Error;
+use crate::{Config, Error};
 
 /// Bridges for containers and guests, which often have the same address on every host.
 const HOST_ONLY: [&str; 8] = ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr", "kube-"];
 
-pub(crate) struct Interfaces(Vec<Interface>);
+/// One IP address of this host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Interface {
+    /// The interface that has it; empty for an address that is only advertised.
+    pub name: String,
+    /// The address.
+    pub ip: IpAddr,
+    /// Whether peers are told it. A run address holds as many of these as fit.
+    pub is_advertised: bool,
+}
+
+impl Interface {
+    /// The advertised addresses, best first, and then the others.
+    pub fn list(config: &Config) -> Result<Vec<Self>, Error> {
+        let all = Interfaces::list();
+        let advertised = all.advertised(&config.advertise, true)?;
+        let others = all.ips().into_iter().filter(|ip| !advertised.contains(ip));
+        let describe = |ip| {
+            let name = all.0.iter().find(|it| it.ip() == ip).map(|it| it.name.clone());
+            Self { name: name.unwrap_or_default(), ip, is_advertised: advertised.contains(&ip) }
+        };
+        Ok(advertised.iter().copied().chain(others).map(describe).collect())
+    }
+}
+
+pub(crate) struct Interfaces(Vec<if_addrs::Interface>);
 
 impl Interfaces {
     /// A sandbox that forbids the question leaves loopback, and whatever is advertised by hand.
@@ -22,7 +46,7 @@ impl Interfaces {
     }
 
     pub(crate) fn ips(&self) -> Vec<IpAddr> {
-        self.0.iter().map(Interface::ip).collect()
+        self.0.iter().map(if_addrs::Interface::ip).collect()
     }
 
     /// The addresses for peers to dial, best first and never none.
@@ -54,7 +78,7 @@ impl Interfaces {
                 let is_host_only = HOST_ONLY.iter().any(|prefix| it.name.starts_with(prefix));
                 (is_host_only, it.ip().is_ipv6(), Reverse(megabits(&it.name)))
             });
-            ips.extend(ranked.into_iter().map(Interface::ip));
+            ips.extend(ranked.into_iter().map(if_addrs::Interface::ip));
         }
         if ips.is_empty() {
             ips.push(Ipv4Addr::LOCALHOST.into());

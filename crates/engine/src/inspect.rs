@@ -39,6 +39,16 @@ impl Traffic {
     }
 }
 
+impl fmt::Display for Traffic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "sent {} messages {} bytes, received {} messages {} bytes",
+            self.messages_sent, self.bytes_sent, self.messages_received, self.bytes_received
+        )
+    }
+}
+
 impl AddAssign for Traffic {
     fn add_assign(&mut self, more: Self) {
         self.messages_sent += more.messages_sent;
@@ -68,6 +78,8 @@ pub struct Pending {
     pub peer: Option<Peer>,
     /// `None` unless it is tagged.
     pub tag: Option<Tag>,
+    /// Whether it is on the private channel, as a collective's messages are.
+    pub is_private: bool,
     /// Its length in bytes, where known.
     pub len: Option<usize>,
     /// What it waits for, in words.
@@ -84,7 +96,8 @@ impl fmt::Display for Pending {
             Some(peer) => write!(f, ", {peer}")?,
             None => f.write_str(", any peer")?,
         }
-        self.tag.map_or(Ok(()), |tag| write!(f, ", tag {:#x}", tag.0))?;
+        let channel = if self.is_private { "private " } else { "" };
+        self.tag.map_or(Ok(()), |tag| write!(f, ", {channel}tag {:#x}", tag.0))?;
         self.len.map_or(Ok(()), |len| write!(f, ", {len} bytes"))?;
         write!(f, ": waits for {}", self.waits_for)
     }
@@ -115,6 +128,7 @@ impl Engine {
             kind: Some(OpKind::Recv),
             peer,
             tag: shown(channel, tag),
+            is_private: channel == Channel::Private,
             len,
             waits_for,
         };
@@ -173,6 +187,7 @@ impl Engine {
             kind: Some(action.kind()),
             peer: Some(op.peer),
             tag,
+            is_private: matches!(action, Action::Send(it) if it.channel == Channel::Private),
             len: Some(op.len),
             waits_for,
         })
@@ -204,8 +219,8 @@ impl Engine {
             (false, false) => "a matching receive",
         };
         let it = &waiting.message;
-        let tag = shown(it.channel, it.tag);
-        Pending { kind: None, peer: Some(it.peer), tag, len: Some(it.len), waits_for }
+        let (tag, is_private) = (shown(it.channel, it.tag), it.channel == Channel::Private);
+        Pending { kind: None, peer: Some(it.peer), tag, is_private, len: Some(it.len), waits_for }
     }
 }
 

@@ -43,6 +43,7 @@ pub struct Builder {
     pub(crate) verbs_gid_index: Option<u8>,
     pub(crate) verbs_mtu: Option<u32>,
     pub(crate) stats: Option<bool>,
+    pub(crate) stall_report: Option<Duration>,
     listen: Option<Address>,
     allow_unauthenticated: Option<bool>,
     max_unauthenticated: Option<usize>,
@@ -114,6 +115,9 @@ impl Builder {
         verbs_mtu: u32;
         /// Whether closing prints what each transport carried to standard error. Default no.
         stats: bool;
+        /// A blocking call that has waited this long prints [`Endpoint::report`] to standard error,
+        /// once, and waits on. It needs [`WaitMode::Sleep`]. Default: never.
+        stall_report: Duration;
         /// For [`Builder::open_in`]: the queue for sends and remote accesses. Default: a new one.
         send_queue: QueueId;
         /// For [`Builder::open_in`]: the queue for receives and peers' writes with data. Default:
@@ -212,6 +216,7 @@ impl Builder {
         pass!(verbs: verbs_gid_index => gid_index, verbs_mtu => mtu);
         config.connect = config.connect.advertise(&self.interfaces);
         config.transports = self.transports;
+        config.stall_report = self.stall_report;
         config.peer_timeout = self.peer_timeout.unwrap_or(config.peer_timeout);
         config.cross_memory_attach = self.cross_memory_attach.unwrap_or(config.cross_memory_attach);
         let limits = &mut config.limits;

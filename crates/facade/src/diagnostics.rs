@@ -1,6 +1,8 @@
 //! Why a job is slow or stuck: what this machine offers, what each peer uses and what is waiting.
 //!
-//! Connections that start and end are also `tracing` events.
+//! [`Endpoint::report`] has all that an endpoint knows, as text. With `TAGWIRE_STALL_REPORT=30s`, any
+//! program prints it when a call has waited that long. Connections that start and end are also
+//! `tracing` events.
 //!
 //! ```
 //! use tagwire::{Endpoint, Tag};
@@ -15,6 +17,7 @@
 use std::borrow::BorrowMut;
 use std::io::Write;
 
+pub use tagwire_connect::Interface;
 pub use tagwire_engine::{Pending, Traffic, Usage};
 pub use tagwire_runtime::PeerInfo;
 
@@ -29,6 +32,8 @@ pub struct Setting {
     pub name: &'static str,
     /// Its value, if it is set. A key is not shown.
     pub value: Option<String>,
+    /// What is wrong with its value. No endpoint opens until that is mended.
+    pub fault: Option<Error>,
     /// What holds if it is not set.
     pub default: &'static str,
     /// What it does.
@@ -41,6 +46,7 @@ pub fn settings() -> Vec<Setting> {
         name: it.name,
         value: value_of(it.name)
             .map(|value| if it.name == KEY { "(hidden)".into() } else { value }),
+        fault: it.apply_to(&mut Builder::new()).err(),
         default: it.default,
         meaning: it.meaning,
     });
@@ -59,6 +65,11 @@ pub fn probe(transport: TransportKind) -> Result<String> {
     let config = Builder::new().with_environment()?.config();
     tagwire_runtime::probe(transport, &config)
         .map_err(|why| Error::new(ErrorKind::Unavailable, why))
+}
+
+/// This host's IP addresses, with those that peers are told first.
+pub fn interfaces() -> Result<Vec<Interface>> {
+    Ok(Interface::list(&Builder::new().with_environment()?.config().connect)?)
 }
 
 /// Whether shm can copy straight between two processes here. Without that, large messages are
@@ -88,15 +99,15 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     pub fn pending(&self) -> Vec<Pending> {
         self.runtime.engine().pending(self.id)
     }
+
+    /// All of the above as text for people, with long lists cut. It shows no address or key.
+    pub fn report(&self) -> Result<String> {
+        self.runtime.report(self.id)
+    }
 }
 
 pub(crate) fn print_stats(traffic: &[(TransportKind, Traffic)]) {
-    let parts = traffic.iter().map(|(transport, it)| {
-        format!(
-            "{transport} sent {} messages {} bytes, received {} messages {} bytes",
-            it.messages_sent, it.bytes_sent, it.messages_received, it.bytes_received
-        )
-    });
+    let parts = traffic.iter().map(|(transport, it)| format!("{transport} {it}"));
     let line =
         if traffic.is_empty() { "no traffic".into() } else { parts.collect::<Vec<_>>().join("; ") };
     // One write, so that the lines of several ranks do not mix.

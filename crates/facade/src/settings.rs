@@ -18,6 +18,15 @@ pub(crate) struct Variable {
 }
 
 macro_rules! variable {
+    // Read by `tagwire-job`, and listed here so that one table checks and shows every name.
+    ($name:literal, _, $parse:expr, $default:literal, $meaning:literal) => {
+        Variable {
+            name: concat!("TAGWIRE_", $name),
+            default: $default,
+            meaning: $meaning,
+            apply: |_, text| $parse(text).map(drop),
+        }
+    };
     ($name:literal, $field:ident, $parse:expr, $default:literal, $meaning:literal) => {
         Variable {
             name: concat!("TAGWIRE_", $name),
@@ -55,6 +64,10 @@ pub(crate) const VARIABLES: &[Variable] = &[
     variable!("VERBS_GID_INDEX", verbs_gid_index, parsed, "RoCE v2 first", "its GID"),
     variable!("VERBS_MTU", verbs_mtu, mtu, "the port's", "its MTU in bytes"),
     variable!("STATS", stats, switch, "off", "print what each transport carried when an endpoint closes"),
+    variable!("STALL_REPORT", stall_report, duration, "never", "a call that has waited this long prints what is pending"),
+    variable!("JOB_TIMEOUT", _, duration, "5min", "how long joining a job waits for the other ranks"),
+    variable!("JOB_PORT", _, port, "MASTER_PORT", "where rank 0 awaits the others, if MASTER_PORT is taken"),
+    variable!("JOB_PMIX_LIBRARY", _, text, "the launcher's", "the path of libpmix"),
 ];
 
 /// Completes `builder` from the environment. What the program has chosen stands.
@@ -65,14 +78,17 @@ pub(crate) fn apply_environment(builder: &mut Builder) -> Result<()> {
             let _ = writeln!(std::io::stderr(), "tagwire warning: {warning}");
         }
     });
-    for variable in VARIABLES {
-        let Some(value) = value_of(variable.name) else { continue };
-        (variable.apply)(builder, &value).map_err(|fault| {
-            let shown = if variable.name == KEY { "..." } else { &value };
-            Error::new(ErrorKind::InvalidInput, format!("{}={shown}: {fault}", variable.name))
-        })?;
+    VARIABLES.iter().try_for_each(|variable| variable.apply_to(builder))
+}
+
+impl Variable {
+    pub(crate) fn apply_to(&self, builder: &mut Builder) -> Result<()> {
+        let Some(value) = value_of(self.name) else { return Ok(()) };
+        (self.apply)(builder, &value).map_err(|fault| {
+            let shown = if self.name == KEY { "..." } else { &value };
+            Error::new(ErrorKind::InvalidInput, format!("{}={shown}: {fault}", self.name))
+        })
     }
-    Ok(())
 }
 
 /// An empty variable counts as unset.
@@ -91,13 +107,15 @@ pub(crate) fn unknown_variables() -> Vec<String> {
 
 fn warning_for(name: &str) -> Option<String> {
     let upper = name.to_uppercase();
-    // The launcher and the test suites have variables of their own.
-    let is_ours = upper.starts_with("TAGWIRE_")
-        && !["TAGWIRE_JOB_", "TAGWIRE_TEST_"].iter().any(|prefix| name.starts_with(prefix));
-    if !is_ours || VARIABLES.iter().any(|variable| variable.name == name) {
+    // The test suites have variables of their own.
+    let stem = upper.strip_prefix("TAGWIRE_").filter(|stem| !stem.starts_with("TEST_"))?;
+    if VARIABLES.iter().any(|variable| variable.name == name) {
         return None;
     }
-    let nearest = VARIABLES.iter().min_by_key(|it| strsim::damerau_levenshtein(&upper, it.name))?;
+    // By spelling alone, a shortened name would be nearest to whichever real one is shortest.
+    let distance =
+        |it: &&Variable| (!it.name.contains(stem), strsim::damerau_levenshtein(&upper, it.name));
+    let nearest = VARIABLES.iter().min_by_key(distance)?;
     Some(format!("{name} is not a setting and is ignored; did you mean {}?", nearest.name))
 }
 
@@ -137,6 +155,10 @@ fn count(text: &str) -> Result<usize, String> {
 
 fn mtu(text: &str) -> Result<u32, String> {
     u32::try_from(size(text)?).map_err(|_| "expected 256, 512, 1024, 2048 or 4096".into())
+}
+
+fn port(text: &str) -> Result<std::num::NonZeroU16, String> {
+    text.parse().map_err(|_| "expected a port from 1 to 65535".into())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -181,7 +203,8 @@ mod tests {
     #[test]
     fn every_variable_refuses_junk_or_takes_any_text() {
         let _watchdog = tagwire_testkit::watchdog();
-        let free_text = ["TAGWIRE_INTERFACES", KEY, "TAGWIRE_VERBS_DEVICE"];
+        let free_text =
+            ["TAGWIRE_INTERFACES", KEY, "TAGWIRE_VERBS_DEVICE", "TAGWIRE_JOB_PMIX_LIBRARY"];
         for variable in VARIABLES {
             for junk in ["-1", "lots", "1e999", "99999999999999999999999", "nan", "\u{fffd}"] {
                 let outcome = (variable.apply)(&mut Builder::new(), junk);
@@ -200,6 +223,8 @@ mod tests {
         let _watchdog = tagwire_testkit::watchdog();
         assert!(warning_for("TAGWIRE_TRANSPORT").unwrap().ends_with("TAGWIRE_TRANSPORTS?"));
         assert!(warning_for("tagwire_budget").unwrap().ends_with("TAGWIRE_BUDGET?"));
+        assert!(warning_for("TAGWIRE_JOB_TIMOUT").unwrap().ends_with("TAGWIRE_JOB_TIMEOUT?"));
+        assert!(warning_for("TAGWIRE_MTU").unwrap().ends_with("TAGWIRE_VERBS_MTU?"));
         assert_eq!((warning_for("TAGWIRE_BUDGET"), warning_for("PATH")), (None, None));
     }
 }

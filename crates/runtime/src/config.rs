@@ -22,6 +22,8 @@ pub struct Config {
     pub peer_timeout: Duration,
     /// Whether shm may copy straight between two processes.
     pub cross_memory_attach: bool,
+    /// How long a wait may last before the runtime prints its endpoints' reports.
+    pub stall_report: Option<Duration>,
     /// The adapter, for verbs.
     pub verbs: VerbsConfig,
 }
@@ -34,6 +36,7 @@ impl Default for Config {
             limits: Limits::default(),
             peer_timeout: Duration::from_secs(30),
             cross_memory_attach: true,
+            stall_report: None,
             verbs: VerbsConfig::new(),
         }
     }

@@ -5,6 +5,7 @@ mod availability;
 mod close;
 mod config;
 mod host;
+mod report;
 mod runtime;
 mod shared;
 mod site;

@@ -6,6 +6,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tagwire_engine::{Engine, Error, ErrorKind};
 use tagwire_transport::{Event, ForkGuard, Poller};
 
+use crate::report::Stalls;
 use crate::site::Site;
 use crate::sleep::Alarm;
 use crate::spin::SpinBudget;
@@ -34,6 +35,7 @@ pub struct Runtime {
     pub(crate) spin: SpinBudget,
     pub(crate) alarm: Option<Alarm>,
     pub(crate) waker: Option<Waker>,
+    pub(crate) stalls: Stalls,
     events: Vec<Event>,
 }
 
@@ -54,6 +56,7 @@ impl Runtime {
             spin: SpinBudget::default(),
             alarm: None,
             waker: None,
+            stalls: Stalls::default(),
             events: Vec::with_capacity(64),
         })
     }

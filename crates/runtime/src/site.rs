@@ -91,6 +91,7 @@ impl Runtime {
             (self.poller.watcher(CONNECTORS), config.connect.transports(usable));
         let connector = Connector::new(listeners, connect, watcher, index as u32)?;
         let endpoint = self.engine.open_endpoint(config.limits, queues)?;
+        self.stalls.limit = config.stall_report.or(self.stalls.limit);
         tracing::debug!(?endpoint, transports = %usable, ?absent, "opened");
         self.sites.resize_with(self.sites.len().max(index + 1), || None);
         self.sites[index] = Some(Box::new(Site {

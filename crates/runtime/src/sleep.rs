@@ -96,7 +96,8 @@ impl Runtime {
             Sleep::UntilWoken => None,
         };
         self.spin.was_in_vain();
-        if !self.look([needed, left, waiter.longest_sleep].into_iter().flatten().min()) {
+        let stall = self.report_stall(now - waited, waited);
+        if !self.look([needed, left, waiter.longest_sleep, stall].into_iter().flatten().min()) {
             self.tick();
         }
         // The sleep may have used the time up.
