@@ -1,5 +1,8 @@
 //! How a command prints its results.
 
+use std::fmt::Display;
+use std::io::Write;
+
 /// How a command prints its results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -8,4 +11,35 @@ pub(crate) enum Format {
     Text,
     /// One JSON document.
     Json,
+}
+
+/// Writes to standard error in one piece, so that the lines of several ranks do not mix.
+pub(crate) fn complain(text: impl Display) {
+    let _ = std::io::stderr().write_all(format!("tagwire: {text}\n").as_bytes());
+}
+
+/// Such as "1 rank" or "4 ranks".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn size(bytes: usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let unit = units.into_iter().find(|(shift, _)| bytes > 0 && bytes.is_multiple_of(1 << shift));
+    let (shift, unit) = unit.unwrap_or((0, "B"));
+    format!("{} {unit}", bytes >> shift)
+}
+
+pub(crate) fn time(nanos: f64) -> String {
+    scaled(nanos, &["ns", "µs", "ms", "s"])
+}
+
+/// Three significant digits, in the largest of `units` (each 1000 of the last) that keeps it at 1 or more.
+pub(crate) fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut step = 0;
+    while value >= 999.5 && step + 1 < units.len() {
+        (value, step) = (value / 1000.0, step + 1);
+    }
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {}", units[step]).trim_end().into()
 }

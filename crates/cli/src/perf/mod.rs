@@ -12,8 +12,9 @@ mod workload;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tagwire::{Address, Builder, TransportKind, TransportSet};
+use tagwire_job::{Job, Launcher};
 
 use self::measure::Measured;
 use self::pair::Pair;
@@ -36,6 +37,7 @@ Workloads (N is a size such as 8, 64K or 1MiB, or a count):
 Examples:
   tagwire perf --plot speed.svg
   tagwire perf --transport tcp latency:8 stream:1M
+  srun --mpi=pmi2 -N 2 tagwire perf
   TAGWIRE_KEY=secret tagwire perf --listen :7000
   TAGWIRE_KEY=secret tagwire perf --connect node1:7000")]
 pub(crate) struct Arguments {
@@ -82,6 +84,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         return follow(Pair::by_listening(builder, address)?);
     } else if let Some(address) = &arguments.connect {
         vec![lead(Pair::by_connecting(&builder, address)?, arguments)?]
+    } else if let Some(job) = launched_job(&builder)? {
+        match Pair::in_job(job)? {
+            pair if pair.leads => vec![lead(pair, arguments)?],
+            pair => return follow(pair),
+        }
     } else {
         let transports =
             arguments.transport.map_or_else(usable_transports, |only| Ok(vec![only]))?;
@@ -93,6 +100,21 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     };
     report::print(&series, arguments.format)?;
     arguments.plot.iter().try_for_each(|path| plot::draw(&series, path))
+}
+
+/// The job that this process is a rank of, unless it is alone.
+fn launched_job(builder: &Builder) -> Result<Option<Job>> {
+    if Launcher::detect()? == Launcher::None {
+        return Ok(None);
+    }
+    let job = Job::join_with(builder)?;
+    let size = job.size();
+    if size > 2 {
+        // So that no rank's exit fails another's joining, which would hide this message.
+        job.finish()?;
+        bail!("perf measures between two ranks, not {size}; `tagwire check` times every pair");
+    }
+    Ok((size == 2).then_some(job))
 }
 
 /// Those that work here and that the environment allows.
@@ -118,11 +140,12 @@ fn lead(mut pair: Pair, arguments: &Arguments) -> Result<Series> {
     let transport = pair.transport()?;
     let mut rows = Vec::new();
     for (done, workload) in workloads.iter().enumerate() {
-        show_progress(&format!("{transport} {workload} ({} of {})", done + 1, workloads.len()));
+        let progress = format!("{transport} {workload} ({} of {})", done + 1, workloads.len());
+        show_progress(&progress, arguments.format);
         pair.announce(Some(workload))?;
         rows.push((workload.clone(), measure::lead(&mut pair, workload, percentiles)?));
     }
-    show_progress("");
+    show_progress("", arguments.format);
     let remark = pair.remark()?;
     pair.announce(None)?;
     pair.finish()?;
@@ -136,9 +159,13 @@ fn follow(mut pair: Pair) -> Result<()> {
     pair.finish()
 }
 
-fn show_progress(line: &str) {
+/// A terminal gets one line that changes. A launcher's pipe or a log gets a line each time, unless
+/// the results are for a program.
+fn show_progress(line: &str, format: report::Format) {
     let mut terminal = std::io::stderr();
     if terminal.is_terminal() {
         let _ = write!(terminal, "\r\x1b[K{line}");
+    } else if format == report::Format::Text && !line.is_empty() {
+        let _ = terminal.write_all(format!("measuring {line}\n").as_bytes());
     }
 }

@@ -1,5 +1,6 @@
 //! Finding the other process. The leader chooses the workloads and times them; the follower joins in.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tagwire::{Address, Builder, Endpoint, ErrorKind, Peer, RecvOptions, Tag, TransportKind};
+use tagwire_job::Job;
 
 use super::handoff::Probe;
 use super::workload::Workload;
@@ -87,6 +89,19 @@ impl Pair {
         let peer = endpoint.insert(address)?;
         endpoint.send::<u8>(peer, CONTROL, &[])?;
         Ok(Self::new(endpoint, peer, true))
+    }
+
+    /// Rank 0 leads. Placing the ranks is left to the launcher.
+    pub(super) fn in_job(mut job: Job) -> Result<Self> {
+        let (peer, leads) = (job.peer(1 - job.rank())?, job.rank() == 0);
+        let allowed = sched_getaffinity(None)?;
+        let only_core = (0..CpuSet::MAX_CPU).find(|&it| allowed.is_set(it) && allowed.count() == 1);
+        // Ranks that share their only core must yield it to each other.
+        let mut place = DefaultHasher::new();
+        (std::fs::read("/proc/sys/kernel/random/boot_id").ok(), only_core).hash(&mut place);
+        let places = job.all_gather(&[place.finish()])?;
+        let polls = only_core.is_none() || places[0] != places[1];
+        Ok(Self { polls, ..Self::new(job.into_endpoint(), peer, leads) })
     }
 
     /// Gives each of the two processes of one host a core of its own, if there are two.

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
+use super::Series;
 use super::workload::Kind;
-use super::{Series, report};
+use crate::format;
 
 /// Told apart by people with the common kinds of colour blindness.
 const COLOURS: [RGBColor; 4] =
@@ -47,9 +48,9 @@ pub(super) fn draw(all: &[Series], path: &Path) -> Result<()> {
         }));
     }
     let panels: [(_, _, AxisLabel); 2] = [
-        ("One-way latency (lower is better)", latency, report::time),
+        ("One-way latency (lower is better)", latency, format::time),
         ("Streaming bandwidth (higher is better)", bandwidth, |it| {
-            report::scaled(it, &["B/s", "kB/s", "MB/s", "GB/s"])
+            format::scaled(it, &["B/s", "kB/s", "MB/s", "GB/s"])
         }),
     ];
     let panels: Vec<_> = panels.into_iter().filter(|(_, curves, _)| !curves.is_empty()).collect();
@@ -89,7 +90,7 @@ fn draw_panel(
         .y_label_area_size(72)
         .build_cartesian_2d(left.floor() - 1.0..right.ceil() + 1.0, decades.log_scale())?;
     let power_of_two =
-        |x: &f64| if x.fract() == 0.0 { report::size(x.exp2() as usize) } else { String::new() };
+        |x: &f64| if x.fract() == 0.0 { format::size(x.exp2() as usize) } else { String::new() };
     (chart.configure_mesh().max_light_lines(0).bold_line_style(BLACK.mix(0.1)))
         .label_style(("sans-serif", 14))
         .x_desc("message size")

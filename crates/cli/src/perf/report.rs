@@ -7,6 +7,7 @@ use serde_json::json;
 use super::Series;
 use super::measure::Measured;
 use super::workload::{Kind, Workload};
+use crate::format::{scaled, size, time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -92,25 +93,4 @@ fn print_table(out: &mut impl Write, series: &Series) -> io::Result<()> {
     }
     lines.iter().try_for_each(|(name, [a, b, c, d])| line([name, a, b, c, d]))?;
     writeln!(out)
-}
-
-pub(super) fn size(bytes: usize) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    let unit = units.into_iter().find(|(shift, _)| bytes > 0 && bytes.is_multiple_of(1 << shift));
-    let (shift, unit) = unit.unwrap_or((0, "B"));
-    format!("{} {unit}", bytes >> shift)
-}
-
-pub(super) fn time(nanos: f64) -> String {
-    scaled(nanos, &["ns", "µs", "ms", "s"])
-}
-
-/// Three significant digits, in the largest of `units` (each 1000 of the last) that keeps it at 1 or more.
-pub(super) fn scaled(mut value: f64, units: &[&str]) -> String {
-    let mut step = 0;
-    while value >= 999.5 && step + 1 < units.len() {
-        (value, step) = (value / 1000.0, step + 1);
-    }
-    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
-    format!("{value:.decimals$} {}", units[step]).trim_end().into()
 }
