@@ -1,0 +1,174 @@
+//! `fi_rma`.
+
+// Each function only passes its caller's arguments, and with them the manual's contract, on.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use tagwire::raw::Operation;
+
+use super::endpoint::Endpoint;
+use super::transfer::{Parts, access};
+use super::{array, given, status};
+use crate::abi::*;
+use crate::errno::{Errno, Result, require};
+use crate::state::Call;
+
+pub(super) static OPS: fi_ops_rma = table!(fi_ops_rma {
+    read,
+    readv,
+    readmsg,
+    write,
+    writev,
+    writemsg,
+    inject,
+    writedata,
+    injectdata
+});
+
+/// `direction` is `FI_READ` or `FI_WRITE`, and `place` is a key and an offset.
+unsafe fn post(
+    ep: &Endpoint,
+    direction: u64,
+    parts: &Parts,
+    place: (u64, u64),
+    call: Call,
+) -> Result<()> {
+    if direction == FI_READ {
+        access(ep, place, (FI_RMA | FI_READ, 0), call, |at| Operation::Read(at, parts.to_write()))
+    } else {
+        let write = |at| Operation::Write(at, parts.to_read());
+        access(ep, place, (FI_RMA | FI_WRITE, parts.len), call, write)
+    }
+}
+
+unsafe fn post_one(
+    ep: &Endpoint,
+    direction: u64,
+    buffer: (*mut u8, usize),
+    place: (u64, u64),
+    call: Call,
+) -> isize {
+    status(|| post(ep, direction, &Parts::new([buffer].into_iter())?, place, call)) as isize
+}
+
+unsafe fn post_list(
+    ep: &Endpoint,
+    direction: u64,
+    (list, count): (*const iovec, usize),
+    place: (u64, u64),
+    call: Call,
+) -> isize {
+    status(|| post(ep, direction, &Parts::of(array(list, count)?)?, place, call)) as isize
+}
+
+unsafe fn post_message(
+    ep: &Endpoint,
+    direction: u64,
+    msg: Option<&fi_msg_rma>,
+    flags: u64,
+) -> isize {
+    status(|| {
+        let msg = given(msg)?;
+        let parts = Parts::of(array(msg.msg_iov, msg.iov_count)?)?;
+        let [remote] = array(msg.rma_iov, msg.rma_iov_count)? else { return Err(Errno(FI_EINVAL)) };
+        require(parts.len <= remote.len, FI_EINVAL)?;
+        let call = Call::flagged(msg.addr, msg.context, msg.data, flags);
+        post(ep, direction, &parts, (remote.key, remote.addr), call)
+    }) as isize
+}
+
+unsafe extern "C" fn read(
+    ep: &Endpoint,
+    buf: *mut u8,
+    len: usize,
+    _desc: usize,
+    peer: u64,
+    addr: u64,
+    key: u64,
+    context: u64,
+) -> isize {
+    post_one(ep, FI_READ, (buf, len), (key, addr), Call::plain(peer, context))
+}
+
+unsafe extern "C" fn readv(
+    ep: &Endpoint,
+    iov: *const iovec,
+    _desc: usize,
+    count: usize,
+    peer: u64,
+    addr: u64,
+    key: u64,
+    context: u64,
+) -> isize {
+    post_list(ep, FI_READ, (iov, count), (key, addr), Call::plain(peer, context))
+}
+
+unsafe extern "C" fn readmsg(ep: &Endpoint, msg: Option<&fi_msg_rma>, flags: u64) -> isize {
+    post_message(ep, FI_READ, msg, flags)
+}
+
+unsafe extern "C" fn write(
+    ep: &Endpoint,
+    buf: *mut u8,
+    len: usize,
+    _desc: usize,
+    peer: u64,
+    addr: u64,
+    key: u64,
+    context: u64,
+) -> isize {
+    post_one(ep, FI_WRITE, (buf, len), (key, addr), Call::plain(peer, context))
+}
+
+unsafe extern "C" fn writev(
+    ep: &Endpoint,
+    iov: *const iovec,
+    _desc: usize,
+    count: usize,
+    peer: u64,
+    addr: u64,
+    key: u64,
+    context: u64,
+) -> isize {
+    post_list(ep, FI_WRITE, (iov, count), (key, addr), Call::plain(peer, context))
+}
+
+unsafe extern "C" fn writemsg(ep: &Endpoint, msg: Option<&fi_msg_rma>, flags: u64) -> isize {
+    post_message(ep, FI_WRITE, msg, flags)
+}
+
+unsafe extern "C" fn inject(
+    ep: &Endpoint,
+    buf: *mut u8,
+    len: usize,
+    peer: u64,
+    addr: u64,
+    key: u64,
+) -> isize {
+    post_one(ep, FI_WRITE, (buf, len), (key, addr), Call::inject(peer))
+}
+
+unsafe extern "C" fn writedata(
+    ep: &Endpoint,
+    buf: *mut u8,
+    len: usize,
+    _desc: usize,
+    data: u64,
+    peer: u64,
+    addr: u64,
+    key: u64,
+    context: u64,
+) -> isize {
+    post_one(ep, FI_WRITE, (buf, len), (key, addr), Call::plain(peer, context).with_data(data))
+}
+
+unsafe extern "C" fn injectdata(
+    ep: &Endpoint,
+    buf: *mut u8,
+    len: usize,
+    data: u64,
+    peer: u64,
+    addr: u64,
+    key: u64,
+) -> isize {
+    post_one(ep, FI_WRITE, (buf, len), (key, addr), Call::inject(peer).with_data(data))
+}
