@@ -12,7 +12,8 @@ pub(crate) const MAX_MESSAGE: usize = isize::MAX as usize;
 pub(crate) const QUEUE_LEN: usize = 1 << 16;
 /// For objects that only memory limits.
 const MANY: usize = i32::MAX as usize;
-const PROTOCOL: u32 = FI_PROV_SPECIFIC | u16::from_be_bytes(*b"tw") as u32;
+/// The top bit marks a protocol as a provider's own.
+const PROTOCOL: u32 = 1 << 31 | u16::from_be_bytes(*b"tw") as u32;
 /// 64 fields of one bit: any ignore mask works.
 const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::shell;
 
@@ -31,6 +31,13 @@ pub enum Need {
     },
     /// A Debian package.
     Debian(&'static str),
+    /// A package of another Debian release, unpacked at [`unpacked`] and not installed.
+    Unpacked {
+        /// The release's code name.
+        release: &'static str,
+        /// The package.
+        package: &'static str,
+    },
     /// A conda-forge environment at [`conda_prefix`].
     Conda {
         /// The environment's name.
@@ -83,6 +90,11 @@ fn apt_remedy(packages: &[&str]) -> String {
     format!("{}apt-get install {}", if is_root() { "" } else { "sudo " }, packages.join(" "))
 }
 
+/// Where the files of a [`Need::Unpacked`] package are.
+pub fn unpacked(package: &str) -> PathBuf {
+    shell::root().join("target/debian").join(package)
+}
+
 impl Need {
     fn debian(&self) -> Option<&'static str> {
         match *self {
@@ -103,6 +115,7 @@ impl Need {
                 let status = shell::read(shell::command("dpkg-query").args(query));
                 status.is_ok_and(|status| status.lines().any(|line| line == "installed"))
             }
+            Self::Unpacked { package, .. } => unpacked(package).exists(),
             Self::Conda { name, packages } => {
                 let stamp = std::fs::read_to_string(conda_prefix(name).join(CONDA_STAMP));
                 stamp.is_ok_and(|stamp| stamp == packages.join(" "))
@@ -123,6 +136,9 @@ impl Need {
             Self::Program { debian, .. } | Self::File { debian, .. } | Self::Debian(debian) => {
                 apt_remedy(&[debian])
             }
+            Self::Unpacked { release, package } => {
+                format!("rerun with --install (apt-get downloads {package} of Debian {release})")
+            }
             Self::Conda { packages, .. } => {
                 format!("rerun with --install (micromamba fetches {})", packages.join(" "))
             }
@@ -141,6 +157,7 @@ impl Need {
             Self::Program { debian, .. } | Self::File { debian, .. } | Self::Debian(debian) => {
                 install_debian(&[debian])?;
             }
+            Self::Unpacked { release, package } => unpack_debian(release, package)?,
             Self::Conda { name, packages } => install_conda(name, packages)?,
             Self::Component { name, .. } => {
                 shell::run(shell::command("rustup").args(["component", "add", name]))?;
@@ -168,6 +185,39 @@ fn apt_get() -> Command {
     let mut command = shell::command(if is_root() { "env" } else { "sudo" });
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet"]);
     command
+}
+
+/// Uses this machine's Debian mirror, with package lists of its own that leave the system's alone.
+fn unpack_debian(release: &str, package: &str) -> Result<()> {
+    let query = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
+    let sources = shell::read(shell::command("apt-get").args(query))?;
+    let mirror = sources.lines().find(|source| source.ends_with("/debian/"));
+    let mirror = mirror.context("apt's sources name no Debian mirror")?;
+    let work = unpacked(&format!("{package}.partial"));
+    if work.exists() {
+        std::fs::remove_dir_all(&work)?;
+    }
+    std::fs::create_dir_all(work.join("lists/partial"))?;
+    let keys = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+    let source = format!("deb [{keys} target=Packages] {mirror} {release} main\n");
+    std::fs::write(work.join("sources.list"), source)?;
+    for action in [&["update"][..], &["download", &format!("{package}/{release}")]] {
+        let mut apt = shell::command("apt-get");
+        apt.current_dir(&work).args(["--quiet", "-oDir::Etc::SourceParts=-"]);
+        for (option, path) in
+            [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", ".")]
+        {
+            apt.arg(format!("-oDir::{option}={}", work.join(path).display()));
+        }
+        shell::run(apt.args(action))?;
+    }
+    let mut files = std::fs::read_dir(&work)?.flatten().map(|entry| entry.path());
+    let archive = files.find(|path| path.extension().is_some_and(|it| it == "deb"));
+    let mut unpack = shell::command("dpkg-deb");
+    unpack.arg("--extract").arg(archive.context("apt-get downloaded nothing")?);
+    shell::run(unpack.arg(work.join("files")))?;
+    std::fs::rename(work.join("files"), unpacked(package))?;
+    Ok(std::fs::remove_dir_all(work)?)
 }
 
 fn install_conda(name: &str, packages: &[&str]) -> Result<()> {
@@ -205,6 +255,7 @@ mod tests {
             Need::Program { name: "tagwire-absent", debian: "" },
             Need::File { path: "/tagwire-absent", debian: "" },
             Need::Debian("tagwire-absent"),
+            Need::Unpacked { release: "", package: "tagwire-absent" },
             Need::Conda { name: "tagwire-absent", packages: &[] },
         ] {
             assert!(!absent.is_met(), "{absent:?}");

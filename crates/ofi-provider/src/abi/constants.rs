@@ -77,7 +77,6 @@ super::declare_constants! {
         FI_SOCKADDR_IN6 = 3,
         FI_MR_COMPLETE = 4,
         FI_AV_COMPLETE = 5,
-        FI_PROV_SPECIFIC = 1 << 31,
     }
     // Attributes.
     c_int {

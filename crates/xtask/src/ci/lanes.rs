@@ -127,9 +127,16 @@ const NAMESPACES: &[Need] = &[
     Need::Program { name: "unshare", debian: "util-linux" },
 ];
 
+/// conda-forge's libfabric 2 has no headers, so those of version 2 are Debian 13's.
+const LIBFABRIC_HEADERS: &[Need] = &[
+    Need::File { path: "/usr/include/rdma/fabric.h", debian: "libfabric-dev" },
+    Need::Unpacked { release: "trixie", package: "libfabric-dev" },
+];
+
 fn tests(session: &mut Session) -> Result<()> {
     // Without these, the tests concerned skip themselves.
     session.provide("tests in namespaces", NAMESPACES)?;
+    session.provide("the provider's ABI tests", LIBFABRIC_HEADERS)?;
     let mut failed = Vec::new();
     for binary in artifacts::tests(&mut cargo("test --workspace --tests"))? {
         if !matrix::covers(&binary) && session.run_watching(&mut binary.command(), |_| {}).is_err()
