@@ -1,4 +1,6 @@
 #![doc = include_str!("../README.md")]
+// Loom's atomics cannot lie in a mapping; `tests/loom` compiles the modules that it checks.
+#![cfg(not(loom))]
 
 mod attach;
 mod config;

@@ -3,8 +3,9 @@
 //! The receiver takes chunks from the front and the sender from the back, so that a buffer used
 //! again finds each half in the cache of the core that copies it.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use super::atomic::AtomicU64;
 
 /// The most that one progress call copies in one direction.
 const MAX_CHUNK: usize = 512 << 10;
@@ -92,7 +93,7 @@ impl Claims {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 

@@ -9,7 +9,8 @@ mod pulls;
 mod trial;
 
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
+// The submodules take atomics from here, so that `tests/loom` can give them loom's.
+use std::sync::atomic::{self, Ordering::Relaxed};
 
 use tagwire_transport::{LinkError, Offer, PullId, SetupError, Span, SpanMut};
 

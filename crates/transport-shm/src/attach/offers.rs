@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
 
 use tagwire_transport::{LinkError, Offer, Span};
 
+use super::atomic::fence;
 use super::claim::{Chunks, Claims};
 use super::process::{Failure, Process};
 use super::trial::timed;

@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::fence;
 use std::time::Duration;
 
 use tagwire_transport::{Frame, LinkError, Offer, PullId, SpanMut};
 use zerocopy::IntoBytes;
 
+use super::atomic::fence;
 use super::claim::{Chunks, Claims, MAX_LEN};
 use super::process::{Failure, Process};
 use super::trial::timed;

@@ -63,10 +63,11 @@ pub(super) const LANES: &[Lane] = &[
     },
     Lane {
         name: "loom",
-        about: "the ring under every interleaving",
+        about: "the ring and the claims on chunks under every interleaving",
         needs: &[],
         run: |session| {
-            let mut test = cargo("test -p tagwire-ring --test loom --target-dir target/loom");
+            let mut test = cargo("test -p tagwire-ring -p tagwire-transport-shm --test loom");
+            test.args(["--target-dir", "target/loom"]);
             session.run(test.env("RUSTFLAGS", "--cfg loom"))
         },
     },
