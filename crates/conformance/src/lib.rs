@@ -5,6 +5,14 @@
 
 mod pair;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guide.md")]
+mod guide {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/safety.md")]
+mod safety {}
+
 use std::ops::{Deref, DerefMut};
 
 pub use pair::{Side, on_pairs, on_pairs_with};

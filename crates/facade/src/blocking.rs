@@ -40,6 +40,16 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// budget is full.
     ///
     /// After a timeout the message arrives whole or not at all.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.send(peer, Tag(1), &[1.5f64, 2.5])?;
+    /// endpoint.send(peer, SendOptions::untagged().level(Level::Delivered).data(42), b"note")?;
+    /// assert_eq!(endpoint.recv(Untagged, &mut [0u8; 4])?.data, Some(42));
+    /// # Ok::<(), Error>(())
+    /// ```
     #[inline]
     pub fn send<T: IntoBytes + Immutable>(
         &mut self,
@@ -56,6 +66,19 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Like [`Endpoint::send`], for one message that is made of several parts.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// use std::io::{IoSlice, IoSliceMut};
+    ///
+    /// endpoint.send_vectored(peer, Tag(1), &[IoSlice::new(b"he"), IoSlice::new(b"adbody")])?;
+    /// let (mut head, mut body) = ([0; 4], [0; 4]);
+    /// endpoint.recv_vectored(Tag(1), &mut [IoSliceMut::new(&mut head), IoSliceMut::new(&mut body)])?;
+    /// assert_eq!((&head, &body), (b"head", b"body"));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn send_vectored(
         &mut self,
         peer: Peer,
@@ -70,6 +93,17 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
     /// Sends up to [`INJECT_SIZE`](crate::INJECT_SIZE) bytes without waiting. No completion follows
     /// unless it fails. If the link is not ready, the message leaves during later progress.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.inject(peer, Tag(1), &[7u32])?;
+    /// endpoint.inject_with_completion(peer, SendOptions::tagged(Tag(1)).context(2), &[8u32])?;
+    /// assert_eq!(endpoint.wait(None)?.ok()?.context(), 2);
+    /// assert!(endpoint.inject(peer, Tag(1), &[0u8; INJECT_SIZE + 1]).is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
     #[inline]
     pub fn inject<T: IntoBytes + Immutable>(
         &mut self,
@@ -95,6 +129,17 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// Receives a message. One that is longer than `buffer` fills it and gives `Truncated`.
     ///
     /// A timeout loses no message: one that was arriving waits for the next receive.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.send(peer, Tag(1), &[1u16, 2, 3])?;
+    /// let mut two = [0u16; 2];
+    /// let error = endpoint.recv((peer, Tag(1)), &mut two).unwrap_err();
+    /// assert_eq!((error.kind(), error.message_len(), two), (ErrorKind::Truncated, Some(6), [1, 2]));
+    /// # Ok::<(), Error>(())
+    /// ```
     #[inline]
     pub fn recv<T: FromBytes + IntoBytes>(
         &mut self,
@@ -123,6 +168,16 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
     /// Receives a message of unknown length into a new vector. One that is longer than `limit`
     /// bytes gives `Truncated`.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.send(peer, Tag(9), b"of any length")?;
+    /// let (status, bytes) = endpoint.recv_vec(RecvOptions::any_tag(), 1 << 20)?;
+    /// assert_eq!((status.tag, &bytes[..]), (Tag(9), &b"of any length"[..]));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn recv_vec(
         &mut self,
         wanted: impl Into<RecvOptions>,
@@ -137,6 +192,19 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
     /// Writes to a peer's region, and returns when the bytes are there. After a timeout, any part
     /// of a write or an atomic may have been applied or may still be.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// endpoint.write(peer, (key, 8), &[5u64, 6])?;
+    /// let mut all = [9u64; 4];
+    /// endpoint.read(peer, key, &mut all)?;
+    /// assert_eq!(all, [0, 5, 6, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn write<T: IntoBytes + Immutable>(
         &mut self,
         peer: Peer,
@@ -150,6 +218,19 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
     /// Starts a write of up to [`INJECT_SIZE`](crate::INJECT_SIZE) bytes, as [`Endpoint::inject`]
     /// starts a send. A flush or a counter tells when it has landed.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// endpoint.inject_write(peer, key, &[5u64])?;
+    /// endpoint.inject_atomic(peer, (key, 8), AtomicOp::Sum, &[1u64])?;
+    /// endpoint.flush(peer, None)?;
+    /// assert_eq!(endpoint.region::<u64>(region)?, [5, 1, 0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn inject_write<T: IntoBytes + Immutable>(
         &mut self,
         peer: Peer,
@@ -190,6 +271,21 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
     /// Combines `operands` with the elements of a peer's region. Each element changes atomically,
     /// whichever transports the accesses come over, and one endpoint's atomics apply in order.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// let mut old = [0u64; 2];
+    /// endpoint.atomic(peer, key, AtomicOp::Sum, &[3u64, 8])?;
+    /// endpoint.fetch_atomic(peer, key, AtomicOp::Max, &[5, 5], &mut old)?;
+    /// assert_eq!(old, [3, 8]);
+    /// endpoint.compare_atomic(peer, key, AtomicOp::CompareSwap, &[1, 1], &[5, 5], &mut old)?;
+    /// assert_eq!(endpoint.region::<u64>(region)?[..2], [1, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn atomic<T: Atomic>(
         &mut self,
         peer: Peer,
@@ -254,6 +350,17 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Sets one element of a peer's region to `new` if it is `expected`, and returns its old value.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// let mut try_lock = || endpoint.compare_swap(peer, key, 0u64, 1).map(|old| old == 0);
+    /// assert_eq!((try_lock()?, try_lock()?), (true, false));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn compare_swap<T: Atomic>(
         &mut self,
         peer: Peer,

@@ -109,6 +109,16 @@ impl Buffer {
 
     /// Registers the memory with the worker's adapter until the buffer is dropped, so that each
     /// large transfer need not. It does nothing where no transport gains by it.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// let mut buffer = Buffer::from(vec![0u8; 1 << 20]);
+    /// buffer.pin(&mut endpoint)?;
+    /// buffer.as_mut_slice::<u8>()?[0] = 1;
+    /// assert_eq!((buffer.len(), buffer.is_empty(), buffer.as_bytes()[0]), (1 << 20, false, 1));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn pin(&mut self, worker: &mut Worker) -> Result<()> {
         self.check_writable()?;
         // SAFETY: the pin is dropped before the memory is freed, and does not touch the bytes.

@@ -64,6 +64,23 @@ macro_rules! setters {
 
 impl Builder {
     /// A builder with nothing chosen.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// use std::time::Duration;
+    ///
+    /// let seconds = Duration::from_secs;
+    /// let limits = Builder::new().budget(8 << 20).envelopes(10_000).send_queue_len(1024);
+    /// let patient = limits.connect_timeout(seconds(60)).peer_timeout(seconds(300));
+    /// let local = patient.transports([TransportKind::Shm, TransportKind::Tcp]).interfaces("lo");
+    /// let busy = local.wait_mode(WaitMode::Poll).cross_memory_attach(false);
+    /// busy.close_timeout(seconds(1)).stats(false).open()?.close()?;
+    ///
+    /// let verbs = Builder::new().verbs_device("mlx5_0").verbs_port(1).verbs_gid_index(3).verbs_mtu(1024);
+    /// let service = Builder::new().max_unauthenticated(16).unauthenticated_timeout(seconds(2));
+    /// let open_to_all = service.allow_unauthenticated(true);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
@@ -133,6 +150,16 @@ impl Builder {
     }
 
     /// Opens an endpoint in `worker`.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// let mut worker = Worker::new()?;
+    /// let (sends, receives) = (worker.open_queue(), worker.open_queue());
+    /// let id = Builder::new().send_queue(sends).recv_queue(receives).open_in(&mut worker)?;
+    /// let endpoint = worker.endpoint(id)?;
+    /// assert_eq!((endpoint.send_queue(), endpoint.recv_queue()), (sends, receives));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn open_in(&self, worker: &mut Worker) -> Result<EndpointId> {
         let settings = self.with_environment()?;
         let bound = worker.runtime.bind(&settings.config(), 1)?.remove(0);
@@ -163,6 +190,15 @@ impl Builder {
 
     /// Like [`Builder::open_contexts`], with all contexts in `worker`: one for each pair of a send
     /// and a receive queue.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// let mut worker = Worker::new()?;
+    /// let queues = [(); 2].map(|()| (worker.open_queue(), worker.open_queue()));
+    /// let ids = Builder::new().open_contexts_in(&mut worker, &queues)?;
+    /// assert_eq!(worker.endpoint(ids[0])?.address()?.contexts(), 2);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn open_contexts_in(
         &self,
         worker: &mut Worker,

@@ -9,6 +9,16 @@ use crate::post::invalid;
 use crate::{Buffer, Error, OpKind, Peer, Plain, Result, Tag};
 
 /// Describes a message that was received or peeked at.
+///
+/// ```
+/// # use tagwire::*;
+/// # let mut endpoint = Endpoint::open()?;
+/// # let peer = endpoint.insert(&endpoint.address()?)?;
+/// endpoint.send(peer, Tag(3), &[1.0f32; 5])?;
+/// let status = endpoint.recv(RecvOptions::any_tag(), &mut [0.0f32; 100])?;
+/// assert_eq!((status.source, status.tag, status.count::<f32>()), (peer, Tag(3), 5));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
@@ -39,6 +49,21 @@ impl Status {
 }
 
 /// The end of a posted operation, successful or not, with the buffers that it was given.
+///
+/// ```
+/// # use tagwire::*;
+/// # let mut endpoint = Endpoint::open()?;
+/// # let peer = endpoint.insert(&endpoint.address()?)?;
+/// endpoint.post_recv(RecvOptions::any_tag().context(1), vec![0u32; 100])?;
+/// endpoint.send(peer, SendOptions::tagged(Tag(3)).data(42), &[5u32, 6])?;
+///
+/// let done = endpoint.wait(None)?;
+/// assert_eq!((done.kind(), done.context(), done.error()), (OpKind::Recv, 1, None));
+/// assert_eq!((done.peer(), done.tag(), done.data()), (Some(peer), Some(Tag(3)), Some(42)));
+/// assert_eq!((done.len(), done.buffers()[0].len()), (8, 400));
+/// assert_eq!(done.into_vec::<u32>()?, [5, 6]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "a completion may be an error"]
 pub struct Completion {
@@ -149,6 +174,17 @@ impl Completion {
 
 /// An operation was not accepted, or an awaited one failed. It has no completion, and these are its
 /// buffers.
+///
+/// ```
+/// # use tagwire::*;
+/// # let mut endpoint = Endpoint::open()?;
+/// # let peer = endpoint.insert(&endpoint.address()?)?;
+/// endpoint.remove(peer)?;
+/// let mut rejected = endpoint.post_send(peer, Tag(1), vec![1u8, 2]).unwrap_err();
+/// assert_eq!(rejected.error().kind(), ErrorKind::InvalidInput);
+/// assert_eq!(rejected.take_buffer().unwrap().as_bytes(), [1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Rejected {
     pub(crate) error: Error,
     pub(crate) buffers: Buffers,

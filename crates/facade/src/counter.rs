@@ -6,6 +6,21 @@ use std::time::Duration;
 use crate::{Counted, CounterId, Endpoint, Error, ErrorKind, Result, Worker};
 
 /// What a counter has counted.
+///
+/// ```
+/// # use tagwire::*;
+/// # let mut endpoint = Endpoint::open()?;
+/// let counter = endpoint.open_counter();
+/// endpoint.set_counter(counter, 5)?;
+/// endpoint.add_to_counter_errors(counter, 1)?;
+/// assert!(matches!(endpoint.count(counter)?, Count { value: 5, errors: 1, .. }));
+///
+/// let error = endpoint.wait_counter(counter, 6, None).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::CountedError);
+/// endpoint.set_counter_errors(counter, 0)?;
+/// endpoint.close_counter(counter)?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Count {

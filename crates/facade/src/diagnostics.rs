@@ -61,6 +61,16 @@ pub fn unknown_settings() -> Vec<String> {
 
 /// Describes what a transport would use on this machine, or says why it cannot be used and how to
 /// fix that.
+///
+/// ```
+/// # use tagwire::*;
+/// use tagwire::diagnostics::{cross_memory_attach, probe, settings, unknown_settings};
+///
+/// println!("tcp: {}", probe(TransportKind::Tcp)?);
+/// println!("direct copies: {:?}; misspelt: {:?}", cross_memory_attach(), unknown_settings());
+/// assert!(settings().iter().any(|setting| setting.name == "TAGWIRE_BUDGET"));
+/// # Ok::<(), Error>(())
+/// ```
 pub fn probe(transport: TransportKind) -> Result<String> {
     let config = Builder::new().with_environment()?.config();
     tagwire_runtime::probe(transport, &config)
@@ -81,6 +91,16 @@ pub fn cross_memory_attach() -> Result<()> {
 
 impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// The peer's state, its transport and why that was chosen, and its traffic.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.send(peer, SendOptions::untagged().level(Level::Delivered), &[0u8; 100])?;
+    /// assert_eq!(endpoint.peer_info(peer)?.transport, Some(TransportKind::Loopback));
+    /// assert_eq!((endpoint.traffic()?[0].1.bytes_sent, endpoint.usage()?.envelopes), (100, 1));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn peer_info(&self, peer: Peer) -> Result<PeerInfo> {
         self.runtime.peer_info(self.id, peer)
     }

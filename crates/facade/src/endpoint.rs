@@ -12,6 +12,17 @@ use crate::{
 
 /// Sends and receives. It owns its [`Worker`], or borrows it from [`Worker::endpoint`], and has all
 /// the worker's methods too.
+///
+/// ```
+/// # use tagwire::*;
+/// let endpoint = Endpoint::open()?;
+/// let (id, text) = (endpoint.id(), endpoint.address()?.to_string());
+///
+/// let mut worker = endpoint.into_worker();
+/// assert_eq!(worker.endpoint(id)?.address()?, text.parse()?);
+/// worker.close_endpoint(id)?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Endpoint<W = Worker> {
     pub(crate) worker: W,
@@ -77,6 +88,17 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     ///
     /// An address that is there already gives the same handle, as does that of a peer that has
     /// called in. A service whose link was lost gives a new one, since it may have been restarted.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// let address = endpoint.address()?; // Its own, or one that a peer has printed.
+    /// let peer = endpoint.insert(&address)?;
+    /// assert_eq!((endpoint.insert(&address)?, endpoint.peer_state(peer)?), (peer, PeerState::Idle));
+    /// endpoint.connect(peer, None)?;
+    /// assert_eq!((endpoint.peers(), endpoint.peer_state(peer)?), (vec![peer], PeerState::Connected));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn insert(&mut self, address: &Address) -> Result<Peer> {
         let id = self.id;
         self.runtime.insert(id, address)
@@ -119,6 +141,16 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// Drops the link to `peer` at once. Its operations complete with `Aborted`, and nothing
     /// touches their buffers afterwards. A peer that is stopped in the middle of a copy between
     /// the two processes delays this until it runs again or dies.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.post_recv((peer, Tag(1)), vec![0u8; 8])?;
+    /// endpoint.abort(peer)?;
+    /// assert_eq!(endpoint.poll().unwrap().ok().unwrap_err().kind(), ErrorKind::Aborted);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn abort(&mut self, peer: Peer) -> Result<()> {
         let id = self.id;
         self.runtime.abort(id, peer)?;
@@ -127,6 +159,18 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Takes the oldest report of a peer that has closed, failed or proved unreachable.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// let closed = Builder::new().interfaces("127.0.0.1").open()?.address()?;
+    /// let peer = endpoint.insert(&closed)?;
+    /// endpoint.inject(peer, Tag(1), b"anybody?")?;
+    /// endpoint.wait_ready(None)?;
+    /// let event = endpoint.next_event().unwrap();
+    /// assert_eq!((event.peer, event.cause.kind()), (peer, ErrorKind::Unreachable));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn next_event(&mut self) -> Option<PeerEvent> {
         let id = self.id;
         self.runtime.next_event(id)

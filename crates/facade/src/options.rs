@@ -7,6 +7,16 @@ use tagwire_engine::{Channel, Outgoing, Trigger, Wanted};
 use crate::{Claim, CounterId, Ignore, Level, Peer, RemoteKey, Tag};
 
 /// Stands in for a tag. Untagged messages match only untagged receives, in order.
+///
+/// ```
+/// # use tagwire::*;
+/// # let mut endpoint = Endpoint::open()?;
+/// # let peer = endpoint.insert(&endpoint.address()?)?;
+/// endpoint.send(peer, Untagged, b"first")?;
+/// assert_eq!(endpoint.peek(RecvOptions::any_tag())?, None);
+/// assert_eq!(endpoint.recv_vec((peer, Untagged), 100)?.1, b"first");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Untagged;
 
@@ -82,6 +92,16 @@ impl SendOptions {
 
     /// A message that only [`RecvOptions::private`] matches and no counter counts, for a library
     /// that shares the endpoint with its user.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.send(peer, SendOptions::private(Tag(1)), b"between libraries")?;
+    /// assert_eq!(endpoint.peek(Tag(1))?, None);
+    /// endpoint.recv_vec(RecvOptions::private(Tag(1)).source(peer).or_peer_event(), 100)?;
+    /// # Ok::<(), Error>(())
+    /// ```
     #[inline]
     pub fn private(tag: Tag) -> Self {
         Self::on(Channel::Private, tag)

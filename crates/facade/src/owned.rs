@@ -46,6 +46,17 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Starts a send of one message that is made of several buffers.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.post_send_vectored(peer, SendOptions::untagged().silent(), [vec![1u8], vec![2, 3]])?;
+    /// endpoint.post_recv_vectored(RecvOptions::untagged(), [vec![0u8; 2], vec![0]])?;
+    /// let done = endpoint.wait(None)?.ok()?;
+    /// assert_eq!((done.buffers()[0].as_bytes(), done.buffers()[1].as_bytes()), (&[1, 2][..], &[3][..]));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn post_send_vectored(
         &mut self,
         peer: Peer,
@@ -96,6 +107,16 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Starts a receive into a buffer of bytes that the library makes, of at most `limit` bytes.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.post_recv_vec(Tag(1), 1 << 20)?;
+    /// endpoint.send(peer, Tag(1), b"short")?;
+    /// assert_eq!(endpoint.wait(None)?.into_vec::<u8>()?, b"short");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn post_recv_vec(&mut self, wanted: impl Into<RecvOptions>, limit: usize) -> Result<OpId> {
         let (id, options) = (self.id, wanted.into());
         options.check_non_blocking()?;
@@ -108,6 +129,21 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     ///
     /// Each message has a completion of kind `RecvPart`, whose bytes [`Worker::part`] shows. One of
     /// kind `Release` gives the buffer back after the last byte has landed, also after a cancel.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.post_multi_recv(Untagged, vec![0u8; 10], 4)?;
+    /// for (offset, word) in [(0, "one"), (3, "three")] {
+    ///     endpoint.send(peer, Untagged, word.as_bytes())?;
+    ///     let message = endpoint.wait(None)?.ok()?;
+    ///     assert_eq!((message.offset(), endpoint.part(&message)), (offset, Some(word.as_bytes())));
+    /// }
+    /// let release = endpoint.wait(None)?;
+    /// assert_eq!((release.kind(), release.values()?), (OpKind::Release, &b"onethree"[..]));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn post_multi_recv(
         &mut self,
         wanted: impl Into<RecvOptions>,
@@ -126,6 +162,20 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Starts a write to a peer's region. It completes when the bytes are there.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// endpoint.post_write(peer, RmaOptions::new(key, 8).silent(), vec![5u64])?;
+    /// endpoint.post_flush(peer, 1)?;
+    /// endpoint.post_read(peer, RmaOptions::new(key, 0).fence(), vec![0u64; 2])?;
+    /// assert_eq!(endpoint.wait(None)?.kind(), OpKind::Flush);
+    /// assert_eq!(endpoint.wait(None)?.values::<u64>()?, [0, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn post_write(
         &mut self,
         peer: Peer,
@@ -152,6 +202,20 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Starts an [`Endpoint::atomic`].
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// endpoint.post_atomic(peer, RmaOptions::new(key, 0).silent(), AtomicOp::Sum, vec![5u64])?;
+    /// endpoint.post_fetch_atomic(peer, key, AtomicOp::Swap, vec![6u64], vec![0])?;
+    /// endpoint.post_compare_atomic(peer, key, AtomicOp::CompareSwap, vec![7u64], vec![6], vec![0])?;
+    /// assert_eq!(endpoint.wait(None)?.values::<u64>()?, [5]);
+    /// assert_eq!(endpoint.wait(None)?.values::<u64>()?, [6]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn post_atomic<T: Atomic>(
         &mut self,
         peer: Peer,
@@ -207,6 +271,14 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
     /// Cancels, as [`Worker::cancel`] does, the endpoint's operations that were posted with
     /// `context`, and returns how many it found. It looks at every pending operation.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// endpoint.post_recv(RecvOptions::any_tag().context(7), vec![0u8; 8])?;
+    /// assert_eq!(endpoint.cancel_context(7)?, 1);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn cancel_context(&mut self, context: u64) -> Result<usize> {
         let ops = self.runtime.engine().find_ops(self.id, |report| report.context == context);
         ops.iter().try_for_each(|&op| self.cancel(op))?;

@@ -26,6 +26,17 @@ impl Claim {
 impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// Describes the message that a receive would match now, or gives `None`. With a timeout in
     /// `wanted`, it waits that long for one; `Duration::MAX` waits without limit.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// assert_eq!(endpoint.peek(Tag(1))?, None);
+    /// endpoint.send(peer, Tag(1), &[0u8; 30])?;
+    /// let wanted = RecvOptions::tagged(Tag(1)).timeout(std::time::Duration::MAX);
+    /// assert_eq!(endpoint.peek(wanted)?.unwrap().len, 30);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn peek(&mut self, wanted: impl Into<RecvOptions>) -> Result<Option<Status>> {
         let (id, options) = (self.id, wanted.into());
         let found =
@@ -58,6 +69,17 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
     /// Drops a claimed message, or the one that [`Endpoint::peek`] would describe. Its send
     /// succeeds.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.send(peer, SendOptions::tagged(Tag(1)).level(Level::Delivered), b"unwanted")?;
+    /// let claim = endpoint.claim(Tag(1))?.unwrap();
+    /// assert_eq!(endpoint.discard(RecvOptions::claimed(claim))?, Some(claim.status()));
+    /// assert_eq!(endpoint.discard(Tag(1))?, None);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn discard(&mut self, wanted: impl Into<RecvOptions>) -> Result<Option<Status>> {
         let options = wanted.into();
         let found = if options.claim.is_some() { options.claim } else { self.claim(options)? };

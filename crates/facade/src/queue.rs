@@ -10,6 +10,20 @@ use crate::{Completion, OpKind, QueueId, Result, Worker};
 impl Worker {
     /// Opens a completion queue, to share among endpoints or to keep sends and receives apart. It
     /// grows as needed, so no completion is ever lost.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// let mut worker = Worker::new()?;
+    /// let queue = worker.open_queue();
+    /// let id = Builder::new().send_queue(queue).open_in(&mut worker)?;
+    /// worker.endpoint(id)?.post_recv(Tag(1), vec![0u8; 8])?;
+    ///
+    /// worker.close_endpoint(id)?;
+    /// assert_eq!(worker.queue_len(queue)?, 1);
+    /// assert_eq!(worker.pop(queue).unwrap().ok().unwrap_err().kind(), ErrorKind::Aborted);
+    /// worker.close_queue(queue)?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn open_queue(&mut self) -> QueueId {
         self.runtime.engine_mut().open_queue()
     }
@@ -36,6 +50,19 @@ impl Worker {
     }
 
     /// Makes progress, then yields a queue's completions in order. Those not taken stay queued.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// (0..5).try_for_each(|_| endpoint.post_send(peer, Tag(1), vec![0u8]).map(drop))?;
+    /// endpoint.send_gathered()?;
+    /// let queue = endpoint.send_queue();
+    /// endpoint.wait_until(None, |worker| worker.queue_len(queue) == Ok(5))?;
+    /// assert_eq!(endpoint.read_queue(queue)?.take(4).count(), 4);
+    /// endpoint.wait_queue(queue, None)?.ok()?;
+    /// # Ok::<(), Error>(())
+    /// ```
     #[inline]
     pub fn read_queue(&mut self, queue: QueueId) -> Result<impl Iterator<Item = Completion>> {
         self.queue_len(queue)?;

@@ -83,6 +83,21 @@ pub enum Destination<'a> {
 impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// Starts a send.
     ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// let (sent, mut got) = (*b"ping", [0u8; 4]);
+    /// // SAFETY: both arrays are left alone until both completions have been read.
+    /// unsafe {
+    ///     endpoint.recv_raw(Tag(1), &raw mut got[..])?;
+    ///     endpoint.send_raw(peer, Tag(1), &raw const sent[..], raw::Mode::Now)?;
+    /// }
+    /// (0..2).try_for_each(|_| endpoint.wait(None)?.ok().map(drop))?;
+    /// assert_eq!(got, sent);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Safety
     /// See the [module](crate::raw).
     #[inline(always)]
@@ -117,6 +132,25 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Starts any operation towards a peer.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// use tagwire::raw::{Destination, Mode, Operation};
+    ///
+    /// let (head, body, mut got) = (*b"pi", *b"ng", [0u8; 4]);
+    /// let parts = [&raw const head[..], &raw const body[..]];
+    /// // SAFETY: an inject's parts are free on return, and `got` is left alone until its completion.
+    /// unsafe {
+    ///     let send = Operation::Send(SendOptions::untagged().silent(), &parts);
+    ///     endpoint.post_raw(peer, send, Mode::Inject)?;
+    ///     endpoint.recv_raw_into(Untagged, Destination::Vectored(&[&raw mut got[..]]))?;
+    /// }
+    /// endpoint.wait(None)?.ok()?;
+    /// assert_eq!(&got, b"ping");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Safety
     /// See the [module](crate::raw).
@@ -170,6 +204,19 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
 impl Worker {
     /// Registers memory that the caller keeps, with a random key unless one is given.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// let (mut memory, key) = ([0u8; 4], RemoteKey::from_bits(1));
+    /// // SAFETY: `memory` is left alone until it is deregistered.
+    /// let region = unsafe { endpoint.register_raw(&raw mut memory[..], Access::WRITE, Some(key)) }?;
+    /// endpoint.write(peer, key, b"ping")?;
+    /// endpoint.deregister(region)?;
+    /// assert_eq!(&memory, b"ping");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Safety
     /// Until the region is deregistered or the worker dropped, the memory must stay initialised and

@@ -45,6 +45,15 @@ impl Worker {
     }
 
     /// Like [`Worker::register`], with a key that the caller chooses and no other region has.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// let key = RemoteKey::from_bits(42);
+    /// let region = endpoint.register_with_key(vec![0u8; 8], Access::READ, key)?;
+    /// assert_eq!(RemoteKey::from_bytes(&endpoint.key(region)?.to_bytes())?, key);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn register_with_key(
         &mut self,
         buffer: impl Into<Buffer>,
@@ -73,6 +82,20 @@ impl Worker {
     }
 
     /// Counts the writes and changing atomics that reach a region.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// let writes = endpoint.open_counter();
+    /// endpoint.bind_region_counter(region, writes)?;
+    /// endpoint.inject_write(peer, key, &[5u64])?;
+    /// endpoint.wait_counter(writes, 1, None)?;
+    /// assert_eq!(endpoint.region::<u64>(region)?[0], 5);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn bind_region_counter(&mut self, region: RegionId, counter: CounterId) -> Result<()> {
         self.runtime.engine_mut().bind_region_counter(region, counter)
     }
@@ -98,6 +121,18 @@ impl Worker {
 
     /// Revokes a region's key and gives its buffer back (an empty one, if it came as a pointer).
     /// Accesses that are under way fail, and nothing touches the memory afterwards.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// endpoint.region_mut::<u64>(region)?[0] = 5;
+    /// assert_eq!(endpoint.deregister(region)?.as_slice::<u64>()?, [5, 0, 0, 0]);
+    /// assert_eq!(endpoint.write(peer, key, &[6u64]).unwrap_err().kind(), ErrorKind::UnknownKey);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn deregister(&mut self, region: RegionId) -> Result<Buffer> {
         let (engine, wire) = self.runtime.parts()?;
         engine.deregister(wire, region)?;

@@ -22,6 +22,23 @@ use crate::{Endpoint, Error, Peer, RecvOptions, Result, RmaOptions, SendOptions,
 type Brand<'scope> = PhantomData<fn(&'scope ()) -> &'scope ()>;
 
 /// Posts operations on slices that are borrowed for `'env`. See [`Endpoint::scope`].
+///
+/// ```
+/// # use tagwire::*;
+/// # let mut endpoint = Endpoint::open()?;
+/// # let peer = endpoint.insert(&endpoint.address()?)?;
+/// use std::io::{IoSlice, IoSliceMut};
+///
+/// let (parts, mut got) = ([IoSlice::new(b"pi"), IoSlice::new(b"ng")], [0u8; 4]);
+/// let mut into = [IoSliceMut::new(&mut got)];
+/// endpoint.scope(|scope| {
+///     scope.recv_vectored(Tag(1), &mut into)?;
+///     scope.send_vectored(peer, Tag(1), &parts)?;
+///     scope.wait_all(std::time::Duration::from_secs(60))
+/// })?;
+/// assert_eq!(&got, b"ping");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Scope<'scope, 'env> {
     operations: Borrowed<'scope>,

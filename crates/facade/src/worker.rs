@@ -128,12 +128,48 @@ impl Worker {
     ///
     /// Call it last before each such wait, having read the queues and events. If it returns
     /// `false`, do not wait. Either way, call [`Worker::progress`] next.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// use std::os::fd::AsFd;
+    /// # fn wait_until_readable(descriptor: std::os::fd::BorrowedFd<'_>) {
+    /// #     use rustix::event::{PollFd, PollFlags, poll};
+    /// #     let _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None);
+    /// # }
+    ///
+    /// endpoint.post_send(peer, Tag(1), vec![0u8])?;
+    /// while endpoint.queue_len(endpoint.send_queue())? == 0 {
+    ///     if endpoint.arm()? {
+    ///         wait_until_readable(endpoint.as_fd());
+    ///     }
+    ///     endpoint.progress();
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn arm(&mut self) -> Result<bool> {
         let may_sleep = self.runtime.arm()?;
         Ok(may_sleep & !self.reap_silent())
     }
 
     /// Lets another thread end this worker's sleep.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// use std::sync::atomic::{AtomicBool, Ordering};
+    /// static STOP: AtomicBool = AtomicBool::new(false);
+    ///
+    /// let waker = endpoint.waker()?;
+    /// std::thread::spawn(move || {
+    ///     STOP.store(true, Ordering::Release);
+    ///     waker.wake();
+    /// });
+    /// endpoint.set_wait_mode(WaitMode::Sleep);
+    /// endpoint.wait_until(None, |_| STOP.load(Ordering::Acquire))?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn waker(&mut self) -> Result<Waker> {
         self.runtime.waker()
     }
@@ -141,6 +177,15 @@ impl Worker {
     /// Cancels a receive that has not matched, an operation that has not left, or a send that is
     /// unmatched and whose data has not left. The operation's completion then has the error
     /// `Cancelled`; a cancel that comes too late changes nothing.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// let op = endpoint.post_recv(Tag(1), vec![0u8; 8])?;
+    /// endpoint.cancel(op)?;
+    /// assert_eq!(endpoint.wait(None)?.ok().unwrap_err().kind(), ErrorKind::Cancelled);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn cancel(&mut self, op: OpId) -> Result<()> {
         let (engine, wire) = self.runtime.parts()?;
         engine.cancel(wire, op);

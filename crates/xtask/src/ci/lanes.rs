@@ -59,7 +59,10 @@ pub(super) const LANES: &[Lane] = &[
         name: "doc-tests",
         about: "the examples in the documentation",
         needs: &[],
-        run: |session| session.run(&mut cargo("test --workspace --doc --no-fail-fast")),
+        run: |session| {
+            let rustdoc = shell::root().join("rigs/rustdoc-with-error-codes");
+            session.run(cargo("test --workspace --doc --no-fail-fast").env("RUSTDOC", rustdoc))
+        },
     },
     Lane {
         name: "loom",
