@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::{fmt, iter};
 
+use crate::batch::Batch;
 use crate::entry::{Completion, Entry, Failure};
+use crate::fifo::Fifo;
 
 type EntryRef<'a, T, S, E> = Result<&'a Completion<T, S>, &'a Failure<T, S, E>>;
 
 /// Successes and errors in the order pushed. `T` is the detail, `S` the source and `E` the error.
 pub struct CompletionQueue<T, S, E> {
-    successes: VecDeque<Completion<T, S>>,
+    successes: Fifo<Completion<T, S>>,
     failures: VecDeque<Placed<T, S, E>>,
     /// The sum of the gaps. Positions are relative so that, with no error queued, nothing is counted.
     before_last_failure: usize,
@@ -24,12 +26,12 @@ struct Placed<T, S, E> {
 impl<T, S, E> CompletionQueue<T, S, E> {
     /// An empty queue. It allocates nothing.
     pub const fn new() -> Self {
-        Self { successes: VecDeque::new(), failures: VecDeque::new(), before_last_failure: 0 }
+        Self { successes: Fifo::new(), failures: VecDeque::new(), before_last_failure: 0 }
     }
 
     /// An empty queue that holds `capacity` successes before it grows.
     pub fn with_capacity(capacity: usize) -> Self {
-        Self { successes: VecDeque::with_capacity(capacity), ..Self::new() }
+        Self { successes: Fifo::with_capacity(capacity), ..Self::new() }
     }
 
     /// The number of entries, errors included.
@@ -57,9 +59,27 @@ impl<T, S, E> CompletionQueue<T, S, E> {
     }
 
     /// Adds a success.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, completion: Completion<T, S>) {
-        self.successes.push_back(completion);
+        self.successes.push(completion);
+    }
+
+    /// Makes room for up to `most` successes, so that a loop which adds them never has to grow the
+    /// queue.
+    ///
+    /// ```
+    /// use tagwire_cq::{Completion, CompletionQueue};
+    ///
+    /// let mut queue = CompletionQueue::<u32, (), ()>::new();
+    /// let mut batch = queue.batch(8);
+    /// (0..3).for_each(|detail| batch.push(Completion { source: None, detail }));
+    /// drop(batch);
+    /// assert_eq!(queue.len(), 3);
+    /// ```
+    #[inline(always)]
+    pub fn batch(&mut self, most: usize) -> Batch<'_, T, S> {
+        let (slots, tail) = self.successes.spare(most);
+        Batch { slots, filled: 0, tail }
     }
 
     /// Adds an error.
@@ -96,14 +116,16 @@ impl<T, S, E> CompletionQueue<T, S, E> {
             placed.gap -= 1;
             self.before_last_failure -= 1;
         }
-        self.successes.pop_front()
+        self.successes.pop()
     }
 
     /// Removes every entry and keeps the storage. Takes constant time if entries need no drop.
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self) {
-        self.before_last_failure = 0;
-        self.failures.clear();
+        if !self.failures.is_empty() {
+            self.before_last_failure = 0;
+            self.failures.clear();
+        }
         self.successes.clear();
     }
 

@@ -16,6 +16,10 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 enum Step {
     Push,
     PushError,
+    /// Makes room for `room` successes, and adds one if there is any.
+    Batch {
+        room: usize,
+    },
     Pop,
     PopError,
     /// Starts a batch of `max` and drops it after `used`.
@@ -31,6 +35,7 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         40 => Just(Step::Push),
         10 => Just(Step::PushError),
+        10 => (0..20usize).prop_map(|room| Step::Batch { room }),
         15 => Just(Step::Pop),
         10 => Just(Step::PopError),
         10 => (0..8usize, 0..10usize).prop_map(|(max, used)| Step::Read { max, used }),
@@ -51,6 +56,16 @@ fn compare(capacity: usize, steps: Vec<Step>) {
                 queue.push(completion);
                 feeder.push(completion);
                 model.push_back(Ok(completion));
+            }
+            Step::Batch { room } => {
+                let mut batch = queue.batch(room);
+                assert_eq!(batch.is_full(), room == 0);
+                if room > 0 {
+                    batch.push(completion);
+                    feeder.push(completion);
+                    model.push_back(Ok(completion));
+                }
+                assert_eq!(batch.filled(), room.min(1));
             }
             Step::PushError => {
                 queue.push_error(failure);

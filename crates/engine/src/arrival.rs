@@ -1,7 +1,6 @@
 //! Frames from peers: checked, then passed on. Nothing in them is trusted.
 
-use tagwire_tag_match::Envelope;
-use tagwire_transport::{Header, LinkError, LinkId, PullId, Sink, SpanMut, View};
+use tagwire_transport::{Header, LinkError, LinkId, PullId, Run, Sink, SpanMut, View, outlined};
 
 use crate::budget::{Credit, charge};
 use crate::engine::Chore;
@@ -10,9 +9,9 @@ use crate::inbound::{Ack, Flow, Inbound, Purpose};
 use crate::link::Phase;
 use crate::outbound::{Job, Stage};
 use crate::probe::{Body, Waiting};
-use crate::receive::{Message, PostedRecv};
+use crate::receive::Message;
 use crate::slab::{self, InKey, OutKey};
-use crate::{Action, Channel, Detail, Engine, Error, ErrorKind, OpKind, Scatter, Tag};
+use crate::{Action, Channel, Engine, Error, ErrorKind, Scatter, Tag};
 
 const TOO_SHORT: Violation = Violation("a frame is too short for its kind");
 
@@ -43,9 +42,21 @@ impl Arrived<'_> {
 impl Sink for Engine {
     #[inline(always)]
     fn frame(&mut self, link: LinkId, header: Header, body: View<'_>, missing: usize) {
-        if header.kind != kind::SHORT || missing != 0 || !self.short_to_plain(link, header, body) {
-            self.any_frame(Arrived { link, header, body, missing });
+        let is_short = header.kind == kind::SHORT && missing == 0;
+        if !(is_short && self.take_one::<true>(link, header, body)) {
+            let words = header.to_words();
+            outlined(move || {
+                let header = Header::from_words(words);
+                if !(is_short && self.take_one::<false>(link, header, body)) {
+                    self.any_frame(Arrived { link, header, body, missing });
+                }
+            });
         }
+    }
+
+    #[inline]
+    fn run(&mut self, link: LinkId, first: Header, run: &mut impl Run) {
+        self.take_run(link, first, run);
     }
 
     fn more(&mut self, link: LinkId, bytes: View<'_>) {
@@ -89,45 +100,6 @@ impl Sink for Engine {
 }
 
 impl Engine {
-    /// The short path: a whole message that fits a plain receive. Changes nothing if it is not one.
-    #[inline(always)]
-    fn short_to_plain(&mut self, id: LinkId, header: Header, mut payload: View<'_>) -> bool {
-        let (Some(link), Some(channel)) = (self.links.get_mut(id), Channel::parse(header.short))
-        else {
-            return false;
-        };
-        let has_data = header.flags & flag::DATA != 0;
-        let data = if has_data { payload.read::<u64>() } else { None };
-        let (len, cost) = (payload.len(), Credit::for_message(payload.len()));
-        // A failing link has been granted nothing.
-        if data.is_some() != has_data || !link.window.granted.covers(cost) {
-            return false;
-        }
-        let Some(at) = self.endpoints.get_mut(link.endpoint) else { return false };
-        let envelope = Envelope { source: link.peer, tag: Tag(header.word) };
-        let fits =
-            |recv: &PostedRecv| matches!(recv, PostedRecv::Plain { into, .. } if into.len() >= len);
-        let Some(Ok(PostedRecv::Plain { into, report })) =
-            at.channels[channel as usize].posted.take_if(envelope, fits)
-        else {
-            return false;
-        };
-        into.fill_from(payload);
-        let detail =
-            Detail::new(&report, OpKind::Recv, len).of_message(channel, envelope.tag, data);
-        self.queues.succeed(&report, Some(envelope.source), detail);
-        if channel != Channel::Private {
-            self.counters.count(at.counters[crate::Counted::Recv as usize], true);
-        }
-        link.traffic.count_received(len);
-        link.window.granted -= cost;
-        at.budget.granted -= cost;
-        if !link.window.granted.covers(link.window.low) {
-            self.widen(id, 0);
-        }
-        true
-    }
-
     #[inline(never)]
     fn any_frame(&mut self, frame: Arrived<'_>) {
         let Some(link) = self.links.get_mut(frame.link) else { return };
@@ -212,7 +184,7 @@ impl Engine {
             Channel::parse(frame.header.short).ok_or(Violation("it named no known channel"))?;
         self.spend(frame.link, if pushed { Credit::for_message(len) } else { Credit::ENVELOPE })?;
         let link = &mut self.links[frame.link];
-        link.traffic.count_received(len);
+        link.traffic.count_received(1, len);
         let (endpoint, peer, tag) = (link.endpoint, link.peer, Tag(frame.header.word));
         let arrival = self.channel(endpoint, channel).unexpected.stamp();
         Ok(Message { endpoint, peer, channel, tag, len, data, arrival })

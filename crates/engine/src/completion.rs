@@ -123,13 +123,13 @@ pub type Completion = tagwire_cq::Completion<Detail, Peer>;
 /// A success or a failure.
 pub type Entry = Result<Completion, Failure<Detail, Peer, Error>>;
 
-type Queue = CompletionQueue<Detail, Peer, Error>;
+pub(crate) type Queue = CompletionQueue<Detail, Peer, Error>;
 
 #[derive(Debug)]
 pub(crate) struct QueueTable(pub(crate) Slab<QueueId, Queue>);
 
 impl QueueTable {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn succeed(&mut self, report: &Report, source: Option<Peer>, detail: Detail) {
         if report.when != When::Failed
             && let Some(queue) = self.0.get_mut(report.queue)
@@ -187,6 +187,12 @@ impl Engine {
         self.queues.0.get(queue).ok_or_else(unknown_queue)
     }
 
+    /// How many entries a queue has, and how many of those are errors. A closed one has none.
+    #[inline(always)]
+    pub fn queued(&self, queue: QueueId) -> (usize, usize) {
+        self.queues.0.get(queue).map_or((0, 0), |queue| (queue.len(), queue.errors()))
+    }
+
     /// Takes the oldest entry.
     #[inline]
     pub fn pop(&mut self, queue: QueueId) -> Option<Entry> {
@@ -210,7 +216,7 @@ impl Engine {
     }
 
     /// Drops every entry of a queue that no endpoint is bound to and no multi-receive reports to.
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self, queue: QueueId) {
         if let Some(queue) = self.queues.0.get_mut(queue) {
             queue.clear();

@@ -70,8 +70,14 @@ impl Counters {
     #[inline]
     pub(crate) fn count(&mut self, counter: Option<CounterId>, succeeded: bool) {
         if let Some(counter) = counter {
+            std::hint::cold_path();
             self.count_on(counter, succeeded);
         }
+    }
+
+    pub(crate) fn count_successes(&mut self, counter: CounterId, successes: usize) {
+        let _closed =
+            self.change(counter, |value, _| *value = value.wrapping_add(successes as u64));
     }
 
     fn count_on(&mut self, counter: CounterId, succeeded: bool) {

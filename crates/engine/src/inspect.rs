@@ -33,9 +33,9 @@ impl Traffic {
     }
 
     #[inline]
-    pub(crate) fn count_received(&mut self, len: usize) {
-        self.messages_received += 1;
-        self.bytes_received = self.bytes_received.wrapping_add(len as u64);
+    pub(crate) fn count_received(&mut self, messages: usize, bytes: usize) {
+        self.messages_received += messages as u64;
+        self.bytes_received = self.bytes_received.wrapping_add(bytes as u64);
     }
 }
 

@@ -24,6 +24,7 @@ mod region;
 mod request;
 mod segments;
 mod send;
+mod short;
 mod slab;
 mod target;
 mod teardown;

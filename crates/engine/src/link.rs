@@ -121,7 +121,7 @@ impl Link {
     }
 
     /// Sends a frame and keeps count of those that have yet to depart.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(
         &mut self,
         wire: &mut impl Wire,

@@ -1,7 +1,7 @@
 //! Posting receives, matching them, and completing them.
 
 use tagwire_tag_match::{Arrival, Envelope, PostedKey};
-use tagwire_transport::{Pace, SpanMut, View};
+use tagwire_transport::{Pace, SpanMut, View, outlined};
 
 use crate::block::Block;
 use crate::counter::Armed;
@@ -121,7 +121,8 @@ impl Engine {
             let key = matching.posted.push(wanted.pattern(), PostedRecv::Plain { into, report });
             return Ok(OpId(Op::Posted(endpoint, wanted.channel, key)));
         }
-        self.recv_after_search(wire, endpoint, wanted, into, report)
+        let key = outlined(move || self.recv_after_search(wire, endpoint, wanted, into, report))?;
+        Ok(key.map_or(OpId::FINISHED, |key| OpId(Op::Posted(endpoint, wanted.channel, key))))
     }
 
     #[inline]
@@ -130,7 +131,8 @@ impl Engine {
         link.is_some_and(|link| link.endpoint == endpoint && link.phase == Phase::Open)
     }
 
-    #[inline(never)]
+    /// Posts the receive, unless a message waits for it.
+    #[inline]
     fn recv_after_search(
         &mut self,
         wire: &mut impl Wire,
@@ -138,18 +140,17 @@ impl Engine {
         wanted: Wanted,
         into: SpanMut,
         report: Report,
-    ) -> Result<OpId, Error> {
+    ) -> Result<Option<PostedKey>, Error> {
         if let Some((_, waiting)) =
             self.matching(endpoint, &wanted)?.unexpected.take(wanted.pattern())
         {
             self.deliver(waiting, Receiver::new(into.into(), report, Origin::Plain));
             self.answer_now(wire);
-            return Ok(OpId::FINISHED);
+            return Ok(None);
         }
         wanted.source.map(|peer| self.connect(endpoint, peer)).transpose()?;
         let posted = &mut self.matching(endpoint, &wanted)?.posted;
-        let key = posted.push(wanted.pattern(), PostedRecv::Plain { into, report });
-        Ok(OpId(Op::Posted(endpoint, wanted.channel, key)))
+        Ok(Some(posted.push(wanted.pattern(), PostedRecv::Plain { into, report })))
     }
 
     /// Posts any kind of receive. After an error nothing was posted.

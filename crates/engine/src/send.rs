@@ -1,16 +1,16 @@
 //! Posting operations towards peers.
 
-use tagwire_transport::{Frame, Header, LinkId, Pace, Sent, Span};
+use tagwire_transport::{Frame, Header, LinkId, Pace, Sent, Span, outlined};
 
 use crate::budget::Credit;
 use crate::frames::{INJECT_SIZE, flag, header, kind};
-use crate::link::Phase;
+use crate::link::{Link, Phase};
 use crate::outbound::{Job, Outbound, Stage};
 use crate::request::Op;
 use crate::slab::OutKey;
 use crate::{
     Action, Channel, Conduct, Counted, Detail, EndpointId, Engine, Error, ErrorKind, Gather, Level,
-    OpId, OpKind, Outgoing, Peer, Scatter, Started, When, Wire,
+    OpId, OpKind, Outgoing, Peer, Report, Scatter, Started, When, Wire,
 };
 
 impl Engine {
@@ -25,48 +25,71 @@ impl Engine {
         source: Span,
         conduct: Conduct,
     ) -> Result<Started, Error> {
-        let plain = message.level == Level::Reusable
-            && !conduct.fence
-            && conduct.trigger.is_none()
-            && (!conduct.inject || source.len() <= INJECT_SIZE);
-        let cost = Credit::for_message(source.len());
-        if plain
-            && let Some(slot) = self.peers.get(peer)
-            && slot.endpoint == endpoint
-            && let Some(id) = slot.link()
-            && let Some(link) = self.links.get_mut(id)
-            && link.phase == Phase::Open
-            && link.ordered.is_empty()
-            && link.credit.covers(cost)
-            && source.len() + message.prefix_len() <= link.max_body
+        if source.len() <= INJECT_SIZE
+            && let Some((id, link)) = self.clear_way(endpoint, peer, &message, &conduct)
+            && let data = message.data.unwrap_or(0).to_le_bytes()
+            && wire.send_tiny(id, message.short_frame(&data, source))
         {
-            let data = message.data.unwrap_or(0).to_le_bytes();
-            let bytes = &data[..message.prefix_len()];
-            let frame = Frame { header: message.short_header(), bytes, lent: source };
-            let sent = link.send(wire, id, frame, conduct.pace);
-            if sent != Sent::Full {
-                link.credit -= cost;
-                link.traffic.count_sent(source.len());
-                if sent == Sent::Queued {
-                    return Ok(self.await_departure(wire, id, message, source.len(), conduct));
-                }
-                if conduct.report.when == When::Always {
-                    let detail = Detail::new(&conduct.report, OpKind::Send, source.len());
-                    let detail = detail.of_message(message.channel, message.tag, None);
-                    self.queues.succeed(&conduct.report, Some(peer), detail);
-                }
-                if self.counts_sends && message.channel != Channel::Private {
-                    self.count(endpoint, Counted::Send, true);
-                }
-                return Ok(Started::Done);
-            }
+            link.credit.envelopes -= 1;
+            link.traffic.count_sent(source.len());
+            self.complete_at_once(endpoint, peer, &message, source.len(), &conduct.report);
+            return Ok(Started::Done);
         }
-        self.send_later(wire, endpoint, peer, message, source, conduct)
+        std::hint::cold_path();
+        let pending = self.send_any(wire, endpoint, peer, message, source, conduct)?;
+        Ok(pending.map_or(Started::Done, |key| Started::Pending(OpId(Op::Outbound(key)))))
     }
 
-    #[cold]
-    #[inline(never)]
-    fn send_later(
+    /// The peer's link, if this message may leave on it now, size permitting.
+    #[inline(always)]
+    fn clear_way(
+        &mut self,
+        endpoint: EndpointId,
+        peer: Peer,
+        message: &Outgoing,
+        conduct: &Conduct,
+    ) -> Option<(LinkId, &mut Link)> {
+        if message.level == Level::Reusable
+            && !conduct.fence
+            && conduct.trigger.is_none()
+            && let Some(id) = self.peers.get(peer)?.link()
+            && let Some(link) = self.links.get_mut(id)
+            && link.endpoint == endpoint
+            && link.phase == Phase::Open
+            && link.ordered.is_empty()
+            && link.credit.envelopes > 0
+        {
+            return Some((id, link));
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn complete_at_once(
+        &mut self,
+        endpoint: EndpointId,
+        peer: Peer,
+        message: &Outgoing,
+        len: usize,
+        report: &Report,
+    ) {
+        if report.when == When::Always {
+            let detail = Detail::new(report, OpKind::Send, len);
+            self.queues.succeed(
+                report,
+                Some(peer),
+                detail.of_message(message.channel, message.tag, None),
+            );
+        }
+        if self.counts_sends && message.channel != Channel::Private {
+            std::hint::cold_path();
+            self.count(endpoint, Counted::Send, true);
+        }
+    }
+
+    /// Returns the request, if the message took one.
+    #[inline(always)]
+    fn send_any(
         &mut self,
         wire: &mut impl Wire,
         endpoint: EndpointId,
@@ -74,14 +97,34 @@ impl Engine {
         message: Outgoing,
         source: Span,
         conduct: Conduct,
-    ) -> Result<Started, Error> {
-        let op =
-            self.submit(wire, endpoint, peer, Action::Send(message), source.into(), conduct)?;
-        Ok(Started::Pending(op))
+    ) -> Result<Option<OutKey>, Error> {
+        let (len, cost) = (source.len(), Credit::for_message(source.len()));
+        if (!conduct.inject || len <= INJECT_SIZE)
+            && let Some((id, link)) = self.clear_way(endpoint, peer, &message, &conduct)
+            && link.credit.covers(cost)
+            && len + message.prefix_len() <= link.max_body
+            && let data = message.data.unwrap_or(0).to_le_bytes()
+            && let sent = link.send(wire, id, message.short_frame(&data, source), conduct.pace)
+            && sent != Sent::Full
+        {
+            link.credit -= cost;
+            link.traffic.count_sent(len);
+            if sent == Sent::Queued {
+                return Ok(Some(outlined(move || {
+                    self.await_departure(wire, id, message, len, conduct)
+                })));
+            }
+            self.complete_at_once(endpoint, peer, &message, len, &conduct.report);
+            return Ok(None);
+        }
+        let action = move || Action::Send(message);
+        Ok(Some(outlined(move || {
+            self.post(wire, endpoint, peer, action(), source.into(), conduct)
+        })?))
     }
 
     /// Keeps track of a short message that the wire has queued.
-    #[inline(never)]
+    #[inline]
     fn await_departure(
         &mut self,
         wire: &mut impl Wire,
@@ -89,7 +132,7 @@ impl Engine {
         message: Outgoing,
         len: usize,
         conduct: Conduct,
-    ) -> Started {
+    ) -> OutKey {
         if conduct.inject {
             wire.detach(id);
         }
@@ -105,7 +148,7 @@ impl Engine {
         link.unfinished += 1;
         link.begun += 1;
         link.departing.push_back((link.queued, key));
-        Started::Pending(OpId(Op::Outbound(key)))
+        key
     }
 
     /// Posts any operation towards a peer. After an error nothing was posted.
@@ -118,6 +161,18 @@ impl Engine {
         source: Gather,
         conduct: Conduct,
     ) -> Result<OpId, Error> {
+        Ok(OpId(Op::Outbound(self.post(wire, endpoint, peer, action, source, conduct)?)))
+    }
+
+    fn post(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        peer: Peer,
+        action: Action,
+        source: Gather,
+        conduct: Conduct,
+    ) -> Result<OutKey, Error> {
         validate(&action, &source, &conduct)?;
         let id = self.connect(endpoint, peer)?;
         match conduct.trigger {
@@ -137,7 +192,7 @@ impl Engine {
             self.enqueue(id, key);
         }
         self.transmit(wire, id, conduct.pace);
-        Ok(OpId(Op::Outbound(key)))
+        Ok(key)
     }
 
     /// Posts an operation whose threshold was reached. It was accepted long ago, so no limit holds.
@@ -209,6 +264,11 @@ impl Outgoing {
     #[inline]
     pub(crate) fn prefix_len(&self) -> usize {
         if self.data.is_some() { size_of::<u64>() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn short_frame<'a>(&self, data: &'a [u8; 8], payload: Span) -> Frame<'a> {
+        Frame { header: self.short_header(), bytes: &data[..self.prefix_len()], lent: payload }
     }
 
     #[inline]

@@ -106,13 +106,19 @@ impl<H: Handle, T> Slab<H, T> {
     #[inline]
     pub(crate) fn get(&self, handle: H) -> Option<&T> {
         let (generation, index) = split(handle);
-        self.slots.get(index).filter(|slot| slot.generation == generation)?.value.as_ref()
+        if index >= self.slots.len() || self.slots[index].generation != generation {
+            return None;
+        }
+        self.slots[index].value.as_ref()
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, handle: H) -> Option<&mut T> {
         let (generation, index) = split(handle);
-        self.slots.get_mut(index).filter(|slot| slot.generation == generation)?.value.as_mut()
+        if index >= self.slots.len() || self.slots[index].generation != generation {
+            return None;
+        }
+        self.slots[index].value.as_mut()
     }
 
     #[inline]

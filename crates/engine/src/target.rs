@@ -18,7 +18,7 @@ impl Engine {
         let transfer: Transfer = frame.read()?;
         self.spend(frame.link, Credit::ENVELOPE)?;
         if frame.header.kind != kind::ATOMIC || transfer.data == 0 {
-            self.links[frame.link].traffic.count_received(transfer.len);
+            self.links[frame.link].traffic.count_received(1, transfer.len);
         }
         Ok(transfer)
     }

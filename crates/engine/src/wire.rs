@@ -6,6 +6,11 @@ use tagwire_transport::{Frame, LinkId, Offer, Pace, PullId, Sent, Span, SpanMut}
 /// [`Transport`](tagwire_transport::Transport) method of the same name, for whichever transport
 /// serves the link.
 pub trait Wire {
+    /// A quicker way for a frame of a few bytes to be [`Sent::Gone`]. It may always refuse.
+    fn send_tiny(&mut self, _link: LinkId, _frame: Frame<'_>) -> bool {
+        false
+    }
+
     /// Sends all of a frame or none of it.
     fn send(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent;
 

@@ -20,6 +20,11 @@ impl<'w> Borrowed<'w> {
         Self { worker, endpoint, pending: 0 }
     }
 
+    #[inline]
+    pub(crate) fn report(&self, context: u64) -> Report {
+        Report { queue: self.worker.borrowed, context, cookie: 0, when: When::Deferred }
+    }
+
     /// Posts one operation. `post` returns whether an entry follows.
     #[inline(always)]
     pub(crate) fn post(
@@ -27,12 +32,15 @@ impl<'w> Borrowed<'w> {
         context: u64,
         post: impl FnOnce(&mut Worker, Report) -> Result<bool>,
     ) -> Result<bool> {
-        let report =
-            Report { queue: self.worker.borrowed, context, cookie: 0, when: When::Deferred };
-        // Counted first, in case the post panics half-way.
-        self.pending += 1;
+        let report = self.report(context);
+        // An operation may be left behind by a post that panics half-way.
+        let unwinding = CountOnDrop(&mut self.pending);
         let posted = post(self.worker, report);
-        self.pending -= usize::from(!matches!(posted, Ok(true)));
+        if matches!(posted, Ok(true)) {
+            drop(unwinding);
+        } else {
+            std::mem::forget(unwinding);
+        }
         posted
     }
 
@@ -44,16 +52,25 @@ impl<'w> Borrowed<'w> {
     }
 
     /// How many entries have come, and how many of those are errors.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arrived(&self) -> (usize, usize) {
-        let queue = self.worker.runtime.engine().queue(self.worker.borrowed);
-        queue.map_or((0, 0), |queue| (queue.len(), queue.errors()))
+        if self.pending == 0 {
+            return (0, 0);
+        }
+        self.worker.runtime.engine().queued(self.worker.borrowed)
     }
 
-    #[inline]
+    /// Whether every operation has succeeded, and none was set aside.
+    #[inline(always)]
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.arrived() == (self.pending, 0) && self.worker.set_aside.is_empty()
+    }
+
+    #[inline(always)]
     pub(crate) fn clear(&mut self) {
-        self.worker.runtime.engine_mut().clear(self.worker.borrowed);
-        self.pending = 0;
+        if std::mem::take(&mut self.pending) > 0 {
+            self.worker.runtime.engine_mut().clear(self.worker.borrowed);
+        }
     }
 
     #[inline]
@@ -70,19 +87,31 @@ impl<'w> Borrowed<'w> {
             engine.recall_ops(wire, self.endpoint, queue, error);
         }
     }
+
+    #[inline(never)]
+    fn end(&mut self) {
+        if self.arrived().0 < self.pending {
+            self.recall(&Error::fixed(ErrorKind::Cancelled, "its scope has ended"));
+        }
+        self.clear();
+        self.worker.set_aside.clear();
+    }
+}
+
+struct CountOnDrop<'a>(&'a mut usize);
+
+impl Drop for CountOnDrop<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.0 += 1;
+    }
 }
 
 impl Drop for Borrowed<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.pending > 0 {
-            if self.arrived().0 < self.pending {
-                self.recall(&Error::fixed(ErrorKind::Cancelled, "its scope has ended"));
-            }
-            self.clear();
-        }
-        if !self.worker.set_aside.is_empty() {
-            self.worker.set_aside.clear();
+        if self.pending > 0 || !self.worker.set_aside.is_empty() {
+            self.end();
         }
     }
 }

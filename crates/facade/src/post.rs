@@ -1,7 +1,7 @@
 //! The one way into the engine, which every style of call shares.
 
 use tagwire_engine::{Action, Conduct, Gather, Report, Scatter, Started, Target, When};
-use tagwire_transport::{Pace, Span, SpanMut};
+use tagwire_transport::{Pace, Span, SpanMut, outlined};
 
 use crate::options::Common;
 use crate::raw::Mode;
@@ -142,7 +142,9 @@ impl Worker {
         report: Report,
     ) -> Result<OpId> {
         if options.claim.is_some() || options.common.trigger.is_some() {
-            return self.start_recv_into(endpoint, options, Target::Memory(into.into()), report);
+            return outlined(move || {
+                self.start_recv_into(endpoint, options, Target::Memory(into.into()), report)
+            });
         }
         let (engine, wire) = self.runtime.parts()?;
         engine.recv(wire, endpoint, options.wanted, into, report)

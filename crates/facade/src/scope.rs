@@ -89,7 +89,9 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         let mut scope =
             Scope { operations, next_ticket: 0, brand: PhantomData, borrows: PhantomData };
         let value = body(&mut scope)?;
-        scope.drain(None)?;
+        if !scope.operations.has_succeeded() {
+            scope.drain(None)?;
+        }
         scope.operations.clear();
         Ok(value)
     }
@@ -109,9 +111,13 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         // SAFETY: the scope ends its operations before `'env` does.
         let source = unsafe { lend(data) };
         let number = self.take_number();
-        let pending = self.operations.post(number, |worker, report| {
-            Ok(worker.start_send(to, options, source, report, Mode::Gather)? != Started::Done)
-        })?;
+        let pending = self.operations.post(
+            number,
+            #[inline(always)]
+            |worker, report| {
+                Ok(worker.start_send(to, options, source, report, Mode::Gather)? != Started::Done)
+            },
+        )?;
         let status =
             Status { source: peer, tag: options.message.tag, len: source.len(), data: None };
         Ok(Ticket { done: (!pending).then_some(status), ..Ticket::new(number, no_slice()) })
@@ -142,7 +148,11 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         // SAFETY: the scope ends its operations before `'env` does, and `wait` gives the slice
         // back only after this one has.
         let into = unsafe { lend_mut(buffer.as_mut()) };
-        self.post(buffer, |worker, report| worker.start_recv(endpoint, options, into, report))
+        self.post(
+            buffer,
+            #[inline(always)]
+            |worker, report| worker.start_recv(endpoint, options, into, report),
+        )
     }
 
     /// Starts a receive that fills `parts` in order.
@@ -186,12 +196,12 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     }
 
     /// Makes progress without waiting, and returns whether every operation so far has completed.
-    #[inline]
+    #[inline(always)]
     pub fn test_all(&mut self) -> bool {
-        let is_done = |it: &Borrowed<'_>| it.arrived().0 == it.pending;
-        is_done(&self.operations) || {
-            self.operations.worker.progress();
-            is_done(&self.operations)
+        let operations = &mut self.operations;
+        operations.arrived().0 == operations.pending || {
+            operations.worker.progress();
+            operations.arrived().0 == operations.pending
         }
     }
 
@@ -291,7 +301,11 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         post: impl FnOnce(&mut Worker, Report) -> Result<U>,
     ) -> Result<Ticket<'scope, T>> {
         let number = self.take_number();
-        self.operations.post(number, |worker, report| post(worker, report).map(|_| true))?;
+        self.operations.post(
+            number,
+            #[inline(always)]
+            |worker, report| post(worker, report).map(|_| true),
+        )?;
         Ok(Ticket::new(number, buffer))
     }
 

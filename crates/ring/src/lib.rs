@@ -2,6 +2,8 @@
 
 pub mod bell;
 mod byte_ring;
+#[allow(unsafe_code)]
+mod prefetch;
 pub mod spsc;
 mod sync;
 

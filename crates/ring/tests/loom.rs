@@ -52,6 +52,34 @@ fn a_slot_is_reused_only_after_it_was_read() {
 }
 
 #[test]
+fn the_inline_calls_reuse_a_slot_only_after_it_was_read() {
+    let _watchdog = tagwire_testkit::watchdog();
+    loom::model(|| {
+        let (mut producer, mut consumer) = ring();
+        let sender = thread::spawn(move || {
+            for number in 0..3 {
+                while !producer.push_inline([number, !0], 8, |_| ()) {
+                    producer.prefetch_slots(1);
+                    thread::yield_now();
+                }
+            }
+        });
+        let mut heads = Vec::new();
+        while heads.len() < 3 {
+            let take = |head, _, _| {
+                heads.push(head);
+                true
+            };
+            if consumer.take_inline(take).0 == 0 {
+                thread::yield_now();
+            }
+        }
+        sender.join().unwrap();
+        assert_eq!(heads, [[0, !0], [1, !0], [2, !0]]);
+    });
+}
+
+#[test]
 fn the_data_area_is_reused_only_after_it_was_read() {
     let _watchdog = tagwire_testkit::watchdog();
     transfer(8, 4, &[64; 5]);

@@ -6,7 +6,7 @@ use tagwire_connect::TransportKind;
 use tagwire_engine::{Engine, Wire};
 use tagwire_transport::{
     Descriptor, Event, Frame, Greeting, LinkId, Loopback, Offer, Pace, Pin, Poller, PullId, Sent,
-    SetupError, Sleep, Span, SpanMut, Transport,
+    SetupError, Sleep, Span, SpanMut, Transport, outlined,
 };
 use tagwire_transport_psm2::{Api, Psm};
 use tagwire_transport_shm::Shm;
@@ -161,7 +161,7 @@ impl Wires {
         })
     }
 
-    #[inline(never)]
+    #[inline]
     fn send_beyond_shm(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
         with!(self, self.route(link), |it| it.send(link, frame, pace)).unwrap_or(Sent::Full)
     }
@@ -207,10 +207,18 @@ impl Wires {
 
 impl Wire for Wires {
     #[inline(always)]
+    fn send_tiny(&mut self, link: LinkId, frame: Frame<'_>) -> bool {
+        match &mut self.shm {
+            Some(shm) => shm.send_tiny(link, frame),
+            None => false,
+        }
+    }
+
+    #[inline(always)]
     fn send(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
         match (self.route(link), &mut self.shm) {
             (Some(TransportKind::Shm), Some(shm)) => shm.send(link, frame, pace),
-            _ => self.send_beyond_shm(link, frame, pace),
+            _ => outlined(move || self.send_beyond_shm(link, frame, pace)),
         }
     }
 

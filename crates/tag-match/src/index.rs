@@ -60,13 +60,24 @@ impl Index {
 
     #[inline]
     fn bucket(&self, hash: u32) -> usize {
-        hash as usize & self.buckets.len().wrapping_sub(1)
+        bucket_of(hash, self.buckets.len())
+    }
+
+    /// The slot at which a search for `hash` begins, or `NIL`.
+    #[inline(always)]
+    pub(crate) fn first_in_bucket(&self, hash: u32) -> u32 {
+        self.buckets.get(self.bucket(hash)).copied().unwrap_or(NIL)
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash_of(&self, slot: u32) -> u32 {
+        self.links.get(slot as usize).map_or(0, |link| link.hash)
     }
 
     /// The oldest entry with the key that `has_key` recognises.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, hash: u32, has_key: impl Fn(u32) -> bool) -> Option<u32> {
-        let mut slot = *self.buckets.get(self.bucket(hash))?;
+        let mut slot = self.first_in_bucket(hash);
         loop {
             let link = self.links.get(slot as usize)?;
             if link.hash == hash && has_key(slot) {
@@ -77,7 +88,7 @@ impl Index {
     }
 
     /// Adds `slot`, which is the entry that follows the frontier.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, slot: u32, hash: u32, has_key: impl Fn(u32) -> bool) {
         if slot as usize >= self.links.len() {
             self.grow_links(slot);
@@ -122,6 +133,7 @@ impl Index {
         true
     }
 
+    #[cold]
     #[inline(never)]
     fn leave_ring(&mut self, slot: u32, chain: u32) {
         let Link { hash, older, newer, .. } = self.links[slot as usize];
@@ -158,9 +170,15 @@ impl Index {
         self.buckets.resize(len, NIL);
         for (slot, link) in self.links.iter_mut().enumerate() {
             if link.chain != ABSENT && link.chain != FOLLOWER {
-                let bucket = &mut self.buckets[link.hash as usize & (len - 1)];
+                let bucket = &mut self.buckets[bucket_of(link.hash, len)];
                 link.chain = mem::replace(bucket, slot as u32);
             }
         }
     }
+}
+
+/// Goes by the top bits, which are the good ones of a product.
+#[inline(always)]
+fn bucket_of(hash: u32, buckets: usize) -> usize {
+    ((u64::from(hash) * buckets as u64) >> 32) as usize
 }

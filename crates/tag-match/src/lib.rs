@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod in_order;
 mod index;
 mod list;
 mod matcher;
@@ -8,6 +9,7 @@ mod pattern;
 mod posted;
 mod unexpected;
 
+pub use in_order::InOrder;
 pub use matcher::{Match, Matcher, Outcome};
 pub use pattern::{Envelope, Ignore, Pattern, Tag};
 pub use posted::{Posted, PostedKey};

@@ -89,7 +89,7 @@ impl<L, T> List<L, T> {
         node.value.as_mut().filter(|_| node.generation == key.generation)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, sequence: u64, label: L, value: T) -> Key
     where
         L: Copy,
@@ -98,7 +98,7 @@ impl<L, T> List<L, T> {
     }
 
     /// Adds an entry between the neighbours `older` and `newer`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(
         &mut self,
         older: u32,
@@ -158,6 +158,37 @@ impl<L, T> List<L, T> {
             self.set_older(newer, older);
         }
         Some(entry)
+    }
+
+    /// Empties the node in `slot` if its entry is `wanted`, and returns that with the next slot. The
+    /// node stays linked until [`Self::unlink_oldest`].
+    #[inline(always)]
+    pub(crate) fn vacate(
+        &mut self,
+        slot: u32,
+        wanted: impl FnOnce(&L, &T) -> bool,
+    ) -> Option<(T, u32)> {
+        let node = self.nodes.get_mut(slot as usize)?;
+        if !wanted(&node.label, node.value.as_ref()?) {
+            return None;
+        }
+        let value = node.value.take()?;
+        node.generation = node.generation.wrapping_add(1);
+        Some((value, node.newer))
+    }
+
+    /// Unlinks the `count` oldest nodes, which are vacant and end with `last`.
+    #[inline(always)]
+    pub(crate) fn unlink_oldest(&mut self, count: u32, last: u32) {
+        let Some(node) = self.nodes.get_mut(last as usize) else { return };
+        self.len -= count;
+        if self.len == 0 {
+            (self.oldest, self.newest, self.vacant) = (NIL, NIL, NIL);
+        } else {
+            let next = std::mem::replace(&mut node.newer, self.vacant);
+            (self.vacant, self.oldest) = (self.oldest, next);
+            self.set_older(next, NIL);
+        }
     }
 
     #[inline]

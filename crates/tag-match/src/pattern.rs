@@ -84,6 +84,17 @@ impl<S: Copy + Eq> Pattern<S> {
         }
         hasher.finish() as u32
     }
+
+    /// Like [`Self::hash_with`], but tags that count up do not collide: multiples of the golden
+    /// ratio spread evenly. A sender could pick a few hundred that do, so this is for receives.
+    #[inline]
+    pub(crate) fn spread_with(&self, seed: &impl BuildHasher) -> u32
+    where
+        S: Hash,
+    {
+        let rest = Self { tag: Tag(self.tag.0 >> u16::BITS), ..*self }.hash_with(seed);
+        rest.wrapping_add(u32::from(self.tag.0 as u16).wrapping_mul(0x9e37_79b9))
+    }
 }
 
 /// The patterns that compare the same parts of an envelope. Within a class, matching is equality.

@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use foldhash::fast::RandomState;
 
+use crate::in_order::InOrder;
 use crate::index::Index;
 use crate::list::{Key, List};
 use crate::pattern::{Class, Envelope, Pattern};
@@ -63,7 +64,7 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
     ///
     /// # Panics
     /// If the queue already holds 2³² − 3 receives.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, pattern: Pattern<S>, receive: T) -> PostedKey {
         let sequence = self.next_sequence;
         self.next_sequence += 1;
@@ -85,25 +86,8 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
 
     /// Finds the earliest posted receive that matches `envelope`, and removes it if `agree` says
     /// so. Otherwise the receive stays queued and `Err` holds its key; later ones are not tried.
-    #[inline]
+    #[inline(always)]
     pub fn take_if(
-        &mut self,
-        envelope: Envelope<S>,
-        agree: impl FnOnce(&T) -> bool,
-    ) -> Option<Result<T, PostedKey>> {
-        let oldest = self.list.oldest();
-        let node = self.list.node(oldest)?;
-        if !(node.label.matches(&envelope) && self.index.is_empty()) {
-            return self.take_out_of_order(envelope, agree);
-        }
-        if !agree(node.value.as_ref()?) {
-            return Some(Err(PostedKey(self.list.key(oldest))));
-        }
-        self.list.remove(oldest).map(|(_, receive)| Ok(receive))
-    }
-
-    #[inline(never)]
-    fn take_out_of_order(
         &mut self,
         envelope: Envelope<S>,
         agree: impl FnOnce(&T) -> bool,
@@ -113,6 +97,64 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
             return Some(Err(PostedKey(self.list.key(slot))));
         }
         self.remove_slot(slot).map(Ok)
+    }
+
+    /// [`take_if`](Self::take_if) in the fewest instructions, if the receive is the oldest and the
+    /// queue [is in order](Self::is_in_order). `None` says nothing about the others.
+    #[inline(always)]
+    pub fn take_oldest_if(
+        &mut self,
+        envelope: Envelope<S>,
+        agree: impl FnOnce(&T) -> bool,
+    ) -> Option<T> {
+        let oldest = self.list.oldest();
+        let wanted =
+            |pattern: &Pattern<S>, receive: &T| pattern.matches(&envelope) && agree(receive);
+        if !self.is_in_order() {
+            return None;
+        }
+        let (receive, _) = self.list.vacate(oldest, wanted)?;
+        self.list.unlink_oldest(1, oldest);
+        Some(receive)
+    }
+
+    /// Brings into the cache what a search for each of `envelopes` will read. Doing so for a burst
+    /// lets the misses overlap, which in a deep queue halves the cost of a match.
+    #[inline]
+    pub fn warm(&self, envelopes: impl IntoIterator<Item = Envelope<S>>) {
+        let [only] = self.classes.as_slice() else { return };
+        let mut touched = 0;
+        for envelope in envelopes {
+            let slot = self
+                .index
+                .first_in_bucket(only.class.pattern_for(&envelope).spread_with(&self.seed));
+            if let Some(node) = self.list.node(slot) {
+                touched ^= node.label.tag.0 ^ u64::from(node.older ^ self.index.hash_of(slot));
+            }
+        }
+        std::hint::black_box(touched);
+    }
+
+    /// Whether no waiting receive has been passed over by a search.
+    #[inline]
+    pub fn is_in_order(&self) -> bool {
+        self.index.is_empty()
+    }
+
+    /// A faster way to take a burst of the oldest receives. It finds none unless the queue
+    /// [is in order](Self::is_in_order).
+    ///
+    /// ```
+    /// use tagwire_tag_match::{Envelope, Ignore, Pattern, Posted, Tag};
+    ///
+    /// let mut posted = Posted::<u32, &str>::new();
+    /// posted.push(Pattern { source: None, tag: Tag(1), ignore: Ignore::NONE }, "first");
+    /// let mut burst = posted.in_order();
+    /// assert_eq!(burst.take_if(Envelope { source: 7, tag: Tag(1) }, |_| true), Some("first"));
+    /// ```
+    #[inline(always)]
+    pub fn in_order(&mut self) -> InOrder<'_, S, T> {
+        InOrder::new(&mut self.list, self.index.is_empty())
     }
 
     /// The receive that `key` names, or `None` if the key is stale.
@@ -151,6 +193,11 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
         if self.list.node(oldest)?.label.matches(&envelope) {
             return Some(oldest);
         }
+        self.search_behind_oldest(envelope)
+    }
+
+    #[inline(always)]
+    fn search_behind_oldest(&mut self, envelope: Envelope<S>) -> Option<u32> {
         let indexed = match self.classes.as_slice() {
             [only] => self.look_up(only.class, envelope),
             _ => self.look_up_each_class(envelope),
@@ -163,15 +210,17 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
     fn look_up(&self, class: Class, envelope: Envelope<S>) -> Option<u32> {
         let wanted = class.pattern_for(&envelope);
         let has_key = |slot| self.list.at(slot).label.canonical() == wanted;
-        self.index.find(wanted.hash_with(&self.seed), has_key)
+        self.index.find(wanted.spread_with(&self.seed), has_key)
     }
 
+    #[cold]
     #[inline(never)]
     fn look_up_each_class(&self, envelope: Envelope<S>) -> Option<u32> {
         let hits = self.classes.iter().filter_map(|count| self.look_up(count.class, envelope));
         hits.min_by_key(|&slot| self.list.at(slot).sequence)
     }
 
+    #[cold]
     #[inline(never)]
     fn index_until_match(&mut self, envelope: Envelope<S>) -> Option<u32> {
         let list = &self.list;
@@ -191,25 +240,33 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
                 return list.scan(slot, |pattern| pattern.matches(&envelope));
             }
             let has_key = |other| list.at(other).label.canonical() == pattern;
-            self.index.push(slot, pattern.hash_with(&self.seed), has_key);
+            self.index.push(slot, pattern.spread_with(&self.seed), has_key);
             slot = node.newer;
         }
     }
 
     #[inline(always)]
     fn remove_slot(&mut self, slot: u32) -> Option<T> {
-        let node = self.list.node(slot)?;
+        if !self.index.is_empty() {
+            self.unindex(slot);
+        }
+        self.list.remove(slot).map(|(_, receive)| receive)
+    }
+
+    #[inline(always)]
+    fn unindex(&mut self, slot: u32) {
+        let node = self.list.at(slot);
         if self.index.remove(slot, node.older) {
             let place = match self.classes.as_slice() {
-                [_] => 0,
-                all => all.iter().position(|count| count.class == node.label.class())?,
+                [_] => Some(0),
+                all => all.iter().position(|count| count.class == node.label.class()),
             };
+            let place = place.expect("an indexed receive is counted in its class");
             self.classes[place].receives -= 1;
             if self.classes[place].receives == 0 {
                 self.classes.swap_remove(place);
             }
         }
-        self.list.remove(slot).map(|(_, receive)| receive)
     }
 }
 

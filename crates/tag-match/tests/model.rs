@@ -31,7 +31,7 @@ enum Action {
     Take,
     Look,
     Remove,
-    /// `take_if` for receives; `stamp` or `restore` for messages.
+    /// `take_if` and its quicker forms for receives; `stamp` or `restore` for messages.
     Special,
 }
 
@@ -109,6 +109,26 @@ fn posted_agrees_with_a_list() {
                 }
                 Action::Take => assert_eq!(queue.take(envelope), first.map(|i| model.remove(i).2)),
                 Action::Look => assert_eq!(queue.find(envelope), first.map(|i| model[i].0)),
+                Action::Special if choice % 3 == 0 => {
+                    queue.warm([envelope]);
+                    let takes = queue.is_in_order() && first == Some(0);
+                    let expected = takes.then(|| model.remove(0).2);
+                    assert_eq!(queue.take_oldest_if(envelope, |_| true), expected);
+                }
+                Action::Special if choice % 3 == 1 => {
+                    let is_in_order = queue.is_in_order();
+                    let mut burst = queue.in_order();
+                    for _ in 0..choice % 5 {
+                        let Some(&(_, oldest, _)) = model.first() else { break };
+                        let envelope = Envelope { tag: oldest.tag, ..envelope };
+                        let takes = is_in_order && accepts(&oldest, &envelope);
+                        assert_eq!(burst.take_if(envelope, |_| false), None);
+                        assert_eq!(
+                            burst.take_if(envelope, |_| true),
+                            takes.then(|| model.remove(0).2)
+                        );
+                    }
+                }
                 Action::Special => {
                     let agree = |id: &usize| id.is_multiple_of(2);
                     let expected = first.map(|i| {

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 /// A miss takes under 40 ns within a cache, and mostly over 90 ns between two.
 const FAR_MISS: Duration = Duration::from_nanos(65);
-/// How many long bodies pass between two looks at the word.
-const PERIOD: usize = 64;
+/// How many short frames pass between two looks at the word.
+const PERIOD: usize = 1024;
+/// A long body counts as this many.
+pub(crate) const LONG: usize = 16;
 /// A slow miss counts twice, because a wrong "near" costs more than a wrong "far". So it takes two
 /// samples to turn far, and four to turn back.
 const VOTES: u8 = 7;
@@ -22,10 +24,10 @@ pub(crate) struct Distance {
 }
 
 impl Distance {
-    /// The verdict, before moving the equal of `bodies` long bodies.
-    #[inline]
-    pub(crate) fn is_far(&mut self, probe: &AtomicU64, bodies: usize) -> bool {
-        match self.until_sample.checked_sub(bodies) {
+    /// The verdict, before moving the equal of `frames` short frames.
+    #[inline(always)]
+    pub(crate) fn is_far(&mut self, probe: &AtomicU64, frames: usize) -> bool {
+        match self.until_sample.checked_sub(frames) {
             Some(left) => self.until_sample = left,
             None => self.sample(probe),
         }
@@ -33,7 +35,7 @@ impl Distance {
     }
 
     #[inline]
-    fn was_far(&self) -> bool {
+    pub(crate) fn was_far(&self) -> bool {
         self.votes > VOTES / 2
     }
 

@@ -5,9 +5,11 @@
 mod attach;
 mod config;
 mod distance;
+mod forecast;
 mod greeting;
 mod layout;
 mod link;
+mod patience;
 mod peer;
 mod rest;
 mod route;

@@ -5,14 +5,14 @@ use std::sync::atomic::fence;
 use std::time::Instant;
 
 use tagwire_ring::bell::Bit;
-use tagwire_ring::spsc::ReserveError;
+use tagwire_ring::spsc::{INLINE_BODY, ReserveError};
 use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink, Sleep};
 
 use crate::attach::{Attach, Invitation};
 use crate::layout::SLOTS;
 use crate::peer::Peer;
 use crate::rest::Rest;
-use crate::route::{PIECE, deliver_long};
+use crate::route::{MAX_WHOLE, deliver};
 use crate::segment::{self, BellPage, Inbox, Outbox};
 
 /// The most frames that one progress call takes from a link.
@@ -41,6 +41,7 @@ impl Wire {
     #[inline(always)]
     pub(crate) fn notify(&self) {
         if self.outbox.control().parking.notify(self.bell.doorbell(), self.bit) {
+            std::hint::cold_path();
             self.peer.wake();
         }
     }
@@ -130,15 +131,50 @@ impl Link {
             return self.poll_with_chores(id, sink);
         }
         if !self.wire.inbox.is_ready() {
+            // Leaves a far sender the time to fill a slot that it has fetched.
+            if self.wire.outbox.was_far() {
+                std::hint::spin_loop();
+            }
             return false;
         }
-        self.receive(id, sink, BATCH);
+        self.receive_tiny(id, sink);
         true
     }
 
-    #[inline]
+    /// [`Self::receive`], made for the frame that fits its slot and comes alone.
+    #[inline(never)]
+    fn receive_tiny<S: Sink>(&mut self, id: LinkId, sink: &mut S) {
+        let replies_soon = self.wire.outbox.expect_reply();
+        if let (Ok(Some(message)), _) = self.wire.inbox.peek()
+            && let header = Header::from_words(message.head())
+            && message.len() <= INLINE_BODY
+            && header.kind < Header::FIRST_PRIVATE_KIND
+        {
+            sink.frame(id, header, segment::body(&message), 0);
+            if replies_soon {
+                self.wire.outbox.expect_reply_soon();
+            }
+            self.heat += 1;
+            if message.release() {
+                std::hint::cold_path();
+                self.wire.announce_room();
+            }
+            if !self.wire.inbox.is_ready() {
+                return;
+            }
+            self.receive_run(id, sink);
+        }
+        self.receive(id, sink, BATCH);
+        if replies_soon {
+            self.wire.outbox.expect_reply_soon();
+        }
+    }
+
+    /// Delivers about `most` frames, or all if there are fewer.
+    #[inline(never)]
     fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S, most: usize) {
-        for _ in 0..most {
+        let mut left = most;
+        while left > 0 {
             let (peeked, control) = self.wire.inbox.peek();
             let message = match peeked {
                 Ok(Some(message)) => message,
@@ -147,10 +183,10 @@ impl Link {
             };
             let (header, body) = (Header::from_words(message.head()), segment::body(&message));
             if header.kind < Header::FIRST_PRIVATE_KIND {
-                if body.len() <= PIECE {
+                if body.len() <= MAX_WHOLE {
                     sink.frame(id, header, body, 0);
                 } else {
-                    deliver_long(id, header, body, control, sink);
+                    deliver(id, header, body, control, sink);
                 }
             } else {
                 self.has_chores = true;
@@ -163,7 +199,22 @@ impl Link {
             if message.release() {
                 self.wire.announce_room();
             }
+            if !self.wire.inbox.is_ready() {
+                return;
+            }
+            left = left.saturating_sub(1 + self.receive_run(id, sink));
         }
+    }
+
+    /// Returns how many frames the sink took.
+    #[inline(never)]
+    fn receive_run<S: Sink>(&mut self, id: LinkId, sink: &mut S) -> usize {
+        let (taken, published) = self.wire.inbox.offer_run(id, sink);
+        if published {
+            self.wire.announce_room();
+        }
+        self.heat += taken;
+        taken
     }
 
     #[inline(never)]

@@ -4,11 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tagwire_transport::{Header, LinkId, Sink, View};
 
-use crate::distance::Distance;
+use crate::distance::{Distance, LONG};
 use crate::layout::{Control, MAX_BODY};
 
 /// The longest copy for which glibc's `memmove` does not use `rep movsb`.
-pub(crate) const PIECE: usize = 2048;
+const PIECE: usize = 2048;
+/// Up to this length, the sink's bookkeeping for pieces costs more than they save.
+pub(crate) const MAX_WHOLE: usize = 8 << 10;
 /// The destination of a message this long is taken to be in no cache.
 const HUGE: usize = 8 << 20;
 
@@ -28,13 +30,24 @@ impl Route {
         if len >= HUGE {
             self.huge_left = self.huge_left.saturating_add(len).min(len.saturating_mul(16));
         }
-        self.distance.is_far(&control.probe.0, len / MAX_BODY)
+        self.distance.is_far(&control.probe.0, len / MAX_BODY * LONG)
+    }
+
+    /// Tells, before a short frame, whether the reader's core is far.
+    #[inline(always)]
+    pub(crate) fn is_far_for_short(&mut self, control: &Control) -> bool {
+        self.distance.is_far(&control.probe.0, 1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn was_far(&self) -> bool {
+        self.distance.was_far()
     }
 
     /// Whether to write the next body, of `len` bytes, past the caches.
     #[inline]
     pub(crate) fn streams(&mut self, control: &Control, len: usize) -> bool {
-        let far = self.distance.is_far(&control.probe.0, 1);
+        let far = self.distance.is_far(&control.probe.0, LONG);
         let uncached = far || self.huge_left > 0;
         self.huge_left = self.huge_left.saturating_sub(len);
         if std::mem::replace(&mut self.uncached, uncached) != uncached {
@@ -44,19 +57,20 @@ impl Route {
     }
 }
 
-/// Delivers a body longer than [`PIECE`].
+/// Delivers a body longer than [`MAX_WHOLE`], in pieces of [`PIECE`] bytes if that is faster.
 ///
 /// `rep movsb` is the faster copy to or from main memory, and vector loads the faster one out of
 /// a near core's cache. The size of the pieces decides which of them the sink's `memmove` uses.
 #[inline(never)]
-pub(crate) fn deliver_long<S: Sink>(
+pub(crate) fn deliver<S: Sink>(
     id: LinkId,
     header: Header,
     body: View<'_>,
     control: &Control,
     sink: &mut S,
 ) {
-    let piece = if control.uncached.0.load(Relaxed) == 0 { PIECE } else { body.len() };
+    let whole = control.uncached.0.load(Relaxed) != 0;
+    let piece = if whole { body.len() } else { PIECE };
     let mut rest = body.skip(piece);
     sink.frame(id, header, body.take(piece), rest.len());
     while !rest.is_empty() {

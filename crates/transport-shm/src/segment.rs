@@ -7,9 +7,11 @@ use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use tagwire_ring::bell::Doorbell;
 use tagwire_ring::spsc::{Consumer, Corrupt, INLINE_BODY, Message, Producer, ReserveError};
-use tagwire_transport::{Descriptor, Frame, SetupError, SpanMut, View};
+use tagwire_transport::{Descriptor, Frame, Header, LinkId, Run, SetupError, Sink, SpanMut, View};
 
+use crate::forecast::Forecast;
 use crate::layout::{Control, DATA_OFFSET, DOORBELL_BYTES, RING, RING_OFFSET, SEGMENT_BYTES};
+use crate::patience::Patience;
 use crate::route::Route;
 use crate::stream;
 
@@ -112,6 +114,20 @@ impl Inbox {
         self.ring.is_ready()
     }
 
+    /// Offers `sink` the run that begins with the oldest frame. Returns how many frames it took,
+    /// and whether the sender was told of new room.
+    #[inline(always)]
+    pub(crate) fn offer_run(&mut self, id: LinkId, sink: &mut impl Sink) -> (usize, bool) {
+        let Ok(Some(oldest)) = self.ring.peek() else { return (0, false) };
+        let (head, is_inline) = (oldest.head(), oldest.len() <= INLINE_BODY);
+        let first = Header::from_words(head);
+        let mut run = Waiting { ring: &mut self.ring, shape: head[0], taken: 0, published: false };
+        if is_inline && first.kind < Header::FIRST_PRIVATE_KIND {
+            sink.run(id, first, &mut run);
+        }
+        (run.taken, run.published)
+    }
+
     /// Tells the sender of every frame read so far. Returns whether that was news.
     pub(crate) fn publish(&mut self) -> bool {
         self.ring.publish()
@@ -131,6 +147,36 @@ impl Inbox {
     }
 }
 
+/// The frames at the front of a ring whose heads begin with `shape`.
+struct Waiting<'a> {
+    ring: &'a mut Consumer,
+    shape: u64,
+    taken: usize,
+    published: bool,
+}
+
+impl Run for Waiting<'_> {
+    #[inline(always)]
+    fn preview(&self, most: usize, mut see: impl FnMut(u64)) {
+        self.ring.preview().take(most).for_each(|[_, word]| see(word));
+    }
+
+    #[inline(always)]
+    fn take_while(&mut self, mut take: impl FnMut(u64, View<'_>) -> bool) {
+        let wanted = self.shape;
+        let (taken, published) = self.ring.take_inline(
+            #[inline(always)]
+            |[shape, word], at, len| {
+                // SAFETY: the body is readable, and a correct producer leaves it alone, during the call.
+                let body = unsafe { View::from_raw(at, len) };
+                shape == wanted && take(word, body)
+            },
+        );
+        self.taken += taken;
+        self.published |= published;
+    }
+}
+
 /// The body of `message`, in place.
 #[inline]
 pub(crate) fn body<'a>(message: &'a Message<'_>) -> View<'a> {
@@ -145,6 +191,8 @@ pub(crate) struct Outbox {
     segment: Segment,
     used_data: bool,
     route: Route,
+    patience: Patience,
+    forecast: Forecast,
 }
 
 impl Outbox {
@@ -152,7 +200,14 @@ impl Outbox {
         let segment = Segment(map(file, SEGMENT_BYTES)?);
         // SAFETY: the ring fills the rest of a new mapping, which is kept beside its only producer.
         let ring = unsafe { Producer::attach(segment.ring(), RING) };
-        Ok(Self { ring, segment, used_data: false, route: Route::default() })
+        Ok(Self {
+            ring,
+            segment,
+            used_data: false,
+            route: Route::default(),
+            patience: Patience::default(),
+            forecast: Forecast::default(),
+        })
     }
 
     #[inline]
@@ -166,13 +221,66 @@ impl Outbox {
         if len > INLINE_BODY {
             return self.push_long(frame.header.to_words(), frame.bytes, frame.lent);
         }
-        let mut room = self.ring.reserve(len)?;
-        room.write(0, frame.bytes);
-        // SAFETY: the reservation is writable for `len` bytes, and ours until it is committed.
-        let body = unsafe { SpanMut::from_raw(room.as_mut_ptr(), len) };
-        body.skip(frame.bytes.len()).fill_from(frame.lent);
-        room.commit(frame.header.to_words());
-        Ok(())
+        self.find_slot()?;
+        if self.push_tiny(frame) { Ok(()) } else { Err(ReserveError::Full) }
+    }
+
+    fn find_slot(&mut self) -> Result<(), ReserveError> {
+        let mut look = || self.ring.reserve(0).map(drop);
+        let mut found = look();
+        if matches!(found, Err(ReserveError::Full))
+            && !self.segment.control().parking.is_parked()
+            && self.patience.wait(|| look().is_ok())
+        {
+            found = Ok(());
+        }
+        found.inspect(|()| self.patience.got_through())
+    }
+
+    /// Pushes a frame that fits its slot, if that takes no second look.
+    #[inline(always)]
+    pub(crate) fn push_tiny(&mut self, frame: Frame<'_>) -> bool {
+        let len = frame.body_len();
+        let pushed = self.ring.push_inline(
+            frame.header.to_words(),
+            len,
+            #[inline(always)]
+            |body| {
+                // SAFETY: the body is writable for `len` bytes, and ours during the call.
+                let body = unsafe { SpanMut::from_raw(body, len) };
+                body.skip(body.fill_from(frame.bytes.into())).fill_from(frame.lent);
+            },
+        );
+        if pushed {
+            self.forecast.sent_short(&mut self.ring);
+        }
+        pushed
+    }
+
+    /// A frame has arrived. If a reply is likely, its slot is fetched so as to be here just in
+    /// time, for the peer polls it and takes it back: now from a far core, and from a near one in
+    /// [`Self::expect_reply_soon`], if this returns true.
+    #[inline(always)]
+    pub(crate) fn expect_reply(&mut self) -> bool {
+        if !self.forecast.expects_reply() {
+            return false;
+        }
+        let is_far = self.route.is_far_for_short(self.segment.control());
+        if is_far {
+            self.ring.prefetch_slot();
+        }
+        !is_far
+    }
+
+    #[inline(always)]
+    pub(crate) fn expect_reply_soon(&self) {
+        self.ring.prefetch_slot();
+    }
+
+    /// The latest verdict on the distance to the reader's core.
+    #[inline(always)]
+    pub(crate) fn was_far(&self) -> bool {
+        self.route.was_far()
     }
 
     fn push_long(
@@ -194,6 +302,13 @@ impl Outbox {
             }
         }
         room.commit(head);
+        let len = bytes.len() + lent.len();
+        if len < MIN_STREAMED {
+            self.ring.prefetch_body(len);
+            self.forecast.sent_short(&mut self.ring);
+        } else {
+            self.forecast.sent_long();
+        }
         self.used_data = true;
         Ok(())
     }

@@ -64,7 +64,19 @@ impl Shm {
         })
     }
 
-    #[inline]
+    /// [`Transport::send`] in the fewest instructions, for the common frame that fits one cache
+    /// line. After `false` nothing has changed; that is also the answer for an unknown link.
+    #[inline(always)]
+    pub fn send_tiny(&mut self, link: LinkId, frame: Frame<'_>) -> bool {
+        let Some(open) = self.open_link(link) else { return false };
+        let pushed = open.wire.outbox.push_tiny(frame);
+        if pushed {
+            open.wire.notify();
+        }
+        pushed
+    }
+
+    #[inline(always)]
     fn open_link(&mut self, id: LinkId) -> Option<&mut Link> {
         self.links.get_mut(id.index())?.as_deref_mut().filter(|link| link.is_open())
     }

@@ -14,6 +14,7 @@ mod lifeline;
 mod loopback;
 #[allow(unsafe_code)]
 mod memory;
+mod outlined;
 mod poller;
 mod standalone;
 mod trade;
@@ -26,6 +27,7 @@ pub use inbox::{Delivery, Inbox};
 pub use lifeline::Lifeline;
 pub use loopback::Loopback;
 pub use memory::{Span, SpanMut, View};
+pub use outlined::outlined;
 pub use poller::{Event, Interest, Poller, Watcher};
 pub use standalone::Standalone;
-pub use transport::{Greeting, Pin, Sink, Sleep, Transport};
+pub use transport::{Greeting, Pin, Run, Sink, Sleep, Transport};

@@ -2,6 +2,7 @@
 //! may be using the same bytes.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
 /// Bytes that can be copied out for `'a`. Another process may be changing them, so copy first and
@@ -178,7 +179,7 @@ impl SpanMut {
     }
 
     /// Copies as much of `from` as fits and returns how much that was.
-    #[inline]
+    #[inline(always)]
     pub fn fill_from(self, from: View<'_>) -> usize {
         let len = self.len.min(from.len);
         // SAFETY: the makers of both ranges vouch for them, and `len` is within both.
@@ -191,17 +192,35 @@ impl SpanMut {
 ///
 /// # Safety
 /// `from` must be readable and `to` writable for `len` bytes.
-#[inline]
+#[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: every access lies within the first `len` bytes, which the caller vouches for.
     unsafe {
         if (8..=16).contains(&len) {
-            let first = from.cast::<u64>().read_unaligned();
-            let last = from.add(len - 8).cast::<u64>().read_unaligned();
-            to.cast::<u64>().write_unaligned(first);
-            to.add(len - 8).cast::<u64>().write_unaligned(last);
-        } else if len != 0 {
-            ptr::copy(from, to, len);
+            return copy_ends::<u64>(from, to, len);
         }
+        match len {
+            65.. => ptr::copy(from, to, len),
+            33.. => copy_ends::<[u128; 2]>(from, to, len),
+            17.. => copy_ends::<u128>(from, to, len),
+            4.. => copy_ends::<u32>(from, to, len),
+            2.. => copy_ends::<u16>(from, to, len),
+            1 => to.write(from.read()),
+            0 => {}
+        }
+    }
+}
+
+/// # Safety
+/// As for [`copy`], and `len` must be from one to two times the size of `T`.
+#[inline(always)]
+unsafe fn copy_ends<T>(from: *const u8, to: *mut u8, len: usize) {
+    let back = len - size_of::<T>();
+    // SAFETY: both pieces lie within `len`, and `MaybeUninit` takes any bytes.
+    unsafe {
+        let first = from.cast::<MaybeUninit<T>>().read_unaligned();
+        let last = from.add(back).cast::<MaybeUninit<T>>().read_unaligned();
+        to.cast::<MaybeUninit<T>>().write_unaligned(first);
+        to.add(back).cast::<MaybeUninit<T>>().write_unaligned(last);
     }
 }

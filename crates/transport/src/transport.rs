@@ -39,12 +39,26 @@ pub enum Sleep {
 /// Keeps memory registered with an adapter. Drop it before the memory is freed.
 pub type Pin = Box<dyn Any + Send + Sync>;
 
+/// Whole frames that wait on one link, and whose headers differ only in [`Header::word`].
+pub trait Run {
+    /// Shows `see` the words of up to `most` frames that are likely to come, as a hint.
+    fn preview(&self, most: usize, see: impl FnMut(u64));
+
+    /// Shows `take` the word and the body of each frame in turn. It may stop at any frame, and
+    /// must stop at one that `take` refuses, which stays in the link.
+    fn take_while(&mut self, take: impl FnMut(u64, View<'_>) -> bool);
+}
+
 /// Receives what a transport has to report. It always takes what it is given.
 pub trait Sink {
     /// A frame arrived. `body` is all of it if `missing` is 0, and always at least the first
     /// [`Header::WHOLE_BODY`] bytes. The missing bytes come through [`Sink::more`] and
     /// [`Sink::placed`] before the link's next frame.
     fn frame(&mut self, link: LinkId, header: Header, body: View<'_>, missing: usize);
+
+    /// Offers a run of frames like `first`, for a sink that gains by looking its state up once for
+    /// all of them. A frame that it leaves comes through [`Sink::frame`].
+    fn run(&mut self, _link: LinkId, _first: Header, _run: &mut impl Run) {}
 
     /// The next bytes of the link's unfinished frame.
     fn more(&mut self, link: LinkId, bytes: View<'_>);

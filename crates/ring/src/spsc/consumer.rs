@@ -74,6 +74,56 @@ impl Consumer {
         Ok(Some(Message { consumer: self, head, body, len, data_end }))
     }
 
+    /// The heads of some of the oldest messages, which stay in the ring.
+    #[inline(always)]
+    pub fn preview(&self) -> impl Iterator<Item = [u64; 2]> {
+        let lap = self.region.layout.lap(self.released.messages);
+        let slots = self.region.slots_from(self.released.messages).iter().map(|slot| &slot.words);
+        slots
+            .take_while(move |words| split(words.control.load(Ordering::Acquire)).0 == lap)
+            .map(|words| words.head.each_ref().map(|word| word.load(Ordering::Relaxed)))
+    }
+
+    /// Works off a backlog faster than [`peek`](Self::peek) can: shows `take` the head, and the
+    /// body's address and length, of each message up to the first that it refuses or whose body
+    /// exceeds [`INLINE_BODY`]. The body is as for [`Message::as_ptr`], during the call.
+    ///
+    /// Returns how many messages it removed, and whether that published the consumer's position.
+    #[inline(always)]
+    pub fn take_inline(
+        &mut self,
+        mut take: impl FnMut([u64; 2], *const u8, usize) -> bool,
+    ) -> (usize, bool) {
+        let (layout, start) = (self.region.layout, self.released.messages);
+        // The slots up to the end of the lap lie side by side.
+        let (lap, slots) = (layout.lap(start), self.region.slots_from(start));
+        let mut taken = 0;
+        for slot in slots {
+            let (found, len) = split(slot.words.control.load(Ordering::Acquire));
+            if found != lap || len as usize > INLINE_BODY {
+                break;
+            }
+            let head = slot.words.head.each_ref().map(|word| word.load(Ordering::Relaxed));
+            self.region.races.read(self.region.inline_body(start.wrapping_add(taken)), INLINE_BODY);
+            if !take(head, slot.body.get().cast(), len as usize) {
+                break;
+            }
+            taken += 1;
+        }
+        self.released.messages = start.wrapping_add(taken);
+        let due = self.owes_slots();
+        if due {
+            self.store_position();
+        }
+        (taken as usize, due)
+    }
+
+    #[inline(always)]
+    fn owes_slots(&self) -> bool {
+        let unpublished = self.released.messages.wrapping_sub(self.published.messages);
+        unpublished > self.region.layout.slot_mask / 4
+    }
+
     /// Tells the producer now of all released messages. Returns whether there was anything to tell.
     ///
     /// Only [`is_drained`](super::Producer::is_drained) needs this; the flow of messages does not.
@@ -153,9 +203,8 @@ impl Message<'_> {
     pub fn release(self) -> bool {
         let consumer = self.consumer;
         let layout = consumer.region.layout;
-        let messages = consumer.released.messages.wrapping_add(1);
-        consumer.released.messages = messages;
-        let mut due = messages.wrapping_sub(consumer.published.messages) > layout.slot_mask / 4;
+        consumer.released.messages = consumer.released.messages.wrapping_add(1);
+        let mut due = consumer.owes_slots();
         if self.len as usize > INLINE_BODY {
             consumer.released.data = self.data_end;
             due |= self.data_end.wrapping_sub(consumer.published.data) >= layout.data_bytes / 4;

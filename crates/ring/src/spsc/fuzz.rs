@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::region::Region;
-use super::{Consumer, Layout, Producer, ReserveError};
+use super::{Consumer, INLINE_BODY, Layout, Producer, ReserveError};
 
 /// Runs `input` as a script of sends, receives and scribbles on one ring, and panics on any fault.
 ///
@@ -25,7 +25,20 @@ pub fn fuzz(input: &[u8]) {
     for (step, &[operation, low, high, value]) in script.as_chunks().0.iter().enumerate() {
         let number = usize::from(u16::from_le_bytes([low, high]));
         match operation % 16 {
-            0..=6 => {
+            0 => {
+                let (head, len) = ([step as u64, value.into()], number % (INLINE_BODY + 2));
+                producer.prefetch_slots(u32::from(high));
+                producer.prefetch_body(number);
+                let fill = |body: *mut u8| {
+                    assert!(inside(body, len));
+                    // SAFETY: the body is inside the region, which only this thread uses.
+                    unsafe { body.write_bytes(value, len) };
+                };
+                if producer.push_inline(head, len, fill) {
+                    model.push_back((head, vec![value; len]));
+                }
+            }
+            1..=6 => {
                 let len = number % (layout.max_body() + 2);
                 let (head, body) = ([step as u64, value.into()], vec![value; len]);
                 match producer.reserve(len) {
@@ -40,7 +53,20 @@ pub fn fuzz(input: &[u8]) {
                     Err(ReserveError::Corrupt(_)) => assert!(!intact),
                 }
             }
-            7..=12 => {
+            7 => {
+                let is_next = |(seen, (head, _)): ([u64; 2], &([u64; 2], _))| seen == *head;
+                assert!(!intact || consumer.preview().zip(&model).all(is_next));
+                let mut shown = 0;
+                let (taken, _) = consumer.take_inline(|head, body, len| {
+                    assert!(inside(body, len));
+                    // SAFETY: as above.
+                    let body = unsafe { std::slice::from_raw_parts(body, len) }.to_vec();
+                    shown += 1;
+                    shown <= low && (model.pop_front() == Some((head, body)) || !intact)
+                });
+                assert!(!intact || taken == usize::from(shown.min(low)));
+            }
+            8..=12 => {
                 let ready = consumer.is_ready();
                 let received = consumer.peek().map(|message| {
                     let message = message?;

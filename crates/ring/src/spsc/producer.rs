@@ -2,9 +2,10 @@
 
 use std::ptr::NonNull;
 
-use super::layout::{Position, join, split};
+use super::layout::{LINE, Position, join, split};
 use super::region::Region;
 use super::{Corrupt, INLINE_BODY, Layout, ReserveError};
+use crate::prefetch;
 use crate::sync::Ordering;
 
 /// The writing side of a message ring.
@@ -14,11 +15,13 @@ pub struct Producer {
     written: Position,
     /// The consumer's position when it was last read.
     released: Position,
+    /// The slots of the messages before this one have been fetched.
+    prefetched: u32,
 }
 
 impl Producer {
     pub(super) fn new(region: Region) -> Self {
-        Self { region, written: Position::default(), released: Position::default() }
+        Self { region, written: Position::default(), released: Position::default(), prefetched: 0 }
     }
 
     /// Becomes the producer of a new ring in `memory`, which must have started as zeroes.
@@ -75,6 +78,64 @@ impl Producer {
             (self.region.long_body(placement), placement.end)
         };
         Ok(Reservation { producer: self, body, len: len as u32, data_end })
+    }
+
+    /// Sends a message with a body of at most [`INLINE_BODY`] bytes, if a slot is known to be free.
+    /// `fill` gets the body as [`Reservation::as_mut_ptr`] gives it. After `false`, which changes
+    /// nothing, use [`reserve`](Self::reserve).
+    #[inline(always)]
+    pub fn push_inline(&mut self, head: [u64; 2], len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+        let index = self.written.messages;
+        if len > INLINE_BODY || !self.has_slot() {
+            return false;
+        }
+        let (slot, lap) = (&self.region.slots_from(index)[0], self.region.layout.lap(index));
+        self.written.messages = index.wrapping_add(1);
+        self.region.races.write(self.region.inline_body(index), INLINE_BODY);
+        fill(slot.body.get().cast());
+        slot.words.head[0].store(head[0], Ordering::Relaxed);
+        slot.words.head[1].store(head[1], Ordering::Relaxed);
+        slot.words.control.store(join(lap, len as u32), Ordering::Release);
+        true
+    }
+
+    /// Starts to fetch the next slot, for a message that is about to be sent.
+    #[inline(always)]
+    pub fn prefetch_slot(&self) {
+        prefetch::for_write(std::ptr::from_ref(self.region.slot(self.written.messages)).cast());
+    }
+
+    /// Starts to fetch the free slots among the next `count`. This speeds a stream up, but slows a
+    /// consumer that comes to poll one of them.
+    pub fn prefetch_slots(&mut self, count: u32) {
+        let next = self.written.messages;
+        let free =
+            |it: &Self| it.region.layout.slots() as u32 - next.wrapping_sub(it.released.messages);
+        if free(self) < count {
+            // The next reservation that lacks room reports a fault.
+            let _ = self.refresh();
+        } else if free(self) < 2 * count {
+            prefetch::for_read(std::ptr::from_ref(self.region.position()).cast());
+        }
+        let done = Some(self.prefetched.wrapping_sub(next)).filter(|&done| done <= count);
+        let end = count.min(free(self));
+        for ahead in done.unwrap_or(1)..end {
+            let slot = self.region.slot(next.wrapping_add(ahead));
+            prefetch::for_write(std::ptr::from_ref(slot).cast());
+        }
+        self.prefetched = next.wrapping_add(end);
+    }
+
+    /// Starts to fetch where a next body of `len` bytes will lie, if it is long and that is free.
+    #[inline]
+    pub fn prefetch_body(&self, len: usize) {
+        if (INLINE_BODY + 1..=self.region.layout.max_body()).contains(&len)
+            && let placement = self.region.layout.place(self.written.data, len as u32)
+            && self.has_room(placement.end)
+        {
+            let body = self.region.long_body(placement);
+            (0..len).step_by(LINE).for_each(|at| prefetch::for_write(self.region.at(body + at)));
+        }
     }
 
     /// Whether the consumer has released every message, and published that. A consumer publishes

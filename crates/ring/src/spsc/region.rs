@@ -1,6 +1,8 @@
 //! A ring's memory. References are formed to its atomic words only; bodies go through raw pointers.
 
 use std::alloc;
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -15,14 +17,20 @@ pub(super) struct SlotWords {
     pub(super) head: [AtomicU64; 2],
 }
 
-const _: () = assert!(size_of::<SlotWords>() + INLINE_BODY == LINE);
+#[repr(C)]
+pub(super) struct Slot {
+    pub(super) words: SlotWords,
+    pub(super) body: UnsafeCell<[MaybeUninit<u8>; INLINE_BODY]>,
+}
+
+const _: () = assert!(size_of::<Slot>() == LINE);
 
 /// `layout.size()` bytes, aligned to [`Layout::ALIGN`], that outlive this value.
 #[derive(Clone, Debug)]
 pub(super) struct Region {
     base: NonNull<u8>,
     pub(super) layout: Layout,
-    races: RaceDetector,
+    pub(super) races: RaceDetector,
     _owner: Option<Arc<Allocation>>,
 }
 
@@ -73,6 +81,15 @@ impl Region {
     pub(super) fn slot(&self, index: u32) -> &SlotWords {
         // SAFETY: the masked offset names an aligned slot, whose atomics are valid with any contents.
         unsafe { self.base.add(self.slot_offset(index)).cast().as_ref() }
+    }
+
+    /// The slots from that of message number `index` to the last.
+    #[inline]
+    pub(super) fn slots_from(&self, index: u32) -> &[Slot] {
+        let count = (!index & self.layout.slot_mask) as usize + 1;
+        // SAFETY: that many aligned slots follow. Each is valid with any contents, and all of it
+        // may change behind a shared reference.
+        unsafe { std::slice::from_raw_parts(self.at(self.slot_offset(index)).cast(), count) }
     }
 
     #[inline]
