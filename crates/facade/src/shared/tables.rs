@@ -31,6 +31,7 @@ impl SharedEndpoint {
         Endpoint::abort(peer: Peer) -> ();
         Endpoint::traffic() -> Vec<(TransportKind, Traffic)>;
         Endpoint::usage() -> Usage;
+        Endpoint::report() -> String;
         Worker::key(region: RegionId) -> RemoteKey;
         Worker::deregister(region: RegionId) -> Buffer;
         Worker::count(counter: CounterId) -> Count;

@@ -1,6 +1,7 @@
 //! Meeting at rank 0, which is a tagwire service at `MASTER_ADDR:MASTER_PORT` until all have called.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
 
 use tagwire::{
@@ -76,10 +77,14 @@ pub(super) fn exchange(builder: &Builder, own: &Address, timeout: Duration) -> R
 }
 
 fn port() -> Result<u16> {
-    let name =
-        if variable("TAGWIRE_JOB_PORT").is_some() { "TAGWIRE_JOB_PORT" } else { "MASTER_PORT" };
-    required::<std::num::NonZeroU16>(name, "a free port on rank 0's host, up to 65535")
-        .map(Into::into)
+    let read = |name| required::<NonZeroU16>(name, "a free port on rank 0's host, up to 65535");
+    if variable("TAGWIRE_JOB_PORT").is_some() {
+        return Ok(read("TAGWIRE_JOB_PORT")?.get());
+    }
+    let port = read("MASTER_PORT")?.get();
+    // `torchrun` listens there itself.
+    let is_taken = variable("TORCHELASTIC_USE_AGENT_STORE").is_some_and(|it| it == "True");
+    Ok(if is_taken { port.checked_add(1).unwrap_or(port - 1) } else { port })
 }
 
 impl Meeting<'_> {

@@ -102,3 +102,20 @@ fn bad_variables_are_named() {
     let pmix = pmix.env_all("TAGWIRE_JOB_PMIX_LIBRARY", "/absent/libpmix.so.2");
     pmix.run(|_| refused(ErrorKind::Unavailable, "/absent/libpmix.so.2"));
 }
+
+#[test]
+fn a_taken_port_is_named_unless_it_is_known_to_be_torchruns() {
+    let _watchdog = watchdog();
+    let take_port = || {
+        let [host, port] = ["MASTER_ADDR", "MASTER_PORT"].map(|it| std::env::var(it).unwrap());
+        std::net::TcpListener::bind(format!("{host}:{port}")).unwrap()
+    };
+    job_of(1).env_all("WORLD_SIZE", "2").run(|_| {
+        let _taken = take_port();
+        refused(ErrorKind::Busy, "TAGWIRE_JOB_PORT");
+    });
+    job_of(2).env_all("TORCHELASTIC_USE_AGENT_STORE", "True").run(|rank| {
+        let _taken = (rank.index() == 0).then(take_port);
+        Job::join().unwrap().finish().unwrap();
+    });
+}

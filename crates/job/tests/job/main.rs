@@ -15,7 +15,7 @@ fn job_of(size: usize) -> Ranks {
     let ranks = Ranks::new(size)
         .env_all("WORLD_SIZE", size.to_string())
         .env_all("MASTER_ADDR", format!("127.{}.{b}.{c}", a + 1))
-        .env_all("MASTER_PORT", PORT.fetch_add(1, Ordering::Relaxed).to_string())
+        .env_all("MASTER_PORT", PORT.fetch_add(2, Ordering::Relaxed).to_string())
         .env_all("TAGWIRE_INTERFACES", "127.0.0.1")
         .env_all("TAGWIRE_KEY", "a key for tests");
     (0..size).fold(ranks, |ranks, rank| ranks.env(rank, "RANK", rank.to_string()))
