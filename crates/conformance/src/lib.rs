@@ -61,9 +61,16 @@ impl Lane {
     }
 
     /// Like [`Lane::builder`], for ranks on one host: the address leads only to loopback.
+    ///
+    /// Left alone, shm copies straight between processes only on some machines and at some times.
+    /// So that every run covers that path, on `mix` it always does.
     pub fn local_builder(self, rank: usize) -> Builder {
         let is_spread = std::env::var_os("TAGWIRE_TEST_PAIR").is_some();
-        if is_spread { self.builder(rank) } else { self.builder(rank).interfaces("127.0.0.1") }
+        if is_spread {
+            self.builder(rank)
+        } else {
+            self.builder(rank).interfaces("127.0.0.1").always_attach(self == Self::Mix)
+        }
     }
 }
 

@@ -124,8 +124,13 @@ impl Side<'_, '_> {
         self.meet();
         part(self, peer);
         self.meet();
-        self.assert_quiet();
+        // A transport may tell of a send's departure after the answer to it has come.
+        let id = self.id();
+        let _checked_below = self.wait_until(Duration::from_secs(20), |worker| {
+            worker.endpoint(id).is_ok_and(|endpoint| endpoint.pending().is_empty())
+        });
         assert_eq!(self.pending(), [], "the test left something unfinished");
+        self.assert_quiet();
     }
 }
 

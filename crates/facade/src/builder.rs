@@ -44,6 +44,7 @@ pub struct Builder {
     pub(crate) verbs_mtu: Option<u32>,
     pub(crate) stats: Option<bool>,
     pub(crate) stall_report: Option<Duration>,
+    always_attach: Option<bool>,
     listen: Option<Address>,
     allow_unauthenticated: Option<bool>,
     max_unauthenticated: Option<usize>,
@@ -122,6 +123,9 @@ impl Builder {
         close_timeout: Duration;
         /// Whether shm may copy straight between two processes where that is faster. Default yes.
         cross_memory_attach: bool;
+        /// For tests: shm copies every long message that way, whatever it has measured.
+        #[doc(hidden)]
+        always_attach: bool;
         /// The verbs device. Default: the first with an active port.
         verbs_device: &str;
         /// The port of the verbs device.
@@ -255,6 +259,7 @@ impl Builder {
         config.stall_report = self.stall_report;
         config.peer_timeout = self.peer_timeout.unwrap_or(config.peer_timeout);
         config.cross_memory_attach = self.cross_memory_attach.unwrap_or(config.cross_memory_attach);
+        config.always_attach = self.always_attach.unwrap_or(false);
         let limits = &mut config.limits;
         limits.budget = self.budget.unwrap_or(limits.budget);
         limits.envelopes = self.envelopes.unwrap_or(limits.envelopes);

@@ -38,5 +38,7 @@ pub fn check_cross_memory_attach() -> Result<(), SetupError> {
 }
 
 pub(crate) fn shm_config(config: &Config) -> tagwire_transport_shm::Config {
-    tagwire_transport_shm::Config::default().cross_memory_attach(config.cross_memory_attach)
+    let shm =
+        tagwire_transport_shm::Config::default().cross_memory_attach(config.cross_memory_attach);
+    if config.always_attach { shm.always_offer() } else { shm }
 }

@@ -22,6 +22,9 @@ pub struct Config {
     pub peer_timeout: Duration,
     /// Whether shm may copy straight between two processes.
     pub cross_memory_attach: bool,
+    /// For tests: it does so for every long message, also where that is slower.
+    #[doc(hidden)]
+    pub always_attach: bool,
     /// How long a wait may last before the runtime prints its endpoints' reports.
     pub stall_report: Option<Duration>,
     /// The adapter, for verbs.
@@ -36,6 +39,7 @@ impl Default for Config {
             limits: Limits::default(),
             peer_timeout: Duration::from_secs(30),
             cross_memory_attach: true,
+            always_attach: false,
             stall_report: None,
             verbs: VerbsConfig::new(),
         }

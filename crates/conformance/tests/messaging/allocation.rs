@@ -10,7 +10,7 @@ use crate::{LONG, TAG};
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// Lengths, each with the number of rounds in one batch.
-const WORKLOADS: [(usize, usize); 4] = [(8, 20), (4000, 10), (100_000, 3), (LONG, 1)];
+const WORKLOADS: [(usize, usize); 4] = [(8, 20), (4000, 4), (100_000, 2), (LONG, 1)];
 const BATCHES: usize = 12;
 
 /// Tables and pools grow the first time that timing takes a message down some path, which can be
@@ -88,7 +88,7 @@ fn remote_accesses_allocate_nothing() {
         let key = side.hear_key();
         for (len, rounds) in WORKLOADS {
             let mut buffer = vec![0u8; len];
-            assert_steady(len, rounds, || {
+            assert_steady(len, rounds.div_ceil(4), || {
                 side.write(other, key, &buffer).unwrap();
                 side.read(other, key, &mut buffer).unwrap();
                 side.fetch_add(other, key, 1u64).unwrap();

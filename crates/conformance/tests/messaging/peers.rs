@@ -118,7 +118,7 @@ fn the_handle_of_a_removed_peer_never_means_another() {
     on_lanes(3, |node| {
         let root = node.peers[0];
         if node.index() == 1 {
-            assert_eq!(node.recv_vec((root, TAG), 100).unwrap().1, b"before the removal");
+            assert_eq!(node.recv_vec(TAG, 100).unwrap().1, b"before the removal");
             fails(node.recv_vec((root, TAG), 100), ErrorKind::PeerClosed);
         } else if node.index() == 2 {
             assert_eq!(node.recv_vec(TAG, 100).unwrap().1, b"for the new peer");

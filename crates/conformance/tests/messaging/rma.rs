@@ -159,6 +159,12 @@ fn a_revoked_key_fails_even_when_its_memory_is_registered_again() {
     );
 }
 
+fn await_movement(endpoint: &mut Endpoint) {
+    while !endpoint.progress() {
+        std::thread::yield_now();
+    }
+}
+
 #[test]
 fn no_write_lands_while_a_region_is_borrowed_or_after_it_is_deregistered() {
     const SIZE: usize = 2 * LONG;
@@ -173,17 +179,19 @@ fn no_write_lands_while_a_region_is_borrowed_or_after_it_is_deregistered() {
         },
         |b, _| {
             let region = b.expose(vec![0u8; SIZE], Access::WRITE);
-            for _ in 0..6 {
-                b.region_mut::<u8>(region).unwrap()[0] = 0;
-                // Stops at the first sign of a write, which is often in the middle of it.
-                b.wait_until(None, |worker| worker.region::<u8>(region).unwrap()[0] != 0).unwrap();
-                b.progress();
+            let sample = |bytes: &[u8]| bytes.iter().step_by(16 << 10).copied().collect::<Vec<_>>();
+            let mut changes = vec![sample(b.region(region).unwrap())];
+            // Each borrow follows a step of a write, so many fall in the middle of one.
+            while changes.len() < 30 {
+                await_movement(b);
                 let borrowed = b.region::<u8>(region).unwrap();
-                let before = borrowed.to_vec();
-                std::thread::sleep(BRIEFLY / 5);
-                assert!(*std::hint::black_box(borrowed) == before);
+                let before = sample(borrowed);
+                std::thread::sleep(BRIEFLY / 10);
+                assert_eq!(sample(std::hint::black_box(borrowed)), before);
+                changes.push(before);
+                changes.dedup();
             }
-            b.progress();
+            await_movement(b);
             let mut buffer = b.deregister(region).unwrap();
             buffer.as_mut_slice::<u8>().unwrap().fill(0);
             b.meet();

@@ -1,6 +1,6 @@
 //! Non-blocking calls on borrowed slices.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 use tagwire::{Access, AtomicOp, Error, ErrorKind, Peer, RecvOptions, Tag};
@@ -65,7 +65,10 @@ fn a_scope_that_fails_or_panics_lets_go_of_its_slices() {
                     a.scope(|scope| {
                         scope.recv(TAG, &mut buffer)?;
                         scope.send(b, TAG, &sent)?;
-                        assert!(!panics, "this panic is part of the test");
+                        if panics {
+                            // Unlike `panic!`, this spends no time on a backtrace.
+                            resume_unwind(Box::new(()));
+                        }
                         Err::<(), _>(Error::new(ErrorKind::Busy, "the body gives up"))
                     })
                 }));

@@ -44,12 +44,13 @@ fn peers_without_a_common_transport_are_told_so() {
     });
 }
 
-/// How much of the budget a flood of 2 MiB takes.
-fn flooded(builder: Builder) -> usize {
+/// How much of the budget is taken by 256 messages of `len` bytes that nobody receives.
+fn flooded(builder: Builder, len: usize) -> usize {
+    let payload: std::sync::Arc<[u8]> = vec![0; len].into();
     let mut endpoint = builder.open().unwrap();
     let own = endpoint.insert(&endpoint.address().unwrap()).unwrap();
     for _ in 0..256 {
-        endpoint.post_send(own, SendOptions::tagged(TAG).silent(), vec![0u8; 8192]).unwrap();
+        endpoint.post_send(own, SendOptions::tagged(TAG).silent(), payload.clone()).unwrap();
     }
     endpoint.send(own, Tag(1), &[0u8]).unwrap();
     endpoint.recv(Tag(1), &mut [0u8]).unwrap();
@@ -65,12 +66,20 @@ fn a_size_may_have_a_unit_in_any_case_and_spaces() {
     let sizes =
         [("64K", 64 << 10), (" 128 kb ", 128 << 10), ("1MiB", 1 << 20), ("262144", 1 << 18)];
     ranks_with(sizes.map(|(text, _)| ("TAGWIRE_BUDGET", text)).into_iter()).run(|rank| {
-        let (budget, taken) = (sizes[rank.index()].1, flooded(Builder::new()));
+        let (budget, taken) = (sizes[rank.index()].1, flooded(Builder::new(), 8192));
         assert!(budget / 2 < taken && taken <= budget, "{taken} of {budget}");
         assert!(
-            flooded(Builder::new().budget(32 << 10)) <= 32 << 10,
+            flooded(Builder::new().budget(32 << 10), 8192) <= 32 << 10,
             "the program's choice stands"
         );
+    });
+}
+
+#[test]
+fn the_default_budget_is_64_mebibytes() {
+    ranks_with([("TAGWIRE_BUDGET", " ")].into_iter()).run(|_| {
+        let taken = flooded(Builder::new(), 512 << 10);
+        assert!(32 << 20 < taken && taken <= 64 << 20, "{taken}");
     });
 }
 

@@ -154,3 +154,31 @@ fn an_operation_that_has_not_fired_can_be_cancelled_or_time_out() {
         |_, _| {},
     );
 }
+
+#[test]
+fn vectored_sized_and_multi_operations_wait_for_their_thresholds() {
+    on_pairs(
+        |a, b| {
+            let gate = a.open_counter();
+            for number in [3, 2, 1] {
+                let options = SendOptions::untagged().after(gate, number).silent();
+                a.post_send_vectored(b, options, [vec![number], vec![]]).unwrap();
+            }
+            a.add_to_counter(gate, 3).unwrap();
+            a.meet();
+        },
+        |b, _| {
+            let gate = b.open_counter();
+            let after = |threshold| RecvOptions::untagged().after(gate, threshold);
+            b.post_multi_recv(after(3).silent(), vec![0u64], 1).unwrap();
+            b.post_recv_vec(after(2), 8).unwrap();
+            b.post_recv_vectored(after(1), [vec![0u64]]).unwrap();
+            b.meet();
+            for number in 1..=3u64 {
+                b.assert_quiet();
+                b.add_to_counter(gate, 1).unwrap();
+                assert_eq!(b.success().values::<u8>(), Ok(&number.to_ne_bytes()[..]));
+            }
+        },
+    );
+}

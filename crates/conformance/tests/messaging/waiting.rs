@@ -43,7 +43,9 @@ fn sleeps() -> u64 {
 
 /// Whether idle waits put the thread to sleep.
 pub(crate) fn waits_by_sleeping(endpoint: &mut Endpoint) -> bool {
-    let before = sleeps();
+    // The first wait may have to page its code in.
+    fails(endpoint.wait(BRIEFLY), ErrorKind::TimedOut);
+    let (_, before) = (sleeps(), sleeps());
     // A busy machine can use a wait up before it sleeps, and a polling thread can be stopped.
     (0..30).any(|_| {
         fails(endpoint.wait(Duration::from_millis(3)), ErrorKind::TimedOut);
