@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tagwire::{
     Access, AtomicOp, Builder, Counted, Endpoint, ErrorKind, Level, OpKind, RecvOptions,
-    RmaOptions, SendOptions, SharedEndpoint, Tag, TransportKind,
+    RmaOptions, SendOptions, SharedEndpoint, Tag, TransportKind, WaitMode,
 };
 use tagwire_testkit::{check, open_descriptors, pattern, ranks};
 
@@ -334,4 +334,22 @@ fn a_forked_child_gets_errors_and_leaves_its_parent_alone() {
             member.rank.barrier();
         },
     );
+}
+
+#[test]
+fn a_thread_that_polls_lets_others_in_and_earlier_posts_complete() {
+    ranks(1, |_| {
+        let mut endpoint = Builder::new().wait_mode(WaitMode::Poll).open().unwrap();
+        let own = endpoint.insert(&endpoint.address().unwrap()).unwrap();
+        endpoint.post_recv(Tag(1), vec![0u8; 8]).unwrap();
+        let endpoint = SharedEndpoint::new(endpoint).unwrap();
+        scope(|threads| {
+            let poller = threads.spawn(|| endpoint.recv_vec(Tag(2), 8));
+            until(|| endpoint.pending().len() == 2);
+            endpoint.send(own, Tag(1), b"posted").unwrap();
+            assert_eq!(endpoint.wait(None).unwrap().values::<u8>().unwrap(), b"posted");
+            endpoint.send(own, Tag(2), b"polled").unwrap();
+            assert_eq!(poller.join().unwrap().unwrap().1, b"polled");
+        });
+    });
 }
