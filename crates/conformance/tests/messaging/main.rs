@@ -5,6 +5,7 @@ mod allocation;
 mod atomics;
 mod blocking;
 mod budget;
+mod bursts;
 mod cancels;
 mod counters;
 mod inject;
