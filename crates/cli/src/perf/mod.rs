@@ -77,6 +77,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         arguments.transport != Some(TransportKind::Loopback),
         "`self` joins an endpoint only to itself; choose shm, tcp, verbs, psm2 or psm"
     );
+    arguments.plot.iter().try_for_each(|path| plot::check(path, &arguments.workloads))?;
     let builder = arguments.transport.into_iter().fold(Builder::new(), Builder::transports);
     let series = if arguments.follow {
         return follow(Pair::with_parent(&builder)?);

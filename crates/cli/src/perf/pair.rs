@@ -76,7 +76,11 @@ impl Pair {
     }
 
     pub(super) fn by_listening(builder: Builder, address: &Address) -> Result<Self> {
-        let mut endpoint = builder.listen(address.clone()).open()?;
+        let mut endpoint = builder.listen(address.clone()).open().map_err(|error| {
+            let needs_key = error.to_string().contains("without a key");
+            let remedy = "beyond loopback, give both ends the same random TAGWIRE_KEY";
+            if needs_key { anyhow!("cannot listen on {address}: {remedy}") } else { error.into() }
+        })?;
         if let Some(address) = endpoint.service_address()? {
             eprintln!("waiting for: tagwire perf --connect {address}");
         }

@@ -7,7 +7,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::Series;
-use super::workload::Kind;
+use super::workload::{Kind, Workload};
 use crate::format;
 
 /// Told apart by people with the common kinds of colour blindness.
@@ -23,13 +23,28 @@ struct Curve {
     points: Vec<(f64, f64)>,
 }
 
+/// Finds what would spoil the plot before the measuring begins.
+pub(super) fn check(path: &Path, chosen: &[Workload]) -> Result<()> {
+    let is_drawn = |it: &Workload| matches!(it.kind, Kind::Latency | Kind::Stream);
+    ensure!(
+        chosen.is_empty() || chosen.iter().any(is_drawn),
+        "--plot draws latency and stream workloads; add one of those"
+    );
+    let shown = path.display();
+    let is_svg = path.extension().is_none_or(|it| it.eq_ignore_ascii_case("svg"));
+    ensure!(is_svg, "the plot is SVG, so name it .svg rather than {shown}");
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    ensure!(folder.is_none_or(Path::is_dir), "cannot write {shown}: its folder does not exist");
+    Ok(())
+}
+
 pub(super) fn draw(all: &[Series], path: &Path) -> Result<()> {
     let (mut latency, mut bandwidth) = (Vec::new(), Vec::new());
     for (series, colour) in all.iter().zip(COLOURS.iter().cycle()) {
         let curve =
             |label: &str, style, kind, value: fn(usize, &super::Measured) -> Option<f64>| {
                 let rows = series.rows.iter().filter(|(workload, _)| workload.kind == kind);
-                let point = |(it, measured): &(super::Workload, _)| {
+                let point = |(it, measured): &(Workload, _)| {
                     Some(((it.size as f64).log2(), value(it.size, measured)?))
                 };
                 let mut points: Vec<_> = rows.filter_map(point).collect();
@@ -54,7 +69,6 @@ pub(super) fn draw(all: &[Series], path: &Path) -> Result<()> {
         }),
     ];
     let panels: Vec<_> = panels.into_iter().filter(|(_, curves, _)| !curves.is_empty()).collect();
-    ensure!(!panels.is_empty(), "--plot draws latency and stream workloads; add one of those");
 
     let mut svg = String::new();
     {

@@ -32,7 +32,7 @@ Examples:
 pub(crate) struct Arguments {
     /// How many ranks to start
     #[arg(
-        short = 'n', long, value_name = "N", alias = "np",
+        short = 'n', long, value_name = "N",
         value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_RANKS),
     )]
     ranks: usize,
