@@ -13,7 +13,12 @@ use crate::{MIB, assert_passed_over, assert_unreachable, bounce, talk_over};
 /// The fewest seconds that a peer timeout may have. The adapter then waits 0.54 s for a packet.
 const PEER_TIMEOUT: Duration = Duration::from_secs(4);
 const STALLED: usize = 4;
+/// So that addresses resolve although no packet passes.
+const FIX_ADDRESSES: &str = "for n in 0 1; do
+    ip neigh replace 192.0.2.$((n + 1)) dev veth$((1 - n)) lladdr $(cat /sys/class/net/veth$n/address)
+    done";
 const MEND: &str = "for n in 0 1; do tc qdisc del dev veth$n root || :; done
+    ip neigh flush all nud permanent
     ip link set veth1 up
     until [ $(cat /sys/class/infiniband/*/ports/1/state | grep -c ACTIVE) = 2 ]; do sleep 0.1; done";
 
@@ -79,9 +84,8 @@ fn verbs_ranks_between_shared_memory_and_tcp() {
 fn a_fabric_that_passes_no_packet_falls_back_or_is_the_error() {
     let _mender = Mender;
     Ranks::new(2).run(|rank| {
-        // The kernel remembers the addresses that this resolves, so only RDMA fails later.
-        drop(linked(rank));
         if rank.index() == 0 {
+            shell(FIX_ADDRESSES);
             lose(100);
         }
         rank.barrier();

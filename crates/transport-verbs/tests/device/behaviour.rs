@@ -82,6 +82,8 @@ fn a_peer_that_does_not_poll_is_not_dead_though_its_queue_overflows() {
 #[ignore = "needs an RDMA device"]
 fn peers_that_do_not_poll_leave_buffers_for_the_others() {
     let _watchdog = watchdog();
+    // The idle peer's refusals swamp a busy Soft-RoCE guest, which then drops packets.
+    let config = |side| config(side).peer_timeout(Duration::from_secs(30));
     let mut both = Both::unlinked(config);
     // 512 messages fit the idle peer's queue. The other 1,152 would outnumber our 1,024 buffers.
     let links = Vec::from_iter((1..=26).map(LinkId));

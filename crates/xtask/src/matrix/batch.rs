@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use super::place::Place;
-use super::suites::{Suite, Transport};
+use super::suites::Suite;
 use crate::artifacts::Artifact;
 use crate::ci::Session;
 use crate::shell::quote;
@@ -31,14 +31,12 @@ pub(super) fn run(
         let (lane, name) = (suite.transport.name(), suite.name);
         let [folder, program] =
             [&binary.folder, &binary.path].map(|it| quote(&it.to_string_lossy()));
-        // Some verbs tests break the network, and PSM ranks spin while they wait for each other.
-        let is_alone = !matches!(suite.transport, Transport::Shm | Transport::Tcp | Transport::Mix);
-        let threads = if is_alone { "--test-threads=1" } else { "" };
-        let (arguments, filter) = (suite.arguments, filter.map(quote).unwrap_or_default());
+        let filter = filter.map(quote).unwrap_or_default();
+        let arguments = format!("{} {} {filter}", suite.arguments, place.harness_arguments());
         let _ = write!(
             script,
             "echo '{BEGIN}{lane}: {name}'\n\
-             cd {folder} && TAGWIRE_TEST_LANES={lane} {program} {arguments} {threads} {filter} 2>&1\n\
+             cd {folder} && TAGWIRE_TEST_LANES={lane} {program} {arguments} 2>&1\n\
              printf '\\n{END}%s\\n' $?\n"
         );
     }
@@ -57,16 +55,20 @@ struct Tally {
     /// The harness's last summary: tests passed and failed.
     counts: Option<(usize, usize)>,
     skipped: usize,
+    /// Fault scenarios that passed only because they are not meant for this transport.
+    unfit: usize,
 }
 
 impl Tally {
     fn new() -> Self {
-        Self { finished: Vec::new(), began: Instant::now(), counts: None, skipped: 0 }
+        Self { finished: Vec::new(), began: Instant::now(), counts: None, skipped: 0, unfit: 0 }
     }
 
     fn note(&mut self, line: &str) {
         if line.starts_with(BEGIN) {
-            (self.began, self.counts, self.skipped) = (Instant::now(), None, 0);
+            *self = Self { finished: std::mem::take(&mut self.finished), ..Self::new() };
+        } else if line.contains("does not fit [") {
+            self.unfit += 1;
         } else if line.starts_with("SKIPPED ") {
             self.skipped += 1;
         } else if let Some(summary) = line.strip_prefix("test result: ") {
@@ -74,11 +76,11 @@ impl Tally {
             self.counts = numbers.next().zip(numbers.next());
         } else if let Some(status) = line.strip_prefix(END) {
             let outcome = match (status, self.counts) {
-                ("0", Some((0, _)) | None) => Outcome::Failed("no test ran".into()),
-                ("0", Some((passed, _))) => Outcome::Passed {
-                    tests: passed.saturating_sub(self.skipped),
+                ("0", Some((passed, _))) if passed > self.unfit => Outcome::Passed {
+                    tests: passed.saturating_sub(self.skipped + self.unfit),
                     skipped: self.skipped,
                 },
+                ("0", _) => Outcome::Failed("no test ran".into()),
                 (_, Some((passed, failed @ 1..))) => {
                     Outcome::Failed(format!("{failed} of {} tests", passed + failed))
                 }
@@ -112,6 +114,7 @@ mod tests {
             ("test result: ok. 0 passed; 0 failed; 9 ignored", 0, failed("no test ran")),
             ("test result: FAILED. 3 passed; 2 failed", 101, failed("2 of 5 tests")),
             ("watchdog: a still runs", 134, failed("it ended with status 134")),
+            ("does not fit [Psm]\ntest result: ok. 1 passed; 0 failed", 0, failed("no test ran")),
             ("", 0, failed("no test ran")),
         ] {
             format!("{BEGIN}x\n{output}\n{END}{status}").lines().for_each(|line| tally.note(line));

@@ -135,6 +135,16 @@ impl Place {
         }
     }
 
+    pub(super) fn harness_arguments(&self) -> &'static str {
+        match self {
+            Self::ThisHost => "",
+            // This test's service listens on loopback.
+            Self::Pair(..) => "--test-threads=2 --skip a_service_admits_only",
+            // Some tests break the network, and adapters have few contexts.
+            _ => "--test-threads=1",
+        }
+    }
+
     /// A command that runs a shell script here.
     pub(super) fn shell(&self, script: &str) -> Command {
         let mut command = shell::command(match self {

@@ -61,6 +61,9 @@ const NETWORKS: (&str, &str) = ("conformance", "networks");
 const PSM: (&str, &str) = ("transport-psm2", "conformance");
 const VERBS: (&str, &str) = ("transport-verbs", "device");
 
+/// These assert that an idle endpoint never wakes, but the PSM libraries have to be polled.
+const NAPS: &str = "--skip a_waiting_future_is_not_polled --skip idle_threads_sleep";
+
 #[rustfmt::skip]
 pub(super) const SUITES: &[Suite] = {
     use {Reach::*, Transport::*};
@@ -75,10 +78,10 @@ pub(super) const SUITES: &[Suite] = {
         suite(Psm2, "transport", PSM, "--ignored psm2", OneHost),
         suite(Psm2, "adapter rules", ("transport-psm2", "lib"), "--ignored", Rig),
         suite(Psm2, "hazards", ("transport-psm2", "hazards"), "--ignored", Rig),
-        suite(Psm2, "messaging", MESSAGING, "", TwoHosts),
+        suite(Psm2, "messaging", MESSAGING, NAPS, TwoHosts),
         suite(Psm2, "selection", NETWORKS, "--ignored psm::", Rig),
         suite(Psm, "transport", PSM, "--ignored psm::", OneHost),
-        suite(Psm, "messaging", MESSAGING, "", TwoHosts),
+        suite(Psm, "messaging", MESSAGING, NAPS, TwoHosts),
         suite(Verbs, "transport", VERBS, "--ignored conformance::", OneHost),
         suite(Verbs, "device", VERBS, "--include-ignored --skip conformance:: --skip network::", OneHost),
         suite(Verbs, "bad network", VERBS, "--ignored network::", Rig),
