@@ -11,6 +11,7 @@
 //! endpoint.post_recv(Tag(7), vec![0u8; 16])?;
 //! let stuck = endpoint.pending();
 //! assert_eq!(stuck[0].to_string(), "Recv, any peer, tag 0x7, 16 bytes: waits for a matching message");
+//! assert!(endpoint.report()?.contains("waits for a matching message"));
 //! # Ok::<(), tagwire::Error>(())
 //! ```
 

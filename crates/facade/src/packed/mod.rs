@@ -97,6 +97,14 @@ impl Packed {
     }
 
     /// Whether every value has been unpacked.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// let mut packed = Packed::new();
+    /// packed.pack(&7u32)?;
+    /// assert_eq!((packed.is_exhausted(), packed.unpack::<u32>()?, packed.is_exhausted()), (false, 7, true));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn is_exhausted(&self) -> bool {
         self.position == self.bytes.len()
     }

@@ -81,6 +81,18 @@ impl SharedEndpoint {
 
     /// Starts a receive of at most `limit` bytes. Unless this fails, `callback` is called once, with
     /// what [`SharedEndpoint::recv_vec`] would return.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let endpoint = SharedEndpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// endpoint.recv_then(Tag(1), 100, move |_, message| drop(sender.send(message)))?;
+    /// let parts = [b"pi".to_vec(), b"ng".to_vec()];
+    /// endpoint.send_vectored_then(peer, Tag(1), parts, |_, sent| assert_eq!(sent.error(), None))?;
+    /// assert_eq!(receiver.recv().unwrap()?.1, b"ping");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn recv_then(
         &self,
         wanted: impl Into<RecvOptions>,

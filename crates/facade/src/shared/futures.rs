@@ -105,6 +105,21 @@ impl SharedEndpoint {
 
     /// Writes to a peer's region, and gives the buffer back when the bytes are there. If the future
     /// of this or any other access is dropped, the access happens whole or not at all.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let endpoint = SharedEndpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// # futures_lite::future::block_on(async {
+    /// let buffer = endpoint.write_async(peer, key, vec![5u64, 6]).await?;
+    /// endpoint.flush_async(peer).await?;
+    /// let buffer = endpoint.read_async(peer, (key, 8), buffer).await?;
+    /// assert_eq!(buffer.as_slice::<u64>()?, [6, 0]);
+    /// # Ok::<(), Error>(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub async fn write_async(
         &self,
         peer: Peer,
@@ -129,6 +144,23 @@ impl SharedEndpoint {
     }
 
     /// Like [`SharedEndpoint::atomic`], on a copy of the operands.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let endpoint = SharedEndpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// # futures_lite::future::block_on(async {
+    /// endpoint.atomic_async(peer, key, AtomicOp::Sum, &[1u64]).await?;
+    /// assert_eq!(endpoint.fetch_atomic_async(peer, key, AtomicOp::Swap, &[2u64]).await?, [1]);
+    /// assert_eq!(endpoint.fetch_add_async(peer, key, 1u64).await?, 2);
+    /// assert_eq!(endpoint.compare_swap_async(peer, key, 3u64, 4).await?, 3);
+    /// let old = endpoint.compare_atomic_async(peer, key, AtomicOp::SwapIfLess, &[5u64], &[0]).await?;
+    /// assert_eq!(old, [4]);
+    /// # Ok::<(), Error>(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub async fn atomic_async<T: Atomic>(
         &self,
         peer: Peer,

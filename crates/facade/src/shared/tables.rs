@@ -79,6 +79,17 @@ impl SharedEndpoint {
     }
 
     /// Copies `data` into one of this side's regions, starting `offset` bytes in.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let endpoint = SharedEndpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// endpoint.write_region(region, 8, &[5u64])?;
+    /// assert_eq!(endpoint.fetch_add(peer, (key, 8), 1u64)?, 5);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn write_region<T: Plain>(
         &self,
         region: RegionId,

@@ -25,6 +25,14 @@ impl SharedEndpoint {
     }
 
     /// Waits for a peer to close, fail or prove unreachable, or fails with `TimedOut`.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let endpoint = SharedEndpoint::open()?;
+    /// let error = endpoint.wait_event(std::time::Duration::from_millis(1)).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::TimedOut);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn wait_event(&self, timeout: impl Into<Option<Duration>>) -> Result<PeerEvent> {
         self.watch(Interest::Event, timeout.into(), event)?.ok_or_else(timed_out)
     }
@@ -51,6 +59,18 @@ impl SharedEndpoint {
     }
 
     /// Like [`SharedEndpoint::wait`]. Dropping the future loses no completion.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let endpoint = SharedEndpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// endpoint.write(peer, RmaOptions::new(key, 0).data(42), &[5u64])?;
+    /// let written = futures_lite::future::block_on(endpoint.wait_async())?;
+    /// assert_eq!((written.kind(), written.data()), (OpKind::RemoteWrite, Some(42)));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub async fn wait_async(&self) -> Result<Completion> {
         let mut call = Call::new(&self.shared, Ending::Cancel, false);
         let mut patience = Patience::default();
