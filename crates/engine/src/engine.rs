@@ -96,6 +96,8 @@ pub struct Engine {
 
     pub(crate) chores: VecDeque<Chore>,
     pub(crate) notices: VecDeque<Notice>,
+    /// Why links that were closing ended with operations left.
+    pub(crate) undelivered: Vec<Error>,
     /// Where a frame's copied bytes are put together.
     pub(crate) scratch: Vec<u8>,
 }
@@ -119,6 +121,7 @@ impl Engine {
             sized: Slab::new(salt),
             chores: VecDeque::new(),
             notices: VecDeque::new(),
+            undelivered: Vec::new(),
             scratch: Vec::new(),
         }
     }

@@ -78,6 +78,8 @@ pub(crate) struct Link {
 
     /// Outbound operations and replies that have not ended.
     pub(crate) unfinished: usize,
+    /// A close has begun, whatever the phase is by now.
+    pub(crate) is_flushing: bool,
     /// This side's operations that have begun and not ended, and the RMA among them.
     pub(crate) begun: usize,
     pub(crate) begun_rma: usize,
@@ -112,6 +114,7 @@ impl Link {
             departed: 0,
             departing: VecDeque::new(),
             unfinished: 0,
+            is_flushing: false,
             begun: 0,
             begun_rma: 0,
             orphaned_reads: 0,

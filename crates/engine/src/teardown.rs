@@ -16,6 +16,7 @@ impl Engine {
             && matches!(self.links[id].phase, Phase::Connecting | Phase::Open)
         {
             self.links[id].phase = Phase::Closing;
+            self.links[id].is_flushing = true;
             self.links.list(id);
         }
     }
@@ -25,6 +26,12 @@ impl Engine {
         self.links.get(id).is_none_or(|link| {
             link.phase == Phase::Closed || link.max_body == 0 && link.unfinished == 0
         })
+    }
+
+    /// Takes the error with which the peer's link failed operations after [`Engine::begin_close`].
+    pub fn take_undelivered(&mut self, peer: Peer) -> Option<Error> {
+        let position = self.undelivered.iter().position(|error| error.peer() == Some(peer))?;
+        Some(self.undelivered.swap_remove(position))
     }
 
     /// Ignores the link's frames from here on, and has the next pump take it down.
@@ -92,6 +99,14 @@ impl Engine {
         let mut ops: Vec<_> = link.departing.iter().map(|&(_, key)| key).collect();
         ops.extend(self.outbound.select(|op| op.link == Some(id) && op.has_begun()));
         ops.extend(link.streams.iter().chain(&link.ordered));
+        let is_the_users = |key| self.outbound.get(key).is_some_and(|op| op.action().is_some());
+        // Whoever aborts knows what it gives up.
+        if link.is_flushing
+            && error.kind() != ErrorKind::Aborted
+            && ops.iter().copied().any(is_the_users)
+        {
+            self.undelivered.push(error.clone());
+        }
         for key in ops {
             self.finish_outbound(key, Err(error.clone()));
         }

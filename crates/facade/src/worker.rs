@@ -194,8 +194,9 @@ impl Worker {
     }
 
     /// Delivers what the endpoint has accepted and says goodbye to its peers, within its close
-    /// timeout. Even if that fails the endpoint is closed: operations that are left complete with
-    /// `Aborted`, in its queues, which stay open.
+    /// timeout. It fails if the time runs out, or if a peer is lost meanwhile with operations left.
+    /// Even then the endpoint is closed: the remaining operations complete with `Aborted`, in its
+    /// queues, which stay open.
     pub fn close_endpoint(&mut self, id: EndpointId) -> Result<()> {
         self.runtime.engine().queues_of(id)?;
         let Closing { timeout, prints_stats } = self.closing[&id];

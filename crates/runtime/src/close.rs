@@ -56,8 +56,15 @@ impl Runtime {
         link.is_none_or(|link| self.engine.is_flushed(link) && self.wires.is_settled(link))
     }
 
-    fn flush_links(&mut self, mut peers: Vec<Peer>, timeout: Duration) -> Result<(), Error> {
+    /// Fails if the time runs out, or a link ends before its operations have.
+    fn flush_links(&mut self, peers: Vec<Peer>, timeout: Duration) -> Result<(), Error> {
         peers.iter().for_each(|&peer| self.engine.begin_close(peer));
+        let waited = self.await_flush(peers.clone(), timeout);
+        let failures = peers.into_iter().filter_map(|peer| self.engine.take_undelivered(peer));
+        failures.reduce(|first, _| first).map_or(waited, Err)
+    }
+
+    fn await_flush(&mut self, mut peers: Vec<Peer>, timeout: Duration) -> Result<(), Error> {
         self.pump();
         let mut waiter = Waiter::new(WaitMode::Sleep, Some(timeout));
         // No event says that the kernel's queue has drained.
