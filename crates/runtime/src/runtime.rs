@@ -33,7 +33,8 @@ pub struct Runtime {
     countdown: u32,
     last_tick: i64,
     pub(crate) spin: SpinBudget,
-    pub(crate) alarm: Option<Alarm>,
+    /// Made at the start, so that an outside loop can still wait at the descriptor limit.
+    pub(crate) alarm: Alarm,
     pub(crate) waker: Option<Waker>,
     pub(crate) stalls: Stalls,
     events: Vec<Event>,
@@ -45,16 +46,18 @@ impl Runtime {
         let salt = getrandom::u32().map_err(|error| {
             Error::new(ErrorKind::System, format!("the system gives no random numbers: {error}"))
         })?;
+        let poller = Poller::new().map_err(|error| system_error("make a poller", error))?;
+        let alarm = Alarm::new(&poller).map_err(|error| system_error("make a timer", error))?;
         Ok(Self {
             wires: Wires::default(),
             engine: Engine::new(salt),
             sites: Vec::new(),
-            poller: Poller::new().map_err(|error| system_error("make a poller", error))?,
+            poller,
             owner: ForkGuard::new(),
             countdown: 0,
             last_tick: 0,
             spin: SpinBudget::default(),
-            alarm: None,
+            alarm,
             waker: None,
             stalls: Stalls::default(),
             events: Vec::with_capacity(64),
@@ -165,7 +168,7 @@ impl Runtime {
                 }
             }
             ALARM => {
-                self.alarm.iter_mut().for_each(Alarm::silence);
+                self.alarm.silence();
                 self.tick();
             }
             WAKER => self.waker.iter().for_each(Waker::drain),

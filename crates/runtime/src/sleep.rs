@@ -123,12 +123,7 @@ impl Runtime {
         let sleep = self.prepare_to_sleep();
         self.look_soon();
         if let Sleep::AtMost(limit) = sleep {
-            let failed = |error| system_error("set a timer", error);
-            let alarm = match &mut self.alarm {
-                Some(alarm) => alarm,
-                none => none.insert(Alarm::new(&self.poller).map_err(failed)?),
-            };
-            alarm.ring_within(limit).map_err(failed)?;
+            self.alarm.ring_within(limit).map_err(|error| system_error("set a timer", error))?;
         }
         Ok(sleep != Sleep::Never)
     }
@@ -148,7 +143,7 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    fn new(poller: &Poller) -> std::io::Result<Self> {
+    pub(crate) fn new(poller: &Poller) -> std::io::Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let timer = Descriptor::new(timerfd_create(TimerfdClockId::Monotonic, flags)?);
         poller.watcher(ALARM).watch(&timer, 0, Interest::Read)?;
