@@ -8,5 +8,6 @@ pub mod matrix;
 pub mod needs;
 pub mod provider;
 pub mod shell;
+pub mod soak;
 pub mod tidy;
 pub mod workspace;
