@@ -198,6 +198,14 @@ fn host(hub: &mut Endpoint, count: usize) {
     }
 }
 
+/// Leaves out the PSM library's shared queue, which is of a fixed size but is touched bit by bit.
+fn held_bytes(lane: Lane) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
+    let shared = line.split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10;
+    resident_bytes() - if matches!(lane, PSM2 | PSM) { shared } else { 0 }
+}
+
 #[test]
 fn hundreds_of_endpoints_and_thousands_of_visits_leave_nothing() {
     const BATCH: usize = 20;
@@ -214,11 +222,11 @@ fn hundreds_of_endpoints_and_thousands_of_visits_leave_nothing() {
         let descriptors = open_descriptors();
         node.meet();
         round(node, crowd);
-        let resident = resident_bytes();
+        let resident = held_bytes(node.lane);
         (0..visits / BATCH).for_each(|_| round(node, BATCH));
         node.meet();
         assert_eq!(open_descriptors(), descriptors);
-        let growth = resident_bytes().saturating_sub(resident);
+        let growth = held_bytes(node.lane).saturating_sub(resident);
         assert!(growth < MIB, "{visits} visits left {growth} bytes");
         assert!(node.peers().len() < 300, "{} peers are remembered", node.peers().len());
     });
