@@ -29,6 +29,7 @@ TEST(a_table_numbers_its_addresses_and_a_map_names_them) {
             drain(targets[i].rx, 1);
         }
         OK(memcmp(got, "abc", 3));
+        meet();
     }
 }
 

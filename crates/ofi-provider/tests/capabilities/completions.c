@@ -194,3 +194,42 @@ TEST(closing_an_endpoint_drops_its_operations_silently) {
     close_now(&n.ep->fid);
     EMPTY(n.rx);
 }
+
+TEST(a_write_with_data_is_reported_under_selective_completion,
+     .tagwire_only = "it needs FI_COMPLETION for this too") {
+    struct node n = PAIR(.caps = FI_RMA, .bind = FI_SELECTIVE_COMPLETION);
+    expose(&n, blank(4), 4, FI_REMOTE_WRITE, 1);
+    meet();
+    POST(fi_inject_writedata(n.ep, "data", 4, 9, n.peer, 0, 1));
+    EQUAL(DONE(n.rx, NULL, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA).data, 9);
+}
+
+TEST(a_cq_that_is_too_small_loses_nothing) {
+    enum { MESSAGES = 1500 };
+    struct node n = PAIR(.caps = FI_MSG);
+    static int got[MESSAGES];
+    for (int i = 0; i < MESSAGES; i++)
+        POST(rank == 0 ? fi_inject(n.ep, &i, sizeof i, n.peer)
+                       : fi_recv(n.ep, &got[i], sizeof i, NULL, ANY, &got[i]));
+    meet();
+    linger();
+    for (int i = 0; rank == 1 && i < MESSAGES; i++) {
+        DONE(n.rx, &got[i], FI_MSG | FI_RECV);
+        EQUAL(got[i], i);
+    }
+}
+
+TEST(an_error_entry_has_a_source_for_callers_of_version_1_20, .tagwire_only = "it has none") {
+    struct fi_info *info;
+    OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints_for(FI_MSG | FI_SOURCE), &info));
+    struct node n = PAIR(.info = info);
+    struct {
+        struct fi_cq_err_entry entry;
+        fi_addr_t source;
+    } error = {.source = 404};
+    POST(fi_recv(n.ep, &(char){0}, 1, NULL, ANY, NULL));
+    POST(fi_inject(n.ep, "long", 4, n.peer));
+    EQUAL(TRY(fi_cq_read(n.rx, &error, 1)), -FI_EAVAIL);
+    EQUAL(fi_cq_readerr(n.rx, &error.entry, 0), 1);
+    EQUAL(error.source, FI_VERSION_GE(fi_version(), FI_VERSION(1, 20)) ? n.peer : 404);
+}

@@ -94,3 +94,29 @@ TEST(an_asynchronous_insert_reports_to_its_eq) {
     CHECK(entry.fid == &av->fid && entry.context == &n && entry.data == 1);
     CHECK(peers[0] != FI_ADDR_NOTAVAIL && peers[1] == FI_ADDR_NOTAVAIL);
 }
+
+TEST(an_asynchronous_registration_reports_to_its_eq) {
+    struct node n = NODE(.caps = FI_RMA);
+    struct fid_eq *eq = open_eq(&n, FI_WAIT_UNSPEC);
+    OK(fi_domain_bind(n.domain, &eq->fid, FI_REG_MR));
+    n = join(n);
+    struct fid_mr *region;
+    OK(fi_mr_reg(n.domain, pattern(8, 1), 8, FI_REMOTE_READ, 0, 1, 0, &region, &n));
+    struct fi_eq_entry entry = await_event(eq, FI_MR_COMPLETE, 0);
+    CHECK(entry.context == &n);
+    CHECK(entry.fid == &region->fid || SOCKETS("names the domain"));
+    keep(&region->fid);
+    meet();
+    char got[8];
+    POST(fi_read(n.ep, got, 8, NULL, n.peer, 0, 1, NULL));
+    drain(n.tx, 1);
+    CHECK(has_pattern(got, 8, 1));
+    meet();
+    close_now(&n.ep->fid);
+    close_now(&region->fid);
+    close_now(&n.tx->fid);
+    close_now(&n.rx->fid);
+    close_now(&n.av->fid);
+    close_now(&n.domain->fid);
+    OK(fi_close(&eq->fid));
+}

@@ -166,3 +166,60 @@ TEST(closing_everything_leaves_no_descriptor_or_thread) {
     while (status_of(getpid(), "Threads") > 1)
         usleep(1000);
 }
+
+TEST(a_death_fails_every_other_kind_of_operation, .fatal = true, .tagwire_only = NO_DEATH) {
+    struct node n =
+        PAIR(.caps = FI_MSG | FI_TAGGED | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_TRIGGER,
+             .bind = FI_SELECTIVE_COMPLETION);
+    greet(&n);
+    char *buffer = blank(LONG);
+    struct fi_triggered_context later = {.event_type = FI_TRIGGER_THRESHOLD,
+                                         .trigger.threshold = {open_counter(&n, FI_WAIT_NONE), 1}};
+    if (rank == 0) {
+        POST(fi_recvmsg(n.ep, MSG(buffer, LONG, n.peer, .context = buffer), FI_MULTI_RECV));
+        POST(fi_sendmsg(n.ep, MSG("late", 4, n.peer, .context = &later), FI_TRIGGER));
+    }
+    crash_rank_1();
+    CHECK(FAILED(n.rx, buffer, ANY_ERROR).flags & FI_MULTI_RECV);
+    FAILED(n.tx, &later, ANY_ERROR);
+    POST(fi_inject(n.ep, "late", 4, n.peer));
+    FAILED(n.tx, NULL, ANY_ERROR);
+    POST(fi_atomic(n.ep, buffer, 1, NULL, n.peer, 0, 1, FI_UINT8, FI_SUM, &n));
+    CHECK(FAILED(n.tx, &n, ANY_ERROR).flags & FI_ATOMIC);
+    POST(fi_trecvmsg(n.ep, TAGGED(NULL, 0, n.peer, .context = &n), FI_PEEK));
+    CHECK(FAILED(n.rx, &n, ANY_ERROR).err != FI_ENOMSG);
+}
+
+TEST(closing_delivers_what_was_injected, .tagwire_only = "it drops what has not left") {
+    struct node n = PAIR(.caps = FI_MSG);
+    for (int i = 0; rank == 0 && i < 100; i++)
+        POST(fi_inject(n.ep, &i, sizeof i, n.peer));
+    meet_idly();
+    if (rank == 0)
+        close_all();
+    for (int i = 0, got; rank == 1 && i < 100; i++) {
+        POST(fi_recv(n.ep, &got, sizeof got, NULL, ANY, NULL));
+        drain(n.rx, 1);
+        EQUAL(got, i);
+    }
+}
+
+TEST(a_full_send_queue_says_to_try_again, .tagwire_only = "a thread empties its queue") {
+    struct node n = PAIR(.caps = FI_MSG);
+    size_t accepted = 0, got;
+    ssize_t result;
+    if (rank == 0) {
+        while ((result = fi_inject(n.ep, &accepted, sizeof accepted, n.peer)) == 0)
+            CHECK(++accepted <= 2 * n.info->tx_attr->size);
+        CHECK(result == -FI_EAGAIN && accepted >= n.info->tx_attr->size);
+        tell(&accepted, sizeof accepted);
+        POST(fi_inject(n.ep, &accepted, sizeof accepted, n.peer));
+        return;
+    }
+    hear(&accepted, sizeof accepted);
+    for (size_t i = 0; i <= accepted; i++) {
+        POST(fi_recv(n.ep, &got, sizeof got, NULL, ANY, NULL));
+        drain(n.rx, 1);
+        EQUAL(got, i);
+    }
+}

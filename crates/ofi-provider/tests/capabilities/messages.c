@@ -240,3 +240,37 @@ TEST(a_multi_receive_buffer_takes_messages_until_it_is_nearly_full) {
     EQUAL(seed, 8);
     drain(n.tx, 8);
 }
+
+TEST(a_message_too_long_for_a_multi_receive_buffer_is_truncated_and_releases_it,
+     .tagwire_only = "it keeps the message for another buffer") {
+    struct node n = PAIR(.caps = FI_MSG | FI_MULTI_RECV);
+    char *buffer = blank(2000);
+    POST(fi_recvmsg(n.ep, MSG(buffer, 1000, ANY, .context = buffer), FI_MULTI_RECV));
+    POST(fi_send(n.ep, pattern(1500, 1), 1500, NULL, n.peer, NULL));
+    struct fi_cq_err_entry entry = FAILED(n.rx, buffer, FI_ETRUNC);
+    CHECK(entry.buf == buffer && entry.len == 1000 && entry.olen == 500);
+    CHECK(has_pattern(buffer, 1000, 1) && is_blank(buffer + 1000, 1000));
+    if (!(entry.flags & FI_MULTI_RECV))
+        DONE(n.rx, buffer, FI_MULTI_RECV);
+    drain(n.tx, 1);
+}
+
+TEST(multi_receive_can_be_the_default_and_counts_each_message) {
+    struct fi_info *info = query(hints_for(FI_MSG | FI_MULTI_RECV));
+    info->rx_attr->op_flags = FI_MULTI_RECV;
+    struct node n = NODE(.info = info);
+    struct fid_cntr *received = bind_counter(&n, FI_RECV);
+    size_t len = 70000;
+    OK(fi_setopt(&n.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &len, sizeof len));
+    n = join(n);
+    char *buffer = blank(3 * len + 100);
+    POST(fi_recv(n.ep, buffer, 3 * len + 100, NULL, ANY, buffer));
+    meet();
+    for (int i = 0; i < 3; i++)
+        POST(fi_send(n.ep, pattern(len, i), len, NULL, n.peer, NULL));
+    unsigned seed = 0;
+    read_until_release(&n, buffer, len, &seed);
+    drain(n.tx, 3);
+    EQUAL(seed, 3);
+    EQUAL(fi_cntr_read(received), 3);
+}

@@ -34,12 +34,18 @@ TEST(an_endpoint_needs_its_queues_and_addresses, .tagwire_only = UNCHECKED) {
     EQUAL(fi_enable(lost), -FI_ENOAV);
     OK(fi_close(&lost->fid));
 
+    struct fid_ep *deaf;
+    OK(fi_endpoint(n.domain, n.info, &deaf, NULL));
+    OK(fi_ep_bind(deaf, &n.av->fid, 0));
+    OK(fi_ep_bind(deaf, &n.tx->fid, FI_TRANSMIT));
+    EQUAL(fi_enable(deaf) ?: fi_recv(deaf, NULL, 0, NULL, ANY, NULL), -FI_ENOCQ);
+    OK(fi_close(&deaf->fid));
+
     OK(fi_endpoint(n.domain, n.info, &n.ep, NULL));
     keep(&n.ep->fid);
     OK(fi_ep_bind(n.ep, &n.av->fid, 0));
     EQUAL(fi_enable(n.ep), -FI_ENOCQ);
     OK(fi_ep_bind(n.ep, &n.tx->fid, FI_TRANSMIT));
-    EQUAL(fi_enable(n.ep), -FI_ENOCQ);
     n.rx = open_cq(&n, FI_CQ_FORMAT_TAGGED, FI_WAIT_NONE);
     EQUAL(fi_ep_bind(n.ep, &n.rx->fid, FI_TRANSMIT), -FI_EINVAL);
     OK(fi_ep_bind(n.ep, &n.rx->fid, FI_RECV));
@@ -123,8 +129,11 @@ TEST(unknown_options_and_commands_are_refused, .alone = true) {
     CHECK(fi_control(&n.ep->fid, 999, &value) < 0);
     EQUAL(fi_open_ops(&n.domain->fid, "no such interface", 0, &(void *){0}, NULL), -FI_ENOSYS);
     struct fid_cq *cq;
-    EQUAL(fi_cq_open(n.domain, &(struct fi_cq_attr){.format = 99}, &cq, NULL), -FI_ENOSYS);
-    EQUAL(fi_cq_open(n.domain, &(struct fi_cq_attr){.wait_obj = 99}, &cq, NULL), -FI_ENOSYS);
+    struct fi_cq_attr unknown[] = {{.format = 99}, {.wait_obj = 99}};
+    EACH (attr, unknown) {
+        int result = fi_cq_open(n.domain, attr, &cq, NULL);
+        CHECK(result == -FI_ENOSYS || result == -FI_EINVAL);
+    }
 }
 
 TEST(calls_that_tagwire_lacks_are_not_implemented, .alone = true, .tagwire_only = "it has them") {

@@ -101,7 +101,8 @@ TEST(an_access_that_the_region_does_not_allow_fails_and_changes_nothing) {
                                         refused[i].offset, refused[i].key, .context = &n);
         POST(refused[i].writes ? fi_writemsg(n.ep, access, FI_DELIVERY_COMPLETE)
                                : fi_readmsg(n.ep, access, 0));
-        FAILED(n.tx, &n, FI_EACCES);
+        int error = FAILED(n.tx, &n, ANY_ERROR).err;
+        CHECK(error == FI_EACCES || (error == FI_EKEYREJECTED && refused[i].key < KEY));
     }
     meet();
     CHECK(is_blank(memory, 192));

@@ -8,6 +8,7 @@ struct scalable {
     struct context {
         struct fid_ep *tx, *rx;
         struct fid_cq *sent, *received;
+        struct fid_cntr *sends, *receives;
         // The other rank's receive context of the same index.
         fi_addr_t peer;
     } contexts[CONTEXTS];
@@ -35,6 +36,10 @@ static struct scalable open_scalable(uint64_t caps, enum fi_av_type av_type) {
         keep(&context->rx->fid);
         OK(fi_ep_bind(context->tx, &context->sent->fid, FI_TRANSMIT));
         OK(fi_ep_bind(context->rx, &context->received->fid, FI_RECV));
+        context->sends = open_counter(n, FI_WAIT_UNSPEC);
+        context->receives = open_counter(n, FI_WAIT_UNSPEC);
+        OK(fi_ep_bind(context->tx, &context->sends->fid, FI_SEND));
+        OK(fi_ep_bind(context->rx, &context->receives->fid, FI_RECV));
         OK(fi_enable(context->tx));
         OK(fi_enable(context->rx));
     }
@@ -133,4 +138,35 @@ TEST(a_shared_transmit_context_works_if_it_is_advertised) {
     }
     n = join(n);
     greet(&n);
+}
+
+TEST(each_context_has_its_own_counter_and_cancels_its_own_receive) {
+    struct scalable it = open_scalable(FI_MSG, FI_AV_TABLE);
+    struct context *first = &it.contexts[0], *second = &it.contexts[1];
+    char got[4];
+    POST(fi_recv(first->rx, got, 4, NULL, ANY, got));
+    POST(fi_recv(second->rx, got, 4, NULL, ANY, got));
+    OK(fi_cancel(&first->rx->fid, got));
+    FAILED(first->received, got, FI_ECANCELED);
+    POST(fi_inject(first->tx, "once", 4, second->peer));
+    DONE(second->received, got, FI_MSG | FI_RECV);
+    OK(fi_cntr_wait(first->sends, 1, NO_TIMEOUT));
+    OK(fi_cntr_wait(second->receives, 1, NO_TIMEOUT));
+    CHECK(fi_cntr_read(second->sends) == 0 && fi_cntr_read(first->receives) == 0);
+    EMPTY(first->sent);
+}
+
+TEST(a_dead_peer_fails_the_operations_of_each_context, .fatal = true,
+     .tagwire_only = "it does not fail the operations of a dead peer") {
+    struct scalable it = open_scalable(FI_MSG | FI_DIRECTED_RECV, FI_AV_TABLE);
+    exchange(&it.contexts[1]);
+    crash_rank_1();
+    EACH (context, it.contexts) {
+        POST(fi_recv(context->rx, NULL, 0, NULL, context->peer, context));
+        FAILED(context->received, context, ANY_ERROR);
+        POST(fi_sendmsg(context->tx, MSG("gone", 4, context->peer, .context = context),
+                        FI_TRANSMIT_COMPLETE));
+        FAILED(context->sent, context, ANY_ERROR);
+        CHECK(fi_cntr_readerr(context->sends) == 1 && fi_cntr_readerr(context->receives) == 1);
+    }
 }

@@ -132,3 +132,118 @@ TEST(only_a_client_with_the_key_is_served, .tagwire_only = "it has no keys") {
     EQUAL(fi_av_insert(n.av, n.info->dest_addr, 1, &n.peer, 0, NULL), 1);
     introduce(&n);
 }
+
+static struct fi_info *as_sockaddr(uint32_t format, const char *node) {
+    struct fi_info *info, *hints = hints_for(FI_MSG | FI_SOURCE | FI_DIRECTED_RECV);
+    hints->addr_format = format;
+    OK(fi_getinfo(API, node, NULL, node ? FI_SOURCE : 0, hints, &info));
+    EQUAL(info->addr_format, format);
+    return info;
+}
+
+// One message from `sender` to a receive that names it.
+static void send_directed(struct node *n, int sender) {
+    char got[4];
+    if (rank == sender) {
+        POST(fi_send(n->ep, "mine", 4, NULL, n->peer, NULL));
+        drain(n->tx, 1);
+    } else {
+        POST(fi_recv(n->ep, got, 4, NULL, n->peer, NULL));
+        struct event event = next_event(n->rx);
+        OK(event.entry.err);
+        EQUAL(event.source, n->peer);
+    }
+    meet();
+}
+
+TEST(socket_addresses_name_their_sources) {
+    struct fi_info *infos[] = {as_sockaddr(FI_SOCKADDR_IN, NULL),
+                               as_sockaddr(FI_SOCKADDR_IN, "127.0.0.1")};
+    EACH (info, infos) {
+        struct node n = PAIR(.info = *info);
+        struct name name = name_of(n.ep);
+        struct sockaddr_in address;
+        EQUAL(name.len, sizeof address);
+        memcpy(&address, name.bytes, sizeof address);
+        CHECK(address.sin_family == AF_INET && address.sin_port != 0);
+        send_directed(&n, 0);
+        send_directed(&n, 1);
+    }
+}
+
+TEST(a_receive_may_name_a_socket_address_after_its_message_came) {
+    struct node n = PAIR(.info = as_sockaddr(FI_SOCKADDR_IN, "127.0.0.1"));
+    char got[4];
+    if (rank == 0) {
+        POST(fi_sendmsg(n.ep, MSG("soon", 4, n.peer), FI_TRANSMIT_COMPLETE));
+        drain(n.tx, 1);
+    }
+    meet();
+    if (rank == 1) {
+        POST(fi_recv(n.ep, got, 4, NULL, n.peer, NULL));
+        EQUAL(next_event(n.rx).source, n.peer);
+    }
+}
+
+TEST(two_socket_addresses_that_call_at_once_keep_order_and_source) {
+    for (int round = 0; round < 5; round++) {
+        struct node n = PAIR(.info = as_sockaddr(FI_SOCKADDR_IN, "127.0.0.1"));
+        for (int i = 0; i < 10; i++)
+            POST(fi_inject(n.ep, &i, sizeof i, n.peer));
+        for (int i = 0, got; i < 10; i++) {
+            POST(fi_recv(n.ep, &got, sizeof got, NULL, n.peer, NULL));
+            EQUAL(next_event(n.rx).source, n.peer);
+            EQUAL(got, i);
+        }
+        meet();
+    }
+}
+
+TEST(a_name_can_be_set) {
+    struct node n = NODE(.info = as_sockaddr(FI_SOCKADDR_IN, "127.0.0.1"));
+    struct sockaddr_in address = {AF_INET, htons(7001 + rank), {htonl(INADDR_LOOPBACK)}, {0}};
+    OK(fi_setname(&n.ep->fid, &address, sizeof address));
+    OK(fi_enable(n.ep));
+    OK(memcmp(name_of(n.ep).bytes, &address, sizeof address));
+    address.sin_port = htons(7002 - rank);
+    EQUAL(fi_av_insert(n.av, &address, 1, &n.peer, 0, NULL), 1);
+    meet();
+    greet(&n);
+}
+
+TEST(a_client_may_start_before_its_server, .tagwire_only = "it blocks while it redials") {
+    struct node n;
+    if (rank == 1) {
+        n = enabled(resolve("127.0.0.1", "7001", 0));
+        EQUAL(fi_av_insert(n.av, n.info->dest_addr, 1, &n.peer, 0, NULL), 1);
+        POST(fi_send(n.ep, "early", 5, NULL, n.peer, &n));
+        FAILED(n.tx, &n, FI_EHOSTUNREACH);
+    }
+    meet();
+    if (rank == 0)
+        n = enabled(resolve("127.0.0.1", "7001", FI_SOURCE));
+    meet();
+    introduce(&n);
+}
+
+TEST(a_restarted_server_is_reached_by_inserting_it_again) {
+    struct node n = rank == 1 ? enabled(resolve("127.0.0.1", "7001", 0)) : (struct node){0};
+    for (int run = 0; run < 3; run++) {
+        if (rank == 0)
+            n = enabled(resolve("127.0.0.1", "7001", FI_SOURCE));
+        meet();
+        if (rank == 1)
+            EQUAL(fi_av_insert(n.av, n.info->dest_addr, 1, &n.peer, 0, NULL), 1);
+        introduce(&n);
+        // The client forgets the server before it goes, and then after.
+        if (rank == 1 && run == 0)
+            OK(fi_av_remove(n.av, &n.peer, 1, 0));
+        meet();
+        if (rank == 0)
+            close_all();
+        meet();
+        linger();
+        if (rank == 1 && run > 0)
+            OK(fi_av_remove(n.av, &n.peer, 1, 0));
+    }
+}

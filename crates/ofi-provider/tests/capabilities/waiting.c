@@ -15,11 +15,14 @@ static void send_to_sleeper(struct node *n, char *message, size_t len) {
 }
 
 TEST(a_blocking_read_sleeps_until_a_message_comes) {
-    const enum fi_wait_obj waits[] = {FI_WAIT_UNSPEC, FI_WAIT_FD};
+    const struct options ways[] = {{.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE},
+                                   {.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_DOMAIN},
+                                   {.wait = FI_WAIT_FD, .threading = FI_THREAD_DOMAIN}};
     // The first message also makes the connection.
     const size_t sizes[] = {8, 8, LONG};
-    EACH (wait, waits) {
-        struct node n = PAIR(.caps = FI_MSG | FI_SOURCE, .wait = *wait);
+    EACH (way, ways) {
+        struct node n =
+            PAIR(.caps = FI_MSG | FI_SOURCE, .wait = way->wait, .threading = way->threading);
         EACH (size, sizes) {
             char *got = blank(*size);
             if (rank == 0)
