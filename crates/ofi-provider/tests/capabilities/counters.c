@@ -116,3 +116,25 @@ TEST(a_failure_ends_a_counter_wait, .tagwire_only = "it sleeps through a truncat
         POST(fi_inject(n.ep, "long", 4, n.peer));
     }
 }
+
+TEST(a_target_that_only_waits_on_its_counter_serves_reads_and_writes) {
+    struct node n = NODE(.caps = FI_RMA | FI_RMA_EVENT);
+    struct fid_cntr *accesses = bind_counter(&n, REMOTE);
+    char *memory = blank(LONG), *got = blank(LONG);
+    expose(&n, memory, LONG, REMOTE, KEY);
+    n = join(n);
+    pid_t sleeper = gettid();
+    if (rank == 0) {
+        tell(&sleeper, sizeof sleeper);
+        OK(fi_cntr_wait(accesses, 2, NO_TIMEOUT));
+        return;
+    }
+    hear(&sleeper, sizeof sleeper);
+    await_sleep(sleeper);
+    POST(fi_writemsg(n.ep, RMA(pattern(LONG, 1), LONG, n.peer, 0, KEY), FI_DELIVERY_COMPLETE));
+    drain(n.tx, 1);
+    await_sleep(sleeper);
+    POST(fi_read(n.ep, got, LONG, NULL, n.peer, 0, KEY, NULL));
+    drain(n.tx, 1);
+    CHECK(has_pattern(got, LONG, 1));
+}

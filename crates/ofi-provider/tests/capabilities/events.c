@@ -95,7 +95,8 @@ TEST(an_asynchronous_insert_reports_to_its_eq) {
     CHECK(peers[0] != FI_ADDR_NOTAVAIL && peers[1] == FI_ADDR_NOTAVAIL);
 }
 
-TEST(an_asynchronous_registration_reports_to_its_eq) {
+TEST(an_asynchronous_registration_reports_to_its_eq,
+     .tagwire_only = "it reports this only in libfabric 1") {
     struct node n = NODE(.caps = FI_RMA);
     struct fid_eq *eq = open_eq(&n, FI_WAIT_UNSPEC);
     OK(fi_domain_bind(n.domain, &eq->fid, FI_REG_MR));

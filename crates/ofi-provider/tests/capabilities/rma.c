@@ -211,3 +211,23 @@ TEST(advertised_orders_hold) {
         drain(n.tx, 1);
     }
 }
+
+TEST(a_closed_region_is_left_alone_by_a_write_under_way, .tagwire_only = "it writes on") {
+    struct node n = PAIR(.caps = FI_MSG | FI_RMA);
+    size_t len = 16 * LONG;
+    char *memory = blank(len), *sent = memset(blank(len), 1, len);
+    struct fid_mr *region = expose(&n, memory, len, REMOTE, KEY);
+    greet(&n);
+    if (rank == 0) {
+        POST(fi_write(n.ep, sent, len, NULL, n.peer, 0, KEY, &n));
+        CHECK(next_event(n.tx).entry.op_context == &n);
+    } else {
+        while (!memory[0] && !memory[len - 1])
+            progress();
+        close_now(&region->fid);
+        memset(memory, 0, len);
+    }
+    meet();
+    greet(&n);
+    CHECK(is_blank(memory, len));
+}

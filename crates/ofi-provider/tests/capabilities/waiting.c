@@ -172,3 +172,26 @@ TEST(a_counter_descriptor_is_quiet_until_the_count_changes) {
         sleep_on(&n, &received->fid);
     CHECK(rank == 1 || !memcmp(got, "wake", 4));
 }
+
+TEST(sends_head_to_head_complete_while_both_ranks_sleep) {
+    enum { MESSAGES = 200, LEN = 4096 };
+    char *sent = pattern(LEN, 1), *got = blank(LEN);
+    for (int way = 0; way < 3; way++) {
+        struct node n = PAIR(.caps = FI_MSG, .wait = FI_WAIT_FD,
+                             .threading = way == 0 ? FI_THREAD_DOMAIN : FI_THREAD_SAFE);
+        struct fi_cq_tagged_entry entry;
+        for (int i = 0; i < MESSAGES; i++)
+            POST(fi_send(n.ep, sent, LEN, NULL, n.peer, NULL));
+        for (int i = 0; i < MESSAGES; i++) {
+            if (way < 2)
+                EQUAL(fi_cq_sread(n.tx, &entry, 1, NULL, NO_TIMEOUT), 1);
+            while (way == 2 && fi_cq_read(n.tx, &entry, 1) == -FI_EAGAIN)
+                sleep_on(&n, &n.tx->fid);
+        }
+        for (int i = 0; i < MESSAGES; i++)
+            POST(fi_recv(n.ep, got, LEN, NULL, ANY, NULL));
+        drain(n.rx, MESSAGES);
+        CHECK(has_pattern(got, LEN, 1));
+        meet();
+    }
+}

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Session, examples, features, sanitizer};
+use super::{Session, examples, features, libfabric, sanitizer};
 use crate::needs::Need;
 use crate::shell::{self, cargo};
 use crate::{artifacts, matrix};
@@ -107,6 +107,12 @@ pub(super) const LANES: &[Lane] = &[
                 "--filter=sizes::",
             ]))
         },
+    },
+    Lane {
+        name: "libfabric",
+        about: "fi_pingpong and a test of each capability, on libfabric 1 and 2",
+        needs: libfabric::NEEDS,
+        run: libfabric::run,
     },
     Lane {
         name: "sanitizer",

@@ -3,6 +3,7 @@
 mod examples;
 pub(crate) mod features;
 mod lanes;
+mod libfabric;
 mod sanitizer;
 mod session;
 
