@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tagwire_engine::{Channel, Counted, Level, Limits, OpKind};
 
 use crate::model::{Change, Outbound, Receipt, Shape};
-use crate::world::{COUNTED, World};
+use crate::world::{COUNTED, Standing, World};
 
 /// Added to every counter at the end, to fire all triggers.
 const BOOST: u64 = 1 << 32;
@@ -44,8 +44,10 @@ impl World {
                 assert!(excused, "node {node} is stuck: {pending}");
             }
             for receive in at.receives.clone().into_iter().map(|index| &self.receives[index]) {
-                let at = &mut self.nodes[node];
                 if receive.life.ended.is_none() && receive.life.posted.is_some() {
+                    let source = receive.from.map(|from| self.standing(node, from));
+                    assert_ne!(source, Some(Standing::Lost), "{receive:?} waits for a lost peer");
+                    let at = &mut self.nodes[node];
                     let waiting = at.engine.peek(at.endpoint, receive.wanted).ok().flatten();
                     assert_eq!(waiting, None, "it waits although {receive:?} is posted");
                 }

@@ -119,6 +119,10 @@ impl World {
         acceptor.answer(admission);
         call.to_initiator.extend(acceptor.take_output());
         call.acceptor = None;
+        if admission == Admission::Crossed {
+            self.crossed.insert((node, caller));
+            assert!(!self.crossed.contains(&(caller, node)), "both ends' dials were said to win");
+        }
         if admission == Admission::Admitted {
             let pair = (node.min(caller), node.max(caller));
             assert!(self.admitted.insert(pair), "{pair:?} were given two links");

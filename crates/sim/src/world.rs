@@ -69,6 +69,8 @@ pub(crate) struct World {
     pub(crate) nodes: Vec<Node>,
     pub(crate) calls: Vec<Call>,
     pub(crate) admitted: BTreeSet<(usize, usize)>,
+    /// The first has told the second that its own dial wins.
+    pub(crate) crossed: BTreeSet<(usize, usize)>,
     clock: u64,
 
     pub(crate) outbound: Vec<Outbound>,
@@ -140,6 +142,7 @@ impl World {
             plan,
             calls: Vec::new(),
             admitted: BTreeSet::new(),
+            crossed: BTreeSet::new(),
             clock: 0,
             outbound: Vec::new(),
             receives: Vec::new(),
