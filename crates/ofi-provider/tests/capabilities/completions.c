@@ -219,7 +219,8 @@ TEST(a_cq_that_is_too_small_loses_nothing) {
     }
 }
 
-TEST(an_error_entry_has_a_source_for_callers_of_version_1_20, .tagwire_only = "it has none") {
+TEST(an_error_entry_has_a_source_for_callers_of_version_1_20,
+     .tagwire_only = "it does not fill the field") {
     struct fi_info *info;
     OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints_for(FI_MSG | FI_SOURCE), &info));
     struct node n = PAIR(.info = info);

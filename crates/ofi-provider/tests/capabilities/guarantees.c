@@ -80,7 +80,7 @@ TEST(a_peer_that_died_before_any_traffic_fails_its_operations, .fatal = true,
     FAILED(n.tx, &n, ANY_ERROR);
 }
 
-TEST(a_flood_stays_within_the_budget_and_loses_nothing, .tagwire_only = "it buffers everything") {
+TEST(a_flood_stays_within_the_budget_and_loses_nothing, .tagwire_only = "it has no budget") {
     enum { MESSAGES = 8000, LEN = 8192, LAST = MESSAGES, ALLOWED_KIB = 24 << 10 };
     setenv("TAGWIRE_BUDGET", "1MiB", true);
     struct node n = PAIR(.caps = FI_MSG | FI_TAGGED);
@@ -190,7 +190,7 @@ TEST(a_death_fails_every_other_kind_of_operation, .fatal = true, .tagwire_only =
     CHECK(FAILED(n.rx, &n, ANY_ERROR).err != FI_ENOMSG);
 }
 
-TEST(closing_delivers_what_was_injected, .tagwire_only = "it drops what has not left") {
+TEST(closing_delivers_what_was_injected, .tagwire_only = "the manual lets it drop them") {
     struct node n = PAIR(.caps = FI_MSG);
     for (int i = 0; rank == 0 && i < 100; i++)
         POST(fi_inject(n.ep, &i, sizeof i, n.peer));

@@ -242,7 +242,7 @@ TEST(a_multi_receive_buffer_takes_messages_until_it_is_nearly_full) {
 }
 
 TEST(a_message_too_long_for_a_multi_receive_buffer_is_truncated_and_releases_it,
-     .tagwire_only = "it keeps the message for another buffer") {
+     .tagwire_only = "its error entry lacks these fields") {
     struct node n = PAIR(.caps = FI_MSG | FI_MULTI_RECV);
     char *buffer = blank(2000);
     POST(fi_recvmsg(n.ep, MSG(buffer, 1000, ANY, .context = buffer), FI_MULTI_RECV));

@@ -211,7 +211,7 @@ TEST(a_name_can_be_set) {
     greet(&n);
 }
 
-TEST(a_client_may_start_before_its_server, .tagwire_only = "it blocks while it redials") {
+TEST(a_client_may_start_before_its_server, .tagwire_only = "it reports no FI_EHOSTUNREACH") {
     struct node n;
     if (rank == 1) {
         n = enabled(resolve("127.0.0.1", "7001", 0));
