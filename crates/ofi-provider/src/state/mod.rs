@@ -25,6 +25,10 @@ use crate::events::Events;
 use crate::lock::{Guard, OptionalLock};
 use crate::names::Format;
 
+/// MPI libraries poll without pause, so a peer on the same core would get one turn in each time
+/// slice. This many polls in vain take far longer than a peer on another core takes to answer.
+const POLLS_PER_YIELD: u32 = 512;
+
 pub(crate) struct Domain {
     state: OptionalLock<State>,
     pub(crate) format: Format,
@@ -41,6 +45,7 @@ pub(crate) struct State {
     completions: completions::Completions,
     counters: HashMap<CounterId, counters::Counter>,
     sleepers: sleep::Sleepers,
+    idle_polls: u32,
     /// The queue of endpoints that have not been given one.
     nowhere: QueueId,
     /// Gets the domain's events, and those of registrations if the flag is set.
@@ -64,6 +69,7 @@ impl Domain {
             completions: Default::default(),
             counters: HashMap::default(),
             sleepers: Default::default(),
+            idle_polls: 0,
             nowhere,
             events: None,
         };
@@ -112,7 +118,11 @@ impl DerefMut for Visit<'_> {
 impl State {
     #[inline(always)]
     pub(crate) fn progress(&mut self) {
-        self.worker.progress();
+        self.idle_polls = if self.worker.progress() { 0 } else { self.idle_polls + 1 };
+        if self.idle_polls == POLLS_PER_YIELD {
+            self.idle_polls = 0;
+            std::thread::yield_now();
+        }
         self.completions.relay(&mut self.worker);
         if !self.sleepers.is_empty() {
             self.wake_satisfied();
