@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::needs::{Need, conda_prefix};
+use crate::needs::{Need, conda_prefix, python_source};
 use crate::shell;
 
 /// A conda-forge environment.
@@ -28,6 +28,17 @@ pub const OPEN_MPI: Environment = Environment {
     name: "openmpi",
     packages: &["openmpi=5.0", "libfabric=2.6", "mpi4py=4.1.2", "numpy"],
 };
+
+const MPI4PY_VERSION: &str = "4.1.2";
+
+/// mpi4py's source, which has its tests. List it after [`MPICH`].
+pub const MPI4PY_SOURCE: Need =
+    Need::PythonSource { name: "mpi4py", version: MPI4PY_VERSION, environment: MPICH.name };
+
+/// Where [`MPI4PY_SOURCE`] is.
+pub fn mpi4py_source() -> PathBuf {
+    python_source("mpi4py", MPI4PY_VERSION)
+}
 
 impl Environment {
     /// What a lane lists in order to use it.

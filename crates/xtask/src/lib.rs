@@ -5,6 +5,7 @@ pub mod artifacts;
 pub mod ci;
 pub mod clients;
 pub mod matrix;
+pub mod mpi;
 pub mod needs;
 pub mod provider;
 pub mod shell;

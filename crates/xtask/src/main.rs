@@ -15,6 +15,7 @@ struct Chore {
 const CHORES: &[Chore] = &[
     Chore { name: "ci", about: "run the checks that CI runs", run: xtask::ci::run },
     Chore { name: "matrix", about: "test every transport", run: xtask::matrix::run },
+    Chore { name: "mpi", about: "run MPI jobs on the provider", run: xtask::mpi::run },
     Chore { name: "provider", about: "build the libfabric provider", run: xtask::provider::run },
     Chore { name: "soak", about: "run random faults for a long time", run: xtask::soak::run },
 ];

@@ -45,6 +45,15 @@ pub enum Need {
         /// Its packages, with or without versions.
         packages: &'static [&'static str],
     },
+    /// A source distribution from PyPI, unpacked at [`python_source`].
+    PythonSource {
+        /// The project's name.
+        name: &'static str,
+        /// Its version.
+        version: &'static str,
+        /// The conda-forge environment whose pip fetches it, which an earlier need provides.
+        environment: &'static str,
+    },
     /// A part of the Rust toolchain.
     Component {
         /// The name that rustup knows.
@@ -95,6 +104,11 @@ pub fn unpacked(package: &str) -> PathBuf {
     shell::root().join("target/debian").join(package)
 }
 
+/// Where the files of a [`Need::PythonSource`] are.
+pub fn python_source(name: &str, version: &str) -> PathBuf {
+    shell::root().join(format!("target/pypi/{name}-{version}"))
+}
+
 impl Need {
     fn debian(&self) -> Option<&'static str> {
         match *self {
@@ -115,6 +129,7 @@ impl Need {
                 let status = shell::read(shell::command("dpkg-query").args(query));
                 status.is_ok_and(|status| status.lines().any(|line| line == "installed"))
             }
+            Self::PythonSource { name, version, .. } => python_source(name, version).exists(),
             Self::Unpacked { package, .. } => unpacked(package).exists(),
             Self::Conda { name, packages } => {
                 let stamp = std::fs::read_to_string(conda_prefix(name).join(CONDA_STAMP));
@@ -139,6 +154,9 @@ impl Need {
             Self::Unpacked { release, package } => {
                 format!("rerun with --install (apt-get downloads {package} of Debian {release})")
             }
+            Self::PythonSource { name, version, .. } => {
+                format!("rerun with --install (pip downloads the source of {name} {version})")
+            }
             Self::Conda { packages, .. } => {
                 format!("rerun with --install (micromamba fetches {})", packages.join(" "))
             }
@@ -158,6 +176,9 @@ impl Need {
                 install_debian(&[debian])?;
             }
             Self::Unpacked { release, package } => unpack_debian(release, package)?,
+            Self::PythonSource { name, version, environment } => {
+                unpack_python(name, version, environment)?
+            }
             Self::Conda { name, packages } => install_conda(name, packages)?,
             Self::Component { name, .. } => {
                 shell::run(shell::command("rustup").args(["component", "add", name]))?;
@@ -217,6 +238,16 @@ fn unpack_debian(release: &str, package: &str) -> Result<()> {
     unpack.arg("--extract").arg(archive.context("apt-get downloaded nothing")?);
     shell::run(unpack.arg(work.join("files")))?;
     std::fs::rename(work.join("files"), unpacked(package))?;
+    Ok(std::fs::remove_dir_all(work)?)
+}
+
+fn unpack_python(name: &str, version: &str, environment: &str) -> Result<()> {
+    let (work, stem) = (python_source(name, "partial"), format!("{name}-{version}"));
+    let mut pip = shell::command(conda_prefix(environment).join("bin/python"));
+    pip.args(["-m", "pip", "download", "--no-deps", "--no-binary", name]);
+    shell::run(pip.arg(format!("{name}=={version}")).arg("--dest").arg(&work))?;
+    shell::run(shell::command("tar").current_dir(&work).arg("-xf").arg(format!("{stem}.tar.gz")))?;
+    std::fs::rename(work.join(stem), python_source(name, version))?;
     Ok(std::fs::remove_dir_all(work)?)
 }
 

@@ -115,6 +115,12 @@ pub(super) const LANES: &[Lane] = &[
         run: libfabric::run,
     },
     Lane {
+        name: "mpi",
+        about: "MPICH, Open MPI and mpi4py's tests on the libfabric provider",
+        needs: crate::mpi::NEEDS,
+        run: crate::mpi::lane,
+    },
+    Lane {
         name: "sanitizer",
         about: "the messaging suite under AddressSanitizer",
         needs: sanitizer::NEEDS,

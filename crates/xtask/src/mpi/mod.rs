@@ -1,0 +1,174 @@
+//! `cargo xtask mpi`: unmodified MPI libraries and mpi4py's own tests on the libfabric provider.
+
+mod job;
+mod verdict;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::ci::Session;
+use crate::clients::{self, MPICH, OPEN_MPI};
+use crate::needs::Need;
+use crate::{provider, shell};
+use job::{Carrier, Job, Mpi};
+use verdict::Tally;
+
+const USAGE: &str = "usage: cargo xtask mpi [--install] [--long] [WORD...]\n\n\
+    Runs MPI jobs on the libfabric provider, as the `mpi` lane of `cargo xtask ci` does.\n\n  \
+    --install   install the MPI libraries and mpi4py's tests\n  \
+    --long      also run on the stock tcp provider, to confirm the counts of tests and skips\n  \
+    WORD        only the jobs that have every such word, such as `mpich tcp rma`";
+
+pub(crate) const NEEDS: &[Need] = &[
+    Need::Root,
+    Need::Program { name: "ip", debian: "iproute2" },
+    Need::Program { name: "unshare", debian: "util-linux" },
+    Need::Program { name: "timeout", debian: "coreutils" },
+    Need::Debian("openmpi-bin"),
+    Need::Debian("libopenmpi-dev"),
+    MPICH.need(),
+    OPEN_MPI.need(),
+    clients::MPI4PY_SOURCE,
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Program {
+    /// The modules of mpi4py's tests with these prefixes, and each rank's tally on the stock provider.
+    Mpi4py { name: &'static str, modules: &'static [&'static str], stock: Tally },
+    /// The provider's `tests/mpi.c`.
+    C,
+}
+
+const fn point_to_point(skipped: u64) -> Program {
+    Program::Mpi4py { name: "p2p", modules: &["test_p2p"], stock: Tally { ran: 177, skipped } }
+}
+
+const fn collectives(skipped: u64) -> Program {
+    Program::Mpi4py {
+        name: "collectives",
+        modules: &["test_cco"],
+        stock: Tally { ran: 526, skipped },
+    }
+}
+
+const fn one_sided(skipped: u64) -> Program {
+    let modules = &["test_rma", "test_win"];
+    Program::Mpi4py { name: "rma", modules, stock: Tally { ran: 150, skipped } }
+}
+
+/// Each library and number of ranks, with the transports and the programs to run on it.
+const PLAN: &[(Mpi, usize, &[&str], &[Program])] = &[
+    (Mpi::OpenMpi4, 2, &["shm", "tcp"], &[Program::C]),
+    (Mpi::Mpich, 2, &["shm", "tcp"], &[point_to_point(0), collectives(0), one_sided(0)]),
+    (Mpi::OpenMpi5, 2, &["shm"], &[point_to_point(0), collectives(0)]),
+    (Mpi::Mpich, 4, &["shm"], &[point_to_point(0), collectives(0)]),
+];
+
+/// Runs the chore.
+pub fn run(arguments: &[String]) -> Result<()> {
+    let (options, words): (Vec<_>, Vec<_>) =
+        arguments.iter().map(|word| word.to_lowercase()).partition(|word| word.starts_with('-'));
+    let has = |name| options.iter().any(|option| option == name);
+    if has("--help") || has("-h") {
+        println!("{USAGE}");
+        return Ok(());
+    }
+    if let Some(unknown) = options.iter().find(|&it| it != "--install" && it != "--long") {
+        bail!("there is no option `{unknown}`\n\n{USAGE}");
+    }
+    let mut checks = checks(has("--long"));
+    checks.retain(|check| words.iter().all(|word| title(check).contains(word)));
+    ensure!(!checks.is_empty(), "no job has `{}` in its title\n\n{USAGE}", words.join(" "));
+    let mut session = Session::new(has("--install"));
+    ensure!(session.provide("mpi", NEEDS)?, "{}", session.skipped_parts.concat());
+    let outcome = run_checks(&mut session, &checks);
+    println!("\n{}", session.tables.concat());
+    outcome
+}
+
+/// The lane of `cargo xtask ci`.
+pub(crate) fn lane(session: &mut Session) -> Result<()> {
+    run_checks(session, &checks(false))
+}
+
+fn checks(is_long: bool) -> Vec<(Job, Program)> {
+    let mut checks = Vec::new();
+    for &(mpi, ranks, transports, programs) in PLAN {
+        let carriers = transports.iter().map(|&transport| Carrier::Tagwire(transport));
+        for carrier in carriers.chain(is_long.then_some(Carrier::Stock)) {
+            checks.extend(programs.iter().map(|&program| (Job { mpi, ranks, carrier }, program)));
+        }
+    }
+    checks
+}
+
+fn title((Job { mpi, ranks, carrier }, program): &(Job, Program)) -> String {
+    let carrier = if let Carrier::Tagwire(transport) = carrier { transport } else { "stock" };
+    let program = if let Program::Mpi4py { name, .. } = program { name } else { "mpi.c" };
+    format!("{:<10}{ranks}-ranks  {carrier:<7}{program:<13}", format!("{mpi:?}").to_lowercase())
+}
+
+fn run_checks(session: &mut Session, checks: &[(Job, Program)]) -> Result<()> {
+    let provider = provider::build()?;
+    let (mut rows, mut failures) = (Vec::new(), 0);
+    for check in checks {
+        let start = Instant::now();
+        let outcome = run_check(&provider, check).unwrap_or_else(|error| {
+            failures += 1;
+            format!("FAILED: {error:#}")
+        });
+        let row = format!("{}{:>6.1} s  {outcome}", title(check), start.elapsed().as_secs_f64());
+        println!("{row}");
+        rows.push(row);
+    }
+    session.tables.push(rows.join("\n"));
+    ensure!(failures == 0, "{failures} of {} MPI jobs failed", checks.len());
+    Ok(())
+}
+
+fn run_check(provider: &Path, &(job, program): &(Job, Program)) -> Result<String> {
+    let (outputs, ended) = job.run(provider, &command_line(job.mpi, program)?)?;
+    let judged = judge(job, program, &outputs).and_then(|summary| ended.map(|()| summary));
+    judged.inspect_err(|_| outputs.iter().for_each(|it| println!("--- a rank printed:\n{it}")))
+}
+
+fn command_line(mpi: Mpi, program: Program) -> Result<Vec<OsString>> {
+    let Program::Mpi4py { modules, .. } = program else {
+        let built = shell::root().join("target/provider/mpi-check");
+        let mut compile = shell::command("mpicc.openmpi");
+        compile.args(["-O1", "-Wall", "-Werror", "crates/ofi-provider/tests/mpi.c", "-o"]);
+        return shell::run(compile.arg(&built)).map(|()| vec![built.into()]);
+    };
+    let python = if mpi == Mpi::Mpich { MPICH } else { OPEN_MPI }.program("python");
+    let main = clients::mpi4py_source().join("test/main.py");
+    let mut words = vec![python.into(), main.into(), "--no-builddir".into()];
+    words.extend(modules.iter().map(|prefix| format!("--include={prefix}").into()));
+    Ok(words)
+}
+
+fn judge(job: Job, program: Program, outputs: &[String]) -> Result<String> {
+    ensure!(outputs.len() == job.ranks, "{} ranks started", outputs.len());
+    let (mut summary, mut messages) = ("passed".to_owned(), 0);
+    for output in outputs {
+        if let Program::Mpi4py { stock, .. } = program {
+            let tally = verdict::tally(output)?;
+            let is_as_good = tally.ran == stock.ran && tally.skipped <= stock.skipped;
+            let holds = if job.carrier == Carrier::Stock { tally == stock } else { is_as_good };
+            ensure!(holds, "a rank has {tally:?}, and the stock provider's record is {stock:?}");
+            summary = format!("{} tests, {} skipped", tally.ran, tally.skipped);
+        } else {
+            output.find("all checks hold").context("a rank did not finish")?;
+        }
+        if let Carrier::Tagwire(transport) = job.carrier {
+            messages += verdict::messages_sent(output, transport)?;
+        }
+    }
+    Ok(if messages == 0 {
+        summary
+    } else {
+        format!("{summary}; tagwire carried {messages} messages")
+    })
+}
