@@ -7,6 +7,8 @@
 //! open, buffers are left alone until their operations complete, and the threading model is kept.
 
 mod atomic;
+#[cfg(test)]
+mod cost;
 mod counter;
 mod domain;
 mod endpoint;
