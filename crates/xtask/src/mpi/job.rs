@@ -1,4 +1,4 @@
-//! Runs one MPI job on a libfabric provider, in a network namespace that has only loopback.
+//! Runs one MPI job on the provider, in a network namespace that has only loopback.
 
 use std::ffi::OsString;
 use std::fs;
@@ -10,7 +10,8 @@ use anyhow::{Context, Result};
 use crate::clients::{MPICH, OPEN_MPI};
 use crate::shell;
 
-const TIME_LIMIT: &str = "600";
+/// Ranks poll, so a job that takes seconds on idle cores takes minutes on busy ones.
+const TIME_LIMIT: &str = "15m";
 
 /// An MPI library with its launcher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,20 +22,12 @@ pub(super) enum Mpi {
     OpenMpi4,
 }
 
-/// What carries a job's traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Carrier {
-    /// tagwire, over the transport with this name.
-    Tagwire(&'static str),
-    /// libfabric's own tcp provider.
-    Stock,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Job {
     pub(super) mpi: Mpi,
     pub(super) ranks: usize,
-    pub(super) carrier: Carrier,
+    /// The only transport that tagwire may use.
+    pub(super) transport: &'static str,
 }
 
 impl Job {
@@ -44,7 +37,7 @@ impl Job {
         provider: &Path,
         program: &[OsString],
     ) -> Result<(Vec<String>, Result<()>)> {
-        let logs = shell::root().join("target/mpi/logs");
+        let logs = shell::root().join(format!("target/provider/logs-{}", std::process::id()));
         if logs.exists() {
             fs::remove_dir_all(&logs)?;
         }
@@ -60,28 +53,24 @@ impl Job {
             "--kill-child",
             "--mount-proc",
         ]);
-        job.args(["sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]);
+        // The libraries name shared files by process id, which jobs in such namespaces have in common.
+        let prepare = r#"ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@""#;
+        job.env("TMPDIR", "/dev/shm").args(["sh", "-c", prepare, "sh"]);
         self.choose_provider(&mut job, provider);
         // The launchers would mix the ranks' lines.
         job.args(["sh", "-c", r#"exec "$@" >"$0/$$" 2>&1"#]).arg(&logs).args(program);
         let ended = shell::run(job.env("OPENBLAS_NUM_THREADS", "1"));
         let outputs = fs::read_dir(&logs)?
             .map(|log| Ok(String::from_utf8_lossy(&fs::read(log?.path())?).into_owned()));
-        Ok((outputs.collect::<Result<_>>().context("read the ranks' output")?, ended))
+        let outputs = outputs.collect::<Result<_>>().context("read the ranks' output")?;
+        fs::remove_dir_all(logs)?;
+        Ok((outputs, ended))
     }
 
     /// Adds the launcher, with the settings that leave the library no other path.
     fn choose_provider(self, job: &mut Command, folder: &Path) {
-        let provider = match self.carrier {
-            Carrier::Tagwire(transport) => {
-                job.env("FI_PROVIDER_PATH", folder).env("TAGWIRE_TRANSPORTS", transport);
-                job.env("TAGWIRE_STATS", "1");
-                "tagwire"
-            }
-            Carrier::Stock if self.mpi == Mpi::Mpich => "tcp",
-            Carrier::Stock => "tcp;ofi_rxm",
-        };
-        job.env("FI_PROVIDER", provider);
+        job.env("FI_PROVIDER_PATH", folder).env("FI_PROVIDER", "tagwire");
+        job.env("TAGWIRE_TRANSPORTS", self.transport).env("TAGWIRE_STATS", "1");
         if self.mpi == Mpi::Mpich {
             job.env("MPIR_CVAR_CH4_NETMOD", "ofi").env("MPIR_CVAR_NOLOCAL", "1");
             job.arg(MPICH.program("mpiexec")).args(["-launcher", "fork", "-hosts", "127.0.0.1"]);
@@ -94,7 +83,8 @@ impl Job {
             } else {
                 [("btl", "self,ofi"), ("osc", "rdma")]
             };
-            let two_sided = [("pml", "cm"), ("mtl", "ofi"), ("mtl_ofi_provider_include", provider)];
+            let two_sided =
+                [("pml", "cm"), ("mtl", "ofi"), ("mtl_ofi_provider_include", "tagwire")];
             for (name, value) in two_sided.into_iter().chain(one_sided) {
                 job.args(["--mca", name, value]);
             }

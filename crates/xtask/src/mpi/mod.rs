@@ -13,13 +13,13 @@ use crate::ci::Session;
 use crate::clients::{self, MPICH, OPEN_MPI};
 use crate::needs::Need;
 use crate::{provider, shell};
-use job::{Carrier, Job, Mpi};
+use job::{Job, Mpi};
 use verdict::Tally;
 
 const USAGE: &str = "usage: cargo xtask mpi [--install] [--long] [WORD...]\n\n\
     Runs MPI jobs on the libfabric provider, as the `mpi` lane of `cargo xtask ci` does.\n\n  \
     --install   install the MPI libraries and mpi4py's tests\n  \
-    --long      also run on the stock tcp provider, to confirm the counts of tests and skips\n  \
+    --long      also the jobs that take too long for CI\n  \
     WORD        only the jobs that have every such word, such as `mpich tcp rma`";
 
 pub(crate) const NEEDS: &[Need] = &[
@@ -36,36 +36,27 @@ pub(crate) const NEEDS: &[Need] = &[
 
 #[derive(Clone, Copy, Debug)]
 enum Program {
-    /// The modules of mpi4py's tests with these prefixes, and each rank's tally on the stock provider.
-    Mpi4py { name: &'static str, modules: &'static [&'static str], stock: Tally },
+    /// The modules of mpi4py's tests with these prefixes, and how many tests they have.
+    Mpi4py { name: &'static str, modules: &'static [&'static str], tests: u64 },
     /// The provider's `tests/mpi.c`.
     C,
 }
 
-const fn point_to_point(skipped: u64) -> Program {
-    Program::Mpi4py { name: "p2p", modules: &["test_p2p"], stock: Tally { ran: 177, skipped } }
-}
-
-const fn collectives(skipped: u64) -> Program {
-    Program::Mpi4py {
-        name: "collectives",
-        modules: &["test_cco"],
-        stock: Tally { ran: 526, skipped },
-    }
-}
-
-const fn one_sided(skipped: u64) -> Program {
-    let modules = &["test_rma", "test_win"];
-    Program::Mpi4py { name: "rma", modules, stock: Tally { ran: 150, skipped } }
-}
+const P2P: Program = Program::Mpi4py { name: "p2p", modules: &["test_p2p"], tests: 177 };
+const COLLECTIVES: Program =
+    Program::Mpi4py { name: "collectives", modules: &["test_cco"], tests: 526 };
+const RMA: Program =
+    Program::Mpi4py { name: "rma", modules: &["test_rma", "test_win"], tests: 150 };
 
 /// Each library and number of ranks, with the transports and the programs to run on it.
-const PLAN: &[(Mpi, usize, &[&str], &[Program])] = &[
+type Plan = &'static [(Mpi, usize, &'static [&'static str], &'static [Program])];
+
+const ALWAYS: Plan = &[
     (Mpi::OpenMpi4, 2, &["shm", "tcp"], &[Program::C]),
-    (Mpi::Mpich, 2, &["shm", "tcp"], &[point_to_point(0), collectives(0), one_sided(0)]),
-    (Mpi::OpenMpi5, 2, &["shm"], &[point_to_point(0), collectives(0)]),
-    (Mpi::Mpich, 4, &["shm"], &[point_to_point(0), collectives(0)]),
+    (Mpi::Mpich, 2, &["shm", "tcp"], &[P2P, COLLECTIVES, RMA]),
+    (Mpi::OpenMpi5, 2, &["shm"], &[P2P, COLLECTIVES]),
 ];
+const LONG: Plan = &[(Mpi::Mpich, 4, &["shm"], &[P2P, COLLECTIVES])];
 
 /// Runs the chore.
 pub fn run(arguments: &[String]) -> Result<()> {
@@ -96,19 +87,18 @@ pub(crate) fn lane(session: &mut Session) -> Result<()> {
 
 fn checks(is_long: bool) -> Vec<(Job, Program)> {
     let mut checks = Vec::new();
-    for &(mpi, ranks, transports, programs) in PLAN {
-        let carriers = transports.iter().map(|&transport| Carrier::Tagwire(transport));
-        for carrier in carriers.chain(is_long.then_some(Carrier::Stock)) {
-            checks.extend(programs.iter().map(|&program| (Job { mpi, ranks, carrier }, program)));
+    for &(mpi, ranks, transports, programs) in ALWAYS.iter().chain(LONG.iter().filter(|_| is_long))
+    {
+        for &transport in transports {
+            checks.extend(programs.iter().map(|&program| (Job { mpi, ranks, transport }, program)));
         }
     }
     checks
 }
 
-fn title((Job { mpi, ranks, carrier }, program): &(Job, Program)) -> String {
-    let carrier = if let Carrier::Tagwire(transport) = carrier { transport } else { "stock" };
+fn title((Job { mpi, ranks, transport }, program): &(Job, Program)) -> String {
     let program = if let Program::Mpi4py { name, .. } = program { name } else { "mpi.c" };
-    format!("{:<10}{ranks}-ranks  {carrier:<7}{program:<13}", format!("{mpi:?}").to_lowercase())
+    format!("{:<10}{ranks}-ranks  {transport:<5}{program:<13}", format!("{mpi:?}").to_lowercase())
 }
 
 fn run_checks(session: &mut Session, checks: &[(Job, Program)]) -> Result<()> {
@@ -145,30 +135,25 @@ fn command_line(mpi: Mpi, program: Program) -> Result<Vec<OsString>> {
     let python = if mpi == Mpi::Mpich { MPICH } else { OPEN_MPI }.program("python");
     let main = clients::mpi4py_source().join("test/main.py");
     let mut words = vec![python.into(), main.into(), "--no-builddir".into()];
-    words.extend(modules.iter().map(|prefix| format!("--include={prefix}").into()));
+    words.extend(modules.iter().flat_map(|&prefix| ["-i".into(), prefix.into()]));
     Ok(words)
 }
 
 fn judge(job: Job, program: Program, outputs: &[String]) -> Result<String> {
     ensure!(outputs.len() == job.ranks, "{} ranks started", outputs.len());
-    let (mut summary, mut messages) = ("passed".to_owned(), 0);
+    let mut messages = 0;
     for output in outputs {
-        if let Program::Mpi4py { stock, .. } = program {
-            let tally = verdict::tally(output)?;
-            let is_as_good = tally.ran == stock.ran && tally.skipped <= stock.skipped;
-            let holds = if job.carrier == Carrier::Stock { tally == stock } else { is_as_good };
-            ensure!(holds, "a rank has {tally:?}, and the stock provider's record is {stock:?}");
-            summary = format!("{} tests, {} skipped", tally.ran, tally.skipped);
+        if let Program::Mpi4py { tests, .. } = program {
+            let (tally, whole) = (verdict::tally(output)?, Tally { ran: tests, skipped: 0 });
+            ensure!(tally == whole, "a rank has {tally:?} in place of {whole:?}");
         } else {
             output.find("all checks hold").context("a rank did not finish")?;
         }
-        if let Carrier::Tagwire(transport) = job.carrier {
-            messages += verdict::messages_sent(output, transport)?;
-        }
+        messages += verdict::messages_sent(output, job.transport)?;
     }
-    Ok(if messages == 0 {
-        summary
-    } else {
-        format!("{summary}; tagwire carried {messages} messages")
-    })
+    let passed = match program {
+        Program::Mpi4py { tests, .. } => format!("{tests} tests passed, none skipped"),
+        Program::C => "passed".into(),
+    };
+    Ok(format!("{passed}; tagwire carried {messages} messages"))
 }
