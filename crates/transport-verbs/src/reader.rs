@@ -61,12 +61,29 @@ impl Reads {
     }
 }
 
+/// The registration that a pull's destination lies in.
+#[derive(Debug)]
+pub(crate) enum Landing {
+    Pinned(Arc<Region>),
+    /// Made for this pull, and held in place so that a pull does not allocate.
+    Own(Region),
+}
+
+impl Landing {
+    fn region(&self) -> &Region {
+        match self {
+            Self::Pinned(region) => region,
+            Self::Own(region) => region,
+        }
+    }
+}
+
 #[derive(Debug)]
 struct Pull {
     id: PullId,
     terms: Terms,
     into: SpanMut,
-    region: Arc<Region>,
+    region: Landing,
     stub: u16,
     /// A read for each chunk, then one for the ticket.
     reads: usize,
@@ -194,7 +211,7 @@ impl Reader {
         id: PullId,
         terms: Terms,
         into: SpanMut,
-        region: Arc<Region>,
+        region: Landing,
         shared: &mut Reads,
     ) -> bool {
         let Some(stub) = shared.free_stubs.pop() else { return false };
@@ -354,7 +371,7 @@ impl Pull {
         if index + 1 < self.reads {
             let offset = index * shared.chunk;
             let into = self.into.skip(offset).take(shared.chunk);
-            return Request::read(past(self.terms.source, offset), into, &self.region);
+            return Request::read(past(self.terms.source, offset), into, self.region.region());
         }
         let ticket = past(tickets, usize::from(self.terms.ticket) * size_of::<u32>());
         Request::read(ticket, shared.stubs.span(self.stub, 1), shared.stubs.region())

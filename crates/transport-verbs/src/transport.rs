@@ -1,6 +1,5 @@
 //! The transport's face: each method of the trait.
 
-use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -17,7 +16,7 @@ use crate::offers::Offers;
 use crate::outbox::Outbox;
 use crate::pins::Pins;
 use crate::progress::{FLUSH_TIME, Retired, Sweeps, malformed};
-use crate::reader::{Proof, Reader};
+use crate::reader::{Landing, Proof, Reader};
 use crate::sys::{Batch, Region};
 use crate::wire::{Hello, MAX_24_BITS, MAX_BODY, PairId, Terms};
 
@@ -357,10 +356,10 @@ impl Transport for Verbs {
         else {
             return false;
         };
-        let region = self.pins.covering(into.view()).or_else(|| {
+        let region = self.pins.covering(into.view()).map(Landing::Pinned).or_else(|| {
             let region = Region::writable(&self.adapter.device, into);
             link.counters.registrations += u64::from(region.is_ok());
-            region.map(Arc::new).map_err(|error| link.complain(error)).ok()
+            region.map(Landing::Own).map_err(|error| link.complain(error)).ok()
         });
         let reads = &mut self.adapter.reads;
         if !region.is_some_and(|region| link.reader.add(pull, terms, into, region, reads)) {
