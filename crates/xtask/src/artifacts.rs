@@ -46,6 +46,11 @@ pub fn examples(cargo: &mut Command) -> Result<Vec<Artifact>> {
     build(cargo, |message| message["target"]["kind"][0] == "example")
 }
 
+/// Runs a `cargo build` command, and lists the programs among its products.
+pub fn programs(cargo: &mut Command) -> Result<Vec<Artifact>> {
+    build(cargo, |message| message["target"]["kind"][0] == "bin")
+}
+
 fn build(cargo: &mut Command, wanted: fn(&Value) -> bool) -> Result<Vec<Artifact>> {
     println!("$ {}", shell::describe(cargo));
     cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());

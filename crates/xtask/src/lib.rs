@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod artifacts;
+pub mod bench;
 pub mod ci;
 pub mod clients;
 pub mod matrix;

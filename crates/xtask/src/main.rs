@@ -13,6 +13,7 @@ struct Chore {
 }
 
 const CHORES: &[Chore] = &[
+    Chore { name: "bench", about: "measure scale, cost and speed", run: xtask::bench::run },
     Chore { name: "ci", about: "run the checks that CI runs", run: xtask::ci::run },
     Chore { name: "matrix", about: "test every transport", run: xtask::matrix::run },
     Chore { name: "mpi", about: "run MPI jobs on the provider", run: xtask::mpi::run },
