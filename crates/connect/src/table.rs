@@ -32,7 +32,8 @@ pub(crate) struct Entry<P> {
     /// `None` for a caller that was never inserted.
     pub(crate) address: Option<Address>,
     pub(crate) standing: Standing,
-    identity: Option<Identity>,
+    /// A hash of its identity, if it has one. Bytes, so that it needs no padding.
+    print: Option<[u8; 4]>,
 }
 
 impl<P> Entry<P> {
@@ -56,6 +57,8 @@ pub(crate) struct Table<P> {
     hasher: RandomState,
     by_peer: HashTable<Slot>,
     by_identity: HashTable<Slot>,
+    /// The identities that do not follow from their peers' addresses.
+    identities: HashMap<Slot, Identity>,
     by_socket: HashMap<SocketAddr, Slot>,
     /// Where a service is, if its address does not say: resolved, or announced when it called.
     sockets: HashMap<Slot, Vec<SocketAddr>>,
@@ -69,13 +72,14 @@ impl<P: Copy + Eq + Hash> Table<P> {
             hasher: RandomState::default(),
             by_peer: HashTable::new(),
             by_identity: HashTable::new(),
+            identities: HashMap::default(),
             by_socket: HashMap::default(),
             sockets: HashMap::default(),
         }
     }
 
     pub(crate) fn add(&mut self, peer: P) -> Slot {
-        let entry = Entry { peer, address: None, standing: Standing::Unlinked, identity: None };
+        let entry = Entry { peer, address: None, standing: Standing::Unlinked, print: None };
         let slot = self.free.pop().unwrap_or(Slot(self.entries.len() as u32));
         if let Some(vacant) = self.entries.get_mut(slot.0 as usize) {
             *vacant = entry;
@@ -107,9 +111,21 @@ impl<P: Copy + Eq + Hash> Table<P> {
     }
 
     pub(crate) fn find_identity(&self, identity: Identity) -> Option<Slot> {
-        let identity = Some(identity);
-        let hash = self.hasher.hash_one(identity);
-        self.by_identity.find(hash, |&slot| self[slot].identity == identity).copied()
+        let print = Some(self.print_of(identity));
+        let has_it =
+            |&slot: &Slot| self[slot].print == print && self.identity(slot) == Some(identity);
+        self.by_identity.find(self.hasher.hash_one(print), has_it).copied()
+    }
+
+    fn print_of(&self, identity: Identity) -> [u8; 4] {
+        (self.hasher.hash_one(identity) as u32).to_ne_bytes()
+    }
+
+    fn identity(&self, slot: Slot) -> Option<Identity> {
+        self.identities.get(&slot).copied().or_else(|| match self[slot].address.as_ref()?.form() {
+            Form::Run(run) => Some(run.secret.identity()),
+            _ => None,
+        })
     }
 
     /// The peer with this identity, unless it is lost.
@@ -123,18 +139,26 @@ impl<P: Copy + Eq + Hash> Table<P> {
 
     /// Makes `identity` mean `slot`, in place of whatever either was bound to.
     pub(crate) fn bind_identity(&mut self, slot: Slot, identity: Identity) {
+        self.bind_run_identity(slot, identity);
+        self.identities.insert(slot, identity);
+    }
+
+    /// Like [`Table::bind_identity`], for that of the run address which `slot` holds. It is derived
+    /// again when needed rather than stored.
+    pub(crate) fn bind_run_identity(&mut self, slot: Slot, identity: Identity) {
         if let Some(former) = self.find_identity(identity) {
             self.release_identity(former);
         }
         self.release_identity(slot);
-        self[slot].identity = Some(identity);
-        let hash = |slot: &Slot| self.hasher.hash_one(self.entries[slot.0 as usize].identity);
+        self[slot].print = Some(self.print_of(identity));
+        let hash = |slot: &Slot| self.hasher.hash_one(self.entries[slot.0 as usize].print);
         self.by_identity.insert_unique(hash(&slot), slot, hash);
     }
 
     fn release_identity(&mut self, slot: Slot) {
-        let Some(identity) = self[slot].identity.take() else { return };
-        let hash = self.hasher.hash_one(Some(identity));
+        let Some(print) = self[slot].print.take() else { return };
+        self.identities.remove(&slot);
+        let hash = self.hasher.hash_one(Some(print));
         if let Ok(found) = self.by_identity.find_entry(hash, |&other| other == slot) {
             found.remove();
         }
@@ -185,4 +209,4 @@ impl<P> IndexMut<Slot> for Table<P> {
     }
 }
 
-const _: () = assert!(size_of::<Entry<u32>>() <= 88);
+const _: () = assert!(size_of::<Entry<u64>>() <= 80);

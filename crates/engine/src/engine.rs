@@ -79,6 +79,8 @@ pub(crate) struct Endpoint {
 pub struct Engine {
     pub(crate) endpoints: Slab<EndpointId, Endpoint>,
     pub(crate) peers: Slab<Peer, PeerSlot>,
+    /// Why each lost peer is lost; apart from `peers`, to keep those small.
+    pub(crate) losses: HashMap<Peer, Error>,
     pub(crate) links: Links,
     pub(crate) queues: QueueTable,
     pub(crate) counters: Counters,
@@ -108,6 +110,7 @@ impl Engine {
         Self {
             endpoints: Slab::new(salt),
             peers: Slab::new(salt),
+            losses: HashMap::default(),
             links: Links::default(),
             queues: QueueTable(Slab::new(salt)),
             counters: Counters::new(salt),

@@ -24,7 +24,8 @@ pub enum PeerState {
 pub(crate) enum Connection {
     Idle,
     Linked(LinkId),
-    Lost(Box<Error>),
+    /// For the reason in [`Engine::losses`].
+    Lost,
     /// Gone for the user. The slot stays until the peer's envelopes are released.
     Removed,
 }
@@ -36,6 +37,9 @@ pub(crate) struct PeerSlot {
     /// Envelopes that the peer takes up.
     pub(crate) held: u32,
 }
+
+// Every known peer has one, connected or not.
+const _: () = assert!(size_of::<Option<PeerSlot>>() <= 24);
 
 impl PeerSlot {
     #[inline]
@@ -58,7 +62,7 @@ impl Engine {
     pub fn peer_state(&self, endpoint: EndpointId, peer: Peer) -> Result<PeerState, Error> {
         Ok(match &self.slot(endpoint, peer)?.connection {
             Connection::Idle | Connection::Removed => PeerState::Idle,
-            Connection::Lost(error) => PeerState::Lost((**error).clone()),
+            Connection::Lost => PeerState::Lost(self.losses[&peer].clone()),
             Connection::Linked(id) if self.links[*id].greeted => PeerState::Connected,
             Connection::Linked(_) => PeerState::Connecting,
         })
@@ -94,7 +98,7 @@ impl Engine {
     /// Like [`Engine::connect`], for a peer that has called in: there is nothing to dial.
     pub fn accept(&mut self, endpoint: EndpointId, peer: Peer) -> Result<LinkId, Error> {
         match &self.slot(endpoint, peer)?.connection {
-            Connection::Lost(error) => Err((**error).clone()),
+            Connection::Lost => Err(self.losses[&peer].clone()),
             Connection::Linked(id) => match self.links[*id].phase {
                 Phase::Closing | Phase::Closed => {
                     Err(Error::fixed(ErrorKind::Aborted, "its link is being closed").about(peer))

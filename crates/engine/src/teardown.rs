@@ -60,7 +60,7 @@ impl Engine {
     /// messages from it can still be received. Unless the error is `Unreachable`, that is final.
     pub fn fail_peer(&mut self, wire: &mut impl Wire, peer: Peer, error: Error) {
         let Some(slot) = self.peers.get(peer) else { return };
-        if matches!(slot.connection, Connection::Lost(_) | Connection::Removed) {
+        if matches!(slot.connection, Connection::Lost | Connection::Removed) {
             return;
         }
         let (endpoint, link, error) = (slot.endpoint, slot.link(), error.about(peer));
@@ -70,8 +70,8 @@ impl Engine {
         let traffic =
             link.and_then(|id| self.links.remove(id)).map_or(Traffic::default(), |it| it.traffic);
         let is_final = error.kind() != ErrorKind::Unreachable;
-        self.peers[peer].connection =
-            if is_final { Connection::Lost(Box::new(error.clone())) } else { Connection::Idle };
+        self.peers[peer].connection = if is_final { Connection::Lost } else { Connection::Idle };
+        self.losses.extend(is_final.then(|| (peer, error.clone())));
 
         let directed =
             self.posted(endpoint).filter(|(_, _, pattern, _)| pattern.source == Some(peer));
@@ -128,6 +128,7 @@ impl Engine {
         self.fail_peer(wire, peer, Error::fixed(ErrorKind::Aborted, "it was removed"));
         if let Some(slot) = self.peers.get_mut(peer) {
             slot.connection = Connection::Removed;
+            self.losses.remove(&peer);
             self.reap(peer);
         }
     }
@@ -158,6 +159,7 @@ impl Engine {
         }
         for peer in peers {
             self.peers.remove(peer);
+            self.losses.remove(&peer);
         }
         self.endpoints.remove(endpoint);
     }

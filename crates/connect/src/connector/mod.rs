@@ -110,8 +110,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         let slot = known.unwrap_or_else(|| self.table.add(make()));
         self.table[slot].address.get_or_insert_with(|| address.clone());
         match identity {
-            Some(identity) if known.is_none() => self.table.bind_identity(slot, identity),
-            Some(_) => {}
+            Some(_) if known.is_some() => {}
+            Some(identity) if address.is_service() => self.table.bind_identity(slot, identity),
+            Some(identity) => self.table.bind_run_identity(slot, identity),
             None => self.table.bind_sockets(slot, &sockets),
         }
         if identity == Some(own) {
