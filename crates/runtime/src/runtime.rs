@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
 use tagwire_engine::{Engine, Error, ErrorKind};
+use tagwire_transport::coarse_now;
 use tagwire_transport::{Event, ForkGuard, Poller};
 
 use crate::report::Stalls;
@@ -191,11 +191,4 @@ impl Runtime {
             }
         }
     }
-}
-
-/// Changes every few milliseconds, and costs a fraction of the precise clock.
-#[inline]
-fn coarse_now() -> i64 {
-    let now = clock_gettime(ClockId::MonotonicCoarse);
-    now.tv_sec.wrapping_shl(30).wrapping_add(now.tv_nsec)
 }

@@ -3,6 +3,8 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("tagwire runs on little-endian 64-bit Linux (x86-64 and AArch64)");
 
+#[allow(unsafe_code)]
+mod clock;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 #[allow(unsafe_code)]
@@ -20,6 +22,7 @@ mod standalone;
 mod trade;
 mod transport;
 
+pub use clock::coarse_now;
 pub use descriptor::{Descriptor, ForkGuard};
 pub use error::{LinkError, SetupError};
 pub use frame::{Frame, Header, LinkId, Offer, Pace, PullId, Sent};

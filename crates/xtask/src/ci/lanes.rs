@@ -153,6 +153,10 @@ fn tests(session: &mut Session) -> Result<()> {
     // Without these, the tests concerned skip themselves.
     session.provide("tests in namespaces", NAMESPACES)?;
     session.provide("the provider's ABI tests", LIBFABRIC_HEADERS)?;
+    session.provide(
+        "the test under valgrind",
+        &[Need::Program { name: "valgrind", debian: "valgrind" }],
+    )?;
     let mut failed = Vec::new();
     for binary in artifacts::tests(&mut cargo("test --workspace --tests"))? {
         if !matrix::covers(&binary) && session.run_watching(&mut binary.command(), |_| {}).is_err()
