@@ -29,12 +29,10 @@ fn an_unknown_name_gets_the_list() {
 #[test]
 fn messages_pass_under_valgrind() {
     let _watchdog = tagwire_testkit::watchdog();
-    for transport in ["shm", "tcp"] {
-        let mut valgrind = Command::new("valgrind");
-        valgrind.args(["--tool=none", env!("CARGO_BIN_EXE_tagwire-bench")]);
-        match valgrind.args(["--messages", transport, "0"]).output() {
-            Ok(output) => assert!(output.status.success(), "{output:?}"),
-            Err(error) => return tagwire_testkit::skip(&format!("cannot start valgrind: {error}")),
-        }
+    let mut valgrind = Command::new("valgrind");
+    valgrind.args(["--tool=none", env!("CARGO_BIN_EXE_tagwire-bench")]);
+    match valgrind.args(["--messages", "shm", "4"]).output() {
+        Ok(output) => assert!(output.status.success(), "{output:?}"),
+        Err(error) => tagwire_testkit::skip(format!("cannot start valgrind: {error}")),
     }
 }

@@ -15,7 +15,8 @@ const WARM_UP: usize = 2000;
 const COUNT: usize = 10_000;
 
 pub(super) fn measure(transport: TransportKind) -> Result<Vec<Row>> {
-    let (mut pair, mut outcome) = (Pair::warmed_up(transport)?, Ok(()));
+    let (mut pair, mut outcome) = (Pair::connect(transport)?, Ok(()));
+    pair.pass(WARM_UP)?;
     let allocations = tagwire_testkit::count_allocations(|| outcome = pair.pass(COUNT));
     outcome?;
 
@@ -42,7 +43,7 @@ fn count(
     total: fn(&str) -> Option<f64>,
 ) -> Result<Row> {
     let mut totals = Vec::new();
-    for count in [0, COUNT] {
+    for count in [WARM_UP, WARM_UP + COUNT] {
         let mut command = Command::new(tool[0]);
         command.args(&tool[1..]).arg(std::env::current_exe()?);
         let output =
@@ -63,14 +64,14 @@ fn count(
 
 /// The program that the tools watch.
 pub(crate) fn messages(transport: &str, count: &str) -> Result<()> {
-    let mut pair = Pair::warmed_up(transport.parse()?)?;
+    let mut pair = Pair::connect(transport.parse()?)?;
     pair.pass(count.parse()?)
 }
 
 struct Pair([(Endpoint, Peer); 2]);
 
 impl Pair {
-    fn warmed_up(transport: TransportKind) -> Result<Self> {
+    fn connect(transport: TransportKind) -> Result<Self> {
         let (mut a, mut b) = (builder(transport).open()?, builder(transport).open()?);
         let (to_b, to_a) = (a.insert(&b.address()?)?, b.insert(&a.address()?)?);
         a.inject(to_b, DATA, &[0u64])?;
@@ -83,9 +84,7 @@ impl Pair {
                 "the endpoints did not connect: {state:?}"
             );
         }
-        let mut pair = Self([(b, to_a), (a, to_b)]);
-        pair.pass(WARM_UP)?;
-        Ok(pair)
+        Ok(Self([(b, to_a), (a, to_b)]))
     }
 
     /// Sends `count` messages, to and fro.
