@@ -26,8 +26,8 @@ type Verbs = Loopback;
 pub struct Wires {
     routes: Vec<Option<TransportKind>>,
     shm: Option<Shm>,
-    /// Some transport other than shm has had a link, so progress has to visit them.
-    beyond_shm: bool,
+    /// The transports other than shm that have had a link, which progress has to visit.
+    beyond_shm: Vec<TransportKind>,
     tcp: Option<Box<Tcp>>,
     loopback: Option<Box<Loopback>>,
     psm2: Option<Box<Psm>>,
@@ -105,7 +105,9 @@ impl Wires {
             self.routes.resize(link.index() + 1, None);
         }
         self.routes[link.index()] = Some(kind);
-        self.beyond_shm |= kind != TransportKind::Shm;
+        if kind != TransportKind::Shm && !self.beyond_shm.contains(&kind) {
+            self.beyond_shm.push(kind);
+        }
     }
 
     /// Opens a link to this side itself and returns its longest body.
@@ -150,15 +152,16 @@ impl Wires {
     #[inline]
     pub(crate) fn progress(&mut self, engine: &mut Engine) -> bool {
         let moved = self.shm.as_mut().is_some_and(|shm| shm.progress(engine));
-        moved | (self.beyond_shm && self.progress_beyond_shm(engine))
+        moved | (!self.beyond_shm.is_empty() && self.progress_beyond_shm(engine))
     }
 
     #[inline(never)]
     fn progress_beyond_shm(&mut self, engine: &mut Engine) -> bool {
-        let others = KINDS[1..].iter();
-        others.fold(false, |moved, &kind| {
-            moved | with!(self, Some(kind), |it| it.progress(engine)).unwrap_or(false)
-        })
+        let mut moved = false;
+        for &kind in &self.beyond_shm {
+            moved |= with!(self, Some(kind), |it| it.progress(engine)).unwrap_or(false);
+        }
+        moved
     }
 
     #[inline]
@@ -169,8 +172,8 @@ impl Wires {
     /// Sends what was gathered.
     #[inline]
     pub fn flush(&mut self) {
-        if self.beyond_shm {
-            KINDS.into_iter().for_each(|kind| _ = with!(self, Some(kind), |it| it.flush()));
+        for &kind in &self.beyond_shm {
+            with!(self, Some(kind), |it| it.flush());
         }
     }
 

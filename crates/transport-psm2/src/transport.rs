@@ -44,6 +44,8 @@ pub struct Psm {
     /// Buffers that go back to the hub when it is next locked.
     spent: Vec<Vec<u8>>,
     was_active: bool,
+    /// Since the last progress call.
+    has_sent: bool,
     idle_since: Instant,
 }
 
@@ -64,6 +66,7 @@ impl Psm {
             arrivals: Vec::new(),
             spent: Vec::new(),
             was_active: false,
+            has_sent: false,
             idle_since: Instant::now(),
         })
     }
@@ -201,6 +204,8 @@ impl Transport for Psm {
     #[inline]
     fn send(&mut self, id: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
         self.was_active = true;
+        // The first frame after a progress call is likely a reply, and alone.
+        let pace = if mem::replace(&mut self.has_sent, true) { pace } else { Pace::Now };
         self.with_link(id, |link, shared| link.send(shared, frame, pace)).unwrap_or(Sent::Full)
     }
 
@@ -215,6 +220,7 @@ impl Transport for Psm {
     #[inline]
     fn progress<S: Sink>(&mut self, sink: &mut S) -> bool {
         let Some(shared) = self.shared().filter(|_| self.link_count > 0) else { return false };
+        self.has_sent = false;
         let mut moved = !self.signalled.is_empty();
         if moved {
             self.meet(shared);
