@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use ibverbs_sys::{self as ffi, ibv_access_flags as flags};
-use memmap2::{Advice, MmapOptions, MmapRaw};
 use tagwire_transport::{Span, SpanMut};
 
 use super::{Device, made};
+use crate::mapping::Mapping;
 use crate::wire::Remote;
 
 /// What the adapter may do with memory of our own, beyond reading it for us.
@@ -86,14 +86,12 @@ impl Drop for Region {
 pub(super) struct Pages {
     // Declared first, so that it is deregistered before the pages go.
     pub(super) region: Region,
-    map: MmapRaw,
+    map: Mapping,
 }
 
 impl Pages {
     pub(super) fn new(device: &Arc<Device>, len: usize, access: Access) -> io::Result<Self> {
-        let map = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
-        // Before Linux 5.12, a fork would leave the adapter with the child's copy of the pages.
-        map.advise(Advice::DontFork)?;
+        let map = Mapping::new(len)?;
         let access = match access {
             Access::LocalWrite => flags::IBV_ACCESS_LOCAL_WRITE,
             Access::RemoteRead => flags::IBV_ACCESS_REMOTE_READ,
