@@ -1,6 +1,7 @@
 //! A lock that costs nothing when the application has promised to serialise its calls.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,7 +14,10 @@ pub(crate) struct OptionalLock<T> {
 unsafe impl<T: Send> Sync for OptionalLock<T> {}
 
 pub(crate) struct Guard<'a, T> {
-    value: &'a mut T,
+    /// Not a `&mut T`, which would have to stay unique throughout a call that takes the guard, such
+    /// as `drop`, although the next thread gets the mutex before that returns.
+    value: &'a UnsafeCell<T>,
+    _unique: PhantomData<&'a mut T>,
     _held: Option<MutexGuard<'a, ()>>,
 }
 
@@ -35,8 +39,7 @@ impl<T> OptionalLock<T> {
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
         let held = self.mutex.as_ref().map(|it| it.lock().unwrap_or_else(PoisonError::into_inner));
-        // SAFETY: the mutex is held, or the maker has promised that this is the only guard.
-        Guard { value: unsafe { &mut *self.value.get() }, _held: held }
+        Guard { value: &self.value, _unique: PhantomData, _held: held }
     }
 }
 
@@ -45,13 +48,15 @@ impl<T> Deref for Guard<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        self.value
+        // SAFETY: the mutex is held, or the maker has promised that this is the only guard.
+        unsafe { &*self.value.get() }
     }
 }
 
 impl<T> DerefMut for Guard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        self.value
+        // SAFETY: as in `deref`, and the guard is borrowed exclusively.
+        unsafe { &mut *self.value.get() }
     }
 }
