@@ -69,6 +69,7 @@ pub enum AddressError {
     NameTooLong(String),
     /// The host name has no IP address.
     #[error("cannot resolve the host name `{name}`: {reason}")]
+    #[non_exhaustive]
     Unresolved {
         /// The host name.
         name: String,

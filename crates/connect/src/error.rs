@@ -28,7 +28,13 @@ pub enum Error {
     /// Something else listens there.
     #[error("cannot listen on {0}: the address is in use; choose another port, or 0 for any")]
     AddressInUse(SocketAddr),
-    /// A system call failed.
-    #[error(transparent)]
-    System(#[from] SetupError),
+    /// A system call failed. The text gives the cause and the remedy.
+    #[error("{0}")]
+    System(String),
+}
+
+impl From<SetupError> for Error {
+    fn from(error: SetupError) -> Self {
+        Self::System(error.to_string())
+    }
 }

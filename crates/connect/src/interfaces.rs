@@ -20,18 +20,16 @@ pub struct Interface {
     pub is_advertised: bool,
 }
 
-impl Interface {
-    /// The advertised addresses, best first, and then the others.
-    pub fn list(config: &Config) -> Result<Vec<Self>, Error> {
-        let all = Interfaces::list();
-        let advertised = all.advertised(&config.advertise, true)?;
-        let others = all.ips().into_iter().filter(|ip| !advertised.contains(ip));
-        let describe = |ip| {
-            let name = all.0.iter().find(|it| it.ip() == ip).map(|it| it.name.clone());
-            Self { name: name.unwrap_or_default(), ip, is_advertised: advertised.contains(&ip) }
-        };
-        Ok(advertised.iter().copied().chain(others).map(describe).collect())
-    }
+/// The advertised addresses, best first, and then the others.
+pub fn list_interfaces(config: &Config) -> Result<Vec<Interface>, Error> {
+    let all = Interfaces::list();
+    let advertised = all.advertised(&config.advertise, true)?;
+    let others = all.ips().into_iter().filter(|ip| !advertised.contains(ip));
+    let describe = |ip| {
+        let name = all.0.iter().find(|it| it.ip() == ip).map(|it| it.name.clone());
+        Interface { name: name.unwrap_or_default(), ip, is_advertised: advertised.contains(&ip) }
+    };
+    Ok(advertised.iter().copied().chain(others).map(describe).collect())
 }
 
 pub(crate) struct Interfaces(Vec<if_addrs::Interface>);

@@ -21,7 +21,7 @@ pub use config::Config;
 pub use connector::Connector;
 pub use error::Error;
 pub use host::Host;
-pub use interfaces::Interface;
+pub use interfaces::{Interface, list_interfaces};
 pub use kind::{TransportKind, TransportSet};
 pub use listeners::Listeners;
 pub use secret::Key;

@@ -80,7 +80,7 @@ pub fn probe(transport: TransportKind) -> Result<String> {
 
 /// This host's IP addresses, with those that peers are told first.
 pub fn interfaces() -> Result<Vec<Interface>> {
-    Ok(Interface::list(&Builder::new().with_environment()?.config().connect)?)
+    Ok(tagwire_connect::list_interfaces(&Builder::new().with_environment()?.config().connect)?)
 }
 
 /// Whether shm can copy straight between two processes here. Without that, large messages are
