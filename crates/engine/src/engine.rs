@@ -106,7 +106,20 @@ pub struct Engine {
 
 impl Engine {
     /// An empty engine. Handles of engines with different salts are errors to each other.
-    pub fn new(salt: u32) -> Self {
+    ///
+    /// # Safety
+    /// The engine lends memory of its own as spans, which have no lifetime. Whoever gets one must
+    /// keep the contract that comes with it:
+    ///
+    /// - a [`Wire`] that of [`Transport`](tagwire_transport::Transport). Every call for a link must
+    ///   be given the same wire, which must not use a span once the engine is dropped;
+    /// - a caller of the engine's [`Sink`](tagwire_transport::Sink) that of the trait. Only the
+    ///   transport that serves a link may report on it.
+    ///
+    /// ```compile_fail,E0133
+    /// tagwire_engine::Engine::new(1);
+    /// ```
+    pub unsafe fn new(salt: u32) -> Self {
         Self {
             endpoints: Slab::new(salt),
             peers: Slab::new(salt),

@@ -9,6 +9,7 @@ mod cancel;
 mod completion;
 mod counter;
 mod credit;
+#[allow(unsafe_code)]
 mod engine;
 mod error;
 mod frames;

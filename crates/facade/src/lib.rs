@@ -28,6 +28,7 @@ mod scope;
 mod settings;
 mod shared;
 mod values;
+#[allow(unsafe_code)]
 mod worker;
 
 pub use buffer::Buffer;

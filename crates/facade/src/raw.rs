@@ -8,7 +8,8 @@
 //! - memory that it reads must stay initialised and readable, and no other thread may write to it;
 //! - memory that it writes must stay writable, and nothing else may read or write it.
 //!
-//! An operation completes when its completion is queued or its counter counts it. With
+//! An operation completes when its completion is queued or its counter counts it; a multi-receive
+//! only when its release is queued, though each message may be read once it has completed. With
 //! [`Mode::Inject`], memory that it reads is free when the call returns. An empty slice may have any
 //! address, null included.
 

@@ -44,6 +44,9 @@ pub struct Worker {
     /// Gets the completions of silent operations on owned buffers, and how many are to come.
     pub(crate) silent: QueueId,
     pub(crate) silent_loans: usize,
+    /// Gets the completions of a shared endpoint's calls. Opened with the worker, so that no user
+    /// has ever had a handle of its slot: a stray entry would end a call that still lends memory.
+    pub(crate) shared: QueueId,
     pub(crate) closing: HashMap<EndpointId, Closing>,
     pub(crate) wait_mode: WaitMode,
 }
@@ -58,9 +61,10 @@ pub(crate) struct Closing {
 impl Worker {
     /// A worker without endpoints. [`Builder::open_in`](crate::Builder::open_in) adds them.
     pub fn new() -> Result<Self> {
-        let mut runtime = Runtime::new()?;
+        // SAFETY: this crate only calls the engine with its own wires, and shows users neither.
+        let mut runtime = unsafe { Runtime::new() }?;
         let engine = runtime.engine_mut();
-        let (borrowed, silent) = (engine.open_queue(), engine.open_queue());
+        let [borrowed, silent, shared] = [(); 3].map(|()| engine.open_queue());
         Ok(Self {
             runtime,
             loans: Loans::default(),
@@ -69,6 +73,7 @@ impl Worker {
             set_aside: HashMap::default(),
             silent,
             silent_loans: 0,
+            shared,
             closing: HashMap::default(),
             wait_mode: WaitMode::default(),
         })

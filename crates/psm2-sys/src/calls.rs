@@ -198,7 +198,16 @@ impl Calls {
     }
 
     /// The library's text for `error`.
-    pub fn explain(&self, error: Error) -> String {
+    ///
+    /// # Safety
+    /// `error_get_string` must still be the function that [`Calls::load`] found.
+    ///
+    /// ```compile_fail,E0133
+    /// fn explain(calls: tagwire_psm2_sys::Calls) -> String {
+    ///     calls.explain(tagwire_psm2_sys::TIMEOUT)
+    /// }
+    /// ```
+    pub unsafe fn explain(&self, error: Error) -> String {
         // SAFETY: the function takes any number, before `init` too, and returns a static string.
         unsafe { CStr::from_ptr((self.error_get_string)(error)) }.to_string_lossy().into_owned()
     }

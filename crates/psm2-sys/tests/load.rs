@@ -18,7 +18,8 @@ fn every_function_is_found() {
     for family in [Family::Psm2, Family::Psm] {
         // SAFETY: the name is that of the family's library.
         let calls = unsafe { Calls::load(family, family.file_name()) }.unwrap();
-        assert!(calls.explain(TIMEOUT).to_lowercase().contains("time"));
+        // SAFETY: the table is as it was loaded.
+        assert!(unsafe { calls.explain(TIMEOUT) }.to_lowercase().contains("time"));
     }
     // SAFETY: as above.
     unsafe { WideCalls::load(Family::Psm2.file_name()) }.unwrap();

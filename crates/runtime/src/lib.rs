@@ -1,11 +1,11 @@
 #![doc = include_str!("../README.md")]
-#![forbid(unsafe_code)]
 
 mod availability;
 mod close;
 mod config;
 mod host;
 mod report;
+#[allow(unsafe_code)]
 mod runtime;
 mod shared;
 mod site;

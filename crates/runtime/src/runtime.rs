@@ -42,7 +42,16 @@ pub struct Runtime {
 
 impl Runtime {
     /// A runtime without endpoints.
-    pub fn new() -> Result<Self, Error> {
+    ///
+    /// # Safety
+    /// The engine and the wires that it lends out hold each other's memory. Neither may be
+    /// replaced, nor used with any other engine or wire, and the engine's
+    /// [`Sink`](tagwire_transport::Sink) methods must be left to the runtime.
+    ///
+    /// ```compile_fail,E0133
+    /// tagwire_runtime::Runtime::new();
+    /// ```
+    pub unsafe fn new() -> Result<Self, Error> {
         let salt = getrandom::u32().map_err(|error| {
             Error::new(ErrorKind::System, format!("the system gives no random numbers: {error}"))
         })?;
@@ -50,7 +59,8 @@ impl Runtime {
         let alarm = Alarm::new(&poller).map_err(|error| system_error("make a timer", error))?;
         Ok(Self {
             wires: Wires::default(),
-            engine: Engine::new(salt),
+            // SAFETY: `wires` is its only wire and the only caller of its sink, and is dropped first.
+            engine: unsafe { Engine::new(salt) },
             sites: Vec::new(),
             poller,
             owner: ForkGuard::new(),

@@ -1,7 +1,8 @@
 //! Cancels, recalls, closes and crashes, and the errors that they explain.
 
-use tagwire_engine::{Engine, Error, ErrorKind};
+use tagwire_engine::{Error, ErrorKind};
 
+use crate::memory::new_engine;
 use crate::plan::{chance, pick, recent};
 use crate::world::World;
 
@@ -117,7 +118,7 @@ impl World {
         self.net.crash(node);
         self.leave(node);
         let at = &mut self.nodes[node];
-        (at.engine, at.crashed) = (Engine::new(1), true);
+        (at.engine, at.crashed) = (new_engine(1), true);
     }
 
     fn leave(&mut self, node: usize) {

@@ -12,7 +12,7 @@ use tagwire_transport::{
 };
 use zerocopy::IntoBytes;
 
-use crate::memory::{Buffer, addresses, noise, overlap};
+use crate::memory::{Buffer, addresses, new_engine, noise, overlap};
 
 const KEY: RemoteKey = RemoteKey::from_bits(1);
 const READ_ONLY_KEY: RemoteKey = RemoteKey::from_bits(2);
@@ -139,7 +139,7 @@ struct Victim {
 impl Victim {
     fn new() -> Self {
         let (mut engine, mut wire, mut limits) =
-            (Engine::new(1), Recorder::default(), Limits::default());
+            (new_engine(1), Recorder::default(), Limits::default());
         (limits.budget, limits.envelopes) = (BUDGET, ENVELOPES);
         let queue = engine.open_queue();
         let endpoint = engine.open_endpoint(limits, Queues { send: queue, recv: queue });

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
+use tagwire_engine::Engine;
 use tagwire_transport::{Span, SpanMut};
 
 /// The longest payload.
@@ -13,6 +14,13 @@ pub(crate) const MAX_LEN: usize = (1 << 20) + 4096;
 pub(crate) const BLANK: u8 = 0xee;
 const POISON: u8 = 0xdd;
 const GUARD: [u8; 16] = [0xcc; 16];
+
+/// An engine for one of this crate's wires.
+pub(crate) fn new_engine(salt: u32) -> Engine {
+    // SAFETY: each engine has one wire, which keeps the transports' contract and forgets a node's
+    // spans when it crashes.
+    unsafe { Engine::new(salt) }
+}
 
 /// `len` bytes that differ from name to name.
 pub(crate) fn noise(name: usize, len: usize) -> &'static [u8] {

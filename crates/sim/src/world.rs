@@ -11,7 +11,7 @@ use tagwire_engine::{
 
 use crate::Summary;
 use crate::dial::Call;
-use crate::memory::Buffer;
+use crate::memory::{Buffer, new_engine};
 use crate::model::{Claim, Life, Outbound, Receive, Region, Signature};
 use crate::net::Net;
 use crate::plan::{Plan, Step, chance, pick};
@@ -88,7 +88,7 @@ pub(crate) struct World {
 
 impl Node {
     fn new(salt: u32, limits: Limits) -> Self {
-        let mut engine = Engine::new(salt);
+        let mut engine = new_engine(salt);
         let queues = [(); 3].map(|()| engine.open_queue());
         let bound = Queues { send: queues[0], recv: queues[1] };
         let endpoint = engine.open_endpoint(limits, bound).expect("the limits are valid");

@@ -250,7 +250,8 @@ impl Hub {
             return self.library.send(to, tag, bytes).map(|()| None);
         }
         let index = self.reserve();
-        // SAFETY: the span is lent until its offer ends, and that waits for the operation.
+        // SAFETY: the span is lent until its offer ends, and that waits for the operation, or
+        // until the peer has been gone for `LAST_PACKET`.
         let started = unsafe { self.library.start_send(to, tag, bytes, index) };
         self.occupy(index, started.map(|_| None), None).map(Some)
     }
@@ -274,7 +275,8 @@ impl Hub {
     /// Receives into lent memory.
     pub(crate) fn receive_piece(&mut self, tag: u64, into: SpanMut) -> Result<Operation, String> {
         let index = self.reserve();
-        // SAFETY: the span is lent until its pull ends, and that cancels the operation or waits.
+        // SAFETY: the span is lent until its pull ends, and that cancels the operation, or waits
+        // for it or until the peer has been gone for `LAST_PACKET`.
         let started = unsafe { self.library.start_receive(tag, u64::MAX, into, index) };
         self.occupy(index, started.map(Some), None)
     }

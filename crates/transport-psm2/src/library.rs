@@ -60,7 +60,7 @@ impl Library {
             _ => Err(SetupError::new(format!(
                 "{file} cannot {action}: {}; check that this user can open the adapter's file in \
                  /dev, that it has a free context, and that /dev/shm has room",
-                calls.explain(error)
+                explain(&calls, error)
             ))),
         };
         let (mut major, mut minor) = family.version();
@@ -202,8 +202,13 @@ impl Library {
 
     #[cold]
     fn failure(&self, action: &str, error: sys::Error) -> String {
-        format!("the PSM library cannot {action}: {}", self.calls.explain(error))
+        format!("the PSM library cannot {action}: {}", explain(&self.calls, error))
     }
+}
+
+fn explain(calls: &Calls, error: sys::Error) -> String {
+    // SAFETY: this module never changes the table.
+    unsafe { calls.explain(error) }
 }
 
 #[inline]

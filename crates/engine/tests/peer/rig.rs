@@ -83,8 +83,10 @@ impl Rig {
         Self::with_envelopes(Limits::default().envelopes)
     }
 
+    #[allow(unsafe_code)]
     pub(crate) fn with_envelopes(envelopes: usize) -> Self {
-        let (mut engine, mut limits) = (Engine::new(1), Limits::default());
+        // SAFETY: the rig is the only wire, and uses a span only while the engine has lent it.
+        let (mut engine, mut limits) = (unsafe { Engine::new(1) }, Limits::default());
         limits.envelopes = envelopes;
         let queue = engine.open_queue();
         let endpoint = engine.open_endpoint(limits, Queues { send: queue, recv: queue }).unwrap();

@@ -1,7 +1,8 @@
 //! What lies behind a shared endpoint's lock: the endpoint, its operations and who waits for them.
 //!
-//! No code of the user's runs here, and the user never gets the worker, which could be swapped for
-//! another while it holds borrowed memory.
+//! The user never gets the worker, which could be swapped for another while it holds borrowed
+//! memory. The only code of the user's that runs here is a waker's `clone`, a `tracing` subscriber
+//! and the destructor of a buffer's elements. A call that one of them unwinds ends its operation.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
@@ -50,9 +51,9 @@ pub(super) struct Hub {
 }
 
 impl Hub {
-    pub(super) fn new(mut endpoint: Endpoint) -> Self {
+    pub(super) fn new(endpoint: Endpoint) -> Self {
         Self {
-            queue: endpoint.open_queue(),
+            queue: endpoint.shared,
             endpoint,
             outcomes: HashMap::default(),
             sleepers: Default::default(),
@@ -198,5 +199,24 @@ impl Driven for Hub {
 
     fn halt(&mut self) {
         let _nobody_to_tell = self.close(false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Generations wrap, so a handle of the same slot could come to name one of them.
+    #[test]
+    fn the_queues_of_borrowing_calls_take_no_slot_that_a_user_has_had() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let mut endpoint = crate::Builder::new().interfaces("127.0.0.1").open().unwrap();
+        let closed = endpoint.open_queue();
+        endpoint.close_queue(closed).unwrap();
+        let hub = Hub::new(endpoint);
+        for own in [hub.queue, hub.endpoint.borrowed] {
+            // A handle shows its slot alone.
+            assert_ne!(format!("{own:?}"), format!("{closed:?}"));
+        }
     }
 }

@@ -82,7 +82,7 @@ impl Producer {
 
     /// Sends a message with a body of at most [`INLINE_BODY`] bytes, if a slot is known to be free.
     /// `fill` gets the body as [`Reservation::as_mut_ptr`] gives it. After `false`, which changes
-    /// nothing, use [`reserve`](Self::reserve).
+    /// nothing, use [`reserve`](Self::reserve). If `fill` panics, no later message arrives.
     #[inline(always)]
     pub fn push_inline(&mut self, head: [u64; 2], len: usize, fill: impl FnOnce(*mut u8)) -> bool {
         let index = self.written.messages;

@@ -1,4 +1,4 @@
-//! A ring's memory. References are formed to its atomic words only; bodies go through raw pointers.
+//! A ring's memory. References are formed only to atomics and cells; bodies go through raw pointers.
 
 use std::alloc;
 use std::cell::UnsafeCell;
@@ -120,7 +120,7 @@ impl Region {
     pub(super) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
         debug_assert!(offset + bytes.len() <= self.layout.size());
         self.races.write(offset, bytes.len());
-        // SAFETY: the caller vouches for the range, and no slice refers to the region.
+        // SAFETY: the caller vouches for the range, and no slice of bytes refers to the region.
         unsafe { copy(bytes.as_ptr(), self.at(offset), bytes.len()) }
     }
 
@@ -130,7 +130,7 @@ impl Region {
     pub(super) unsafe fn read(&self, offset: usize, out: &mut [u8]) {
         debug_assert!(offset + out.len() <= self.layout.size());
         self.races.read(offset, out.len());
-        // SAFETY: the caller vouches for the range, and no slice refers to the region.
+        // SAFETY: the caller vouches for the range, and no slice of bytes refers to the region.
         unsafe { copy(self.at(offset), out.as_mut_ptr(), out.len()) }
     }
 }
