@@ -56,6 +56,7 @@ const fn suite(
     Suite { transport, name, binary, arguments, reach }
 }
 
+const FAULTS: (&str, &str) = ("conformance", "faults");
 const MESSAGING: (&str, &str) = ("conformance", "messaging");
 const NETWORKS: (&str, &str) = ("conformance", "networks");
 const PSM: (&str, &str) = ("transport-psm2", "conformance");
@@ -63,6 +64,9 @@ const VERBS: (&str, &str) = ("transport-verbs", "device");
 
 /// These assert that an idle endpoint never wakes, but the PSM libraries have to be polled.
 const NAPS: &str = "--skip a_waiting_future_is_not_polled --skip idle_threads_sleep";
+
+/// A scenario says so if it does not fit. Among the hazards is a transfer beyond 4 GiB already.
+const SCENARIOS: &str = "--nocapture --skip lengths_beyond_31_and_32_bits";
 
 #[rustfmt::skip]
 pub(super) const SUITES: &[Suite] = {
@@ -80,8 +84,10 @@ pub(super) const SUITES: &[Suite] = {
         suite(Psm2, "hazards", ("transport-psm2", "hazards"), "--ignored", Rig),
         suite(Psm2, "messaging", MESSAGING, NAPS, TwoHosts),
         suite(Psm2, "selection", NETWORKS, "--ignored psm::", Rig),
+        suite(Psm2, "fault scenarios", FAULTS, SCENARIOS, Rig),
         suite(Psm, "transport", PSM, "--ignored psm::", OneHost),
         suite(Psm, "messaging", MESSAGING, NAPS, TwoHosts),
+        suite(Psm, "fault scenarios", FAULTS, SCENARIOS, Rig),
         suite(Verbs, "transport", VERBS, "--ignored conformance::", OneHost),
         suite(Verbs, "device", VERBS, "--include-ignored --skip conformance:: --skip network::", OneHost),
         suite(Verbs, "bad network", VERBS, "--ignored network::", Rig),
