@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Session, examples, features, libfabric, sanitizer};
+use super::{Session, examples, features, launchers, libfabric, packaging, sanitizer};
 use crate::needs::Need;
 use crate::shell::{self, cargo};
 use crate::{artifacts, matrix};
@@ -87,6 +87,18 @@ pub(super) const LANES: &[Lane] = &[
         about: "every example that takes no arguments runs",
         needs: &[Need::Program { name: "timeout", debian: "coreutils" }],
         run: examples::run,
+    },
+    Lane {
+        name: "launchers",
+        about: "`tagwire check` and the job examples under real launchers",
+        needs: launchers::NEEDS,
+        run: launchers::run,
+    },
+    Lane {
+        name: "packaging",
+        about: "the crates package, install and serve new projects",
+        needs: packaging::NEEDS,
+        run: packaging::run,
     },
     Lane {
         name: "matrix",

@@ -3,7 +3,9 @@
 mod examples;
 pub(crate) mod features;
 mod lanes;
+mod launchers;
 mod libfabric;
+mod packaging;
 mod sanitizer;
 mod session;
 
