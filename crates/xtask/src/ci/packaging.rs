@@ -20,10 +20,10 @@ const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
 const FROM_PACKAGES: &str = "from-packages";
 const AARCH64: &str = "aarch64-unknown-linux-gnu";
 
-/// A folder outside the checkout, and the checkout's target folder for what is built there.
+/// A folder outside the checkout, and where the checkout's packages appear.
 struct Outside {
     folder: PathBuf,
-    target: PathBuf,
+    archives: PathBuf,
 }
 
 impl Drop for Outside {
@@ -38,7 +38,7 @@ pub(super) fn run(session: &mut Session) -> Result<()> {
     let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
     let folder = std::env::temp_dir().join(format!("tagwire-packaging-{}", std::process::id()));
     fs::create_dir(&folder).with_context(|| format!("make {}", folder.display()))?;
-    let outside = Outside { folder, target: target.into() };
+    let outside = Outside { folder, archives: Path::new(target).join("package") };
 
     let packaged = outside.package(session, &published(&metadata)?)?;
     let url = outside.snapshot()?;
@@ -92,8 +92,10 @@ impl Outside {
     fn cargo(&self, folder: &Path, arguments: &[&str]) -> Command {
         let mut command =
             shell::command(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-        command.args(arguments).current_dir(folder).env("CARGO_TARGET_DIR", &self.target);
-        // As in the workspace, so that other people's crates are not compiled again.
+        command.args(arguments).current_dir(folder);
+        // One for all the projects, but not the checkout's: `cargo install --git` would take that
+        // one's stale builds of the same crates for its own.
+        command.env("CARGO_TARGET_DIR", self.folder.join("target"));
         command.env("CARGO_PROFILE_DEV_DEBUG", "line-tables-only");
         command
     }
@@ -107,10 +109,9 @@ impl Outside {
         fs::create_dir(&project)?;
         let mut lines = String::new();
         for (name, version) in crates {
-            let archive = self.target.join(format!("package/{name}-{version}.crate"));
-            // The archive's dates are fixed, and would make an earlier build look fresh.
+            let archive = self.archives.join(format!("{name}-{version}.crate"));
             let mut tar = shell::command("tar");
-            shell::read(tar.args(["--touch", "-xf"]).arg(archive).arg("-C").arg(&project))?;
+            shell::read(tar.arg("-xf").arg(archive).arg("-C").arg(&project))?;
             let folder = project.join(format!("{name}-{version}"));
             for licence in LICENCES {
                 let is_there = fs::read(folder.join(licence)).ok()
@@ -161,7 +162,7 @@ impl Outside {
         )?;
         fs::write(folder.join("src/main.rs"), main)?;
         session.run(&mut self.cargo(&folder, &["build", "--workspace"]))?;
-        Ok(self.target.join("debug").join(name))
+        Ok(self.folder.join("target/debug").join(name))
     }
 
     /// Runs the first examples of two leaves in a project that has nothing else of tagwire.
