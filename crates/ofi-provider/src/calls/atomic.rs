@@ -11,7 +11,7 @@ use tagwire::{AtomicOp, Scalar};
 use super::domain::DomainObject;
 use super::endpoint::Endpoint;
 use super::transfer::{Parts, access};
-use super::{Out, array, given, status};
+use super::{Out, array, given, posted, status};
 use crate::abi::*;
 use crate::errno::{Errno, Result, require};
 use crate::state::Call;
@@ -105,7 +105,7 @@ unsafe fn post(
     (datatype, op): (c_int, c_int),
     call: Call,
 ) -> isize {
-    status(|| {
+    posted(|| {
         let (scalar, op) = supported(family, datatype, op)?;
         let parts = |(list, count): List| {
             let runs = array(list, count)?.iter();
@@ -129,7 +129,7 @@ unsafe fn post(
             comparands: comparands.to_read(),
             old: results.as_ref().map(Parts::to_write),
         })
-    }) as isize
+    })
 }
 
 unsafe fn post_message(

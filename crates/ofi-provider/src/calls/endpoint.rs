@@ -178,7 +178,7 @@ unsafe extern "C" fn control(endpoint: &Endpoint, command: c_int, argument: *mut
 }
 
 extern "C" fn cancel(endpoint: &Endpoint, context: u64) -> isize {
-    status(|| endpoint.domain.enter().cancel(endpoint.key, context)) as isize
+    super::posted(|| endpoint.domain.enter().cancel(endpoint.key, context))
 }
 
 fn require_known_option(level: c_int, name: c_int) -> Result<()> {

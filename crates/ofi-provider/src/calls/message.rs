@@ -4,7 +4,7 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use super::endpoint::Endpoint;
-use super::transfer;
+use super::{posted, transfer};
 use crate::abi::*;
 use crate::state::Call;
 
@@ -32,7 +32,7 @@ pub(super) mod untagged {
         context: u64,
     ) -> isize {
         let part = iovec { iov_base: buf, iov_len: len };
-        transfer::receive(ep, (&part, 1), None, Call::plain(from, context))
+        posted(|| transfer::receive(ep, (&part, 1), None, Call::plain(from, context)))
     }
 
     unsafe extern "C" fn recvv(
@@ -43,13 +43,13 @@ pub(super) mod untagged {
         from: u64,
         context: u64,
     ) -> isize {
-        transfer::receive(ep, (iov, count), None, Call::plain(from, context))
+        posted(|| transfer::receive(ep, (iov, count), None, Call::plain(from, context)))
     }
 
     unsafe extern "C" fn recvmsg(ep: &Endpoint, msg: Option<&fi_msg>, flags: u64) -> isize {
         let Some(msg) = msg else { return -FI_EINVAL as isize };
         let call = Call::flagged(msg.addr, msg.context, msg.data, flags);
-        transfer::receive(ep, (msg.msg_iov, msg.iov_count), None, call)
+        posted(|| transfer::receive(ep, (msg.msg_iov, msg.iov_count), None, call))
     }
 
     unsafe extern "C" fn send(
@@ -60,7 +60,7 @@ pub(super) mod untagged {
         to: u64,
         context: u64,
     ) -> isize {
-        transfer::send(ep, (buf, len), None, Call::plain(to, context))
+        posted(|| transfer::send(ep, (buf, len), None, Call::plain(to, context)))
     }
 
     unsafe extern "C" fn sendv(
@@ -71,17 +71,17 @@ pub(super) mod untagged {
         to: u64,
         context: u64,
     ) -> isize {
-        transfer::send_vectored(ep, (iov, count), None, Call::plain(to, context))
+        posted(|| transfer::send_vectored(ep, (iov, count), None, Call::plain(to, context)))
     }
 
     unsafe extern "C" fn sendmsg(ep: &Endpoint, msg: Option<&fi_msg>, flags: u64) -> isize {
         let Some(msg) = msg else { return -FI_EINVAL as isize };
         let call = Call::flagged(msg.addr, msg.context, msg.data, flags);
-        transfer::send_vectored(ep, (msg.msg_iov, msg.iov_count), None, call)
+        posted(|| transfer::send_vectored(ep, (msg.msg_iov, msg.iov_count), None, call))
     }
 
     unsafe extern "C" fn inject(ep: &Endpoint, buf: *mut u8, len: usize, to: u64) -> isize {
-        transfer::send(ep, (buf, len), None, Call::inject(to))
+        posted(|| transfer::send(ep, (buf, len), None, Call::inject(to)))
     }
 
     unsafe extern "C" fn senddata(
@@ -93,7 +93,7 @@ pub(super) mod untagged {
         to: u64,
         context: u64,
     ) -> isize {
-        transfer::send(ep, (buf, len), None, Call::plain(to, context).with_data(data))
+        posted(|| transfer::send(ep, (buf, len), None, Call::plain(to, context).with_data(data)))
     }
 
     unsafe extern "C" fn injectdata(
@@ -103,7 +103,7 @@ pub(super) mod untagged {
         data: u64,
         to: u64,
     ) -> isize {
-        transfer::send(ep, (buf, len), None, Call::inject(to).with_data(data))
+        posted(|| transfer::send(ep, (buf, len), None, Call::inject(to).with_data(data)))
     }
 }
 
@@ -133,7 +133,9 @@ pub(super) mod tagged {
         context: u64,
     ) -> isize {
         let part = iovec { iov_base: buf, iov_len: len };
-        transfer::receive(ep, (&part, 1), Some((tag, ignore)), Call::plain(from, context))
+        posted(|| {
+            transfer::receive(ep, (&part, 1), Some((tag, ignore)), Call::plain(from, context))
+        })
     }
 
     unsafe extern "C" fn recvv(
@@ -146,13 +148,17 @@ pub(super) mod tagged {
         ignore: u64,
         context: u64,
     ) -> isize {
-        transfer::receive(ep, (iov, count), Some((tag, ignore)), Call::plain(from, context))
+        posted(|| {
+            transfer::receive(ep, (iov, count), Some((tag, ignore)), Call::plain(from, context))
+        })
     }
 
     unsafe extern "C" fn recvmsg(ep: &Endpoint, msg: Option<&fi_msg_tagged>, flags: u64) -> isize {
         let Some(msg) = msg else { return -FI_EINVAL as isize };
         let call = Call::flagged(msg.addr, msg.context, msg.data, flags);
-        transfer::receive(ep, (msg.msg_iov, msg.iov_count), Some((msg.tag, msg.ignore)), call)
+        posted(|| {
+            transfer::receive(ep, (msg.msg_iov, msg.iov_count), Some((msg.tag, msg.ignore)), call)
+        })
     }
 
     unsafe extern "C" fn send(
@@ -164,7 +170,7 @@ pub(super) mod tagged {
         tag: u64,
         context: u64,
     ) -> isize {
-        transfer::send(ep, (buf, len), Some(tag), Call::plain(to, context))
+        posted(|| transfer::send(ep, (buf, len), Some(tag), Call::plain(to, context)))
     }
 
     unsafe extern "C" fn sendv(
@@ -176,13 +182,13 @@ pub(super) mod tagged {
         tag: u64,
         context: u64,
     ) -> isize {
-        transfer::send_vectored(ep, (iov, count), Some(tag), Call::plain(to, context))
+        posted(|| transfer::send_vectored(ep, (iov, count), Some(tag), Call::plain(to, context)))
     }
 
     unsafe extern "C" fn sendmsg(ep: &Endpoint, msg: Option<&fi_msg_tagged>, flags: u64) -> isize {
         let Some(msg) = msg else { return -FI_EINVAL as isize };
         let call = Call::flagged(msg.addr, msg.context, msg.data, flags);
-        transfer::send_vectored(ep, (msg.msg_iov, msg.iov_count), Some(msg.tag), call)
+        posted(|| transfer::send_vectored(ep, (msg.msg_iov, msg.iov_count), Some(msg.tag), call))
     }
 
     unsafe extern "C" fn inject(
@@ -192,7 +198,7 @@ pub(super) mod tagged {
         to: u64,
         tag: u64,
     ) -> isize {
-        transfer::send(ep, (buf, len), Some(tag), Call::inject(to))
+        posted(|| transfer::send(ep, (buf, len), Some(tag), Call::inject(to)))
     }
 
     unsafe extern "C" fn senddata(
@@ -205,7 +211,9 @@ pub(super) mod tagged {
         tag: u64,
         context: u64,
     ) -> isize {
-        transfer::send(ep, (buf, len), Some(tag), Call::plain(to, context).with_data(data))
+        posted(|| {
+            transfer::send(ep, (buf, len), Some(tag), Call::plain(to, context).with_data(data))
+        })
     }
 
     unsafe extern "C" fn injectdata(
@@ -216,6 +224,6 @@ pub(super) mod tagged {
         to: u64,
         tag: u64,
     ) -> isize {
-        transfer::send(ep, (buf, len), Some(tag), Call::inject(to).with_data(data))
+        posted(|| transfer::send(ep, (buf, len), Some(tag), Call::inject(to).with_data(data)))
     }
 }

@@ -46,7 +46,13 @@ fn counted(call: impl FnOnce() -> Result<usize>) -> isize {
 /// Runs a call that returns 0 for success.
 #[inline(always)]
 fn status(call: impl FnOnce() -> Result<()>) -> c_int {
-    counted(|| call().map(|()| 0)) as c_int
+    posted(call) as c_int
+}
+
+/// Like [`status`], for the calls that return `ssize_t`.
+#[inline(always)]
+fn posted(call: impl FnOnce() -> Result<()>) -> isize {
+    counted(|| call().map(|()| 0))
 }
 
 fn given<T>(argument: Option<T>) -> Result<T> {

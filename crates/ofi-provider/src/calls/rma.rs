@@ -7,7 +7,7 @@ use tagwire::raw::Operation;
 
 use super::endpoint::Endpoint;
 use super::transfer::{Parts, access};
-use super::{array, given, status};
+use super::{array, given, posted};
 use crate::abi::*;
 use crate::errno::{Errno, Result, require};
 use crate::state::Call;
@@ -47,7 +47,7 @@ unsafe fn post_one(
     place: (u64, u64),
     call: Call,
 ) -> isize {
-    status(|| post(ep, direction, &Parts::new([buffer].into_iter())?, place, call)) as isize
+    posted(|| post(ep, direction, &Parts::new([buffer].into_iter())?, place, call))
 }
 
 unsafe fn post_list(
@@ -57,7 +57,7 @@ unsafe fn post_list(
     place: (u64, u64),
     call: Call,
 ) -> isize {
-    status(|| post(ep, direction, &Parts::of(array(list, count)?)?, place, call)) as isize
+    posted(|| post(ep, direction, &Parts::of(array(list, count)?)?, place, call))
 }
 
 unsafe fn post_message(
@@ -66,14 +66,14 @@ unsafe fn post_message(
     msg: Option<&fi_msg_rma>,
     flags: u64,
 ) -> isize {
-    status(|| {
+    posted(|| {
         let msg = given(msg)?;
         let parts = Parts::of(array(msg.msg_iov, msg.iov_count)?)?;
         let [remote] = array(msg.rma_iov, msg.rma_iov_count)? else { return Err(Errno(FI_EINVAL)) };
         require(parts.len <= remote.len, FI_EINVAL)?;
         let call = Call::flagged(msg.addr, msg.context, msg.data, flags);
         post(ep, direction, &parts, (remote.key, remote.addr), call)
-    }) as isize
+    })
 }
 
 unsafe extern "C" fn read(

@@ -8,7 +8,7 @@ use tagwire::{SendOptions, Tag};
 
 use super::counter::Counter;
 use super::endpoint::Endpoint;
-use super::{Object, array, given, status};
+use super::{Object, array, given};
 use crate::abi::*;
 use crate::errno::{Result, require};
 use crate::offer::{IOV_LIMIT, MAX_MESSAGE};
@@ -129,24 +129,19 @@ pub(super) unsafe fn send(
     (start, len): (*mut u8, usize),
     tag: Option<u64>,
     call: Call,
-) -> isize {
-    status(
+) -> Result<()> {
+    let (data, mut state) = (buffer(start, len)?, endpoint.domain.enter());
+    state.transmit(
+        endpoint.key,
+        call,
+        shown(FI_SEND, tag),
         #[inline(always)]
-        || {
-            let (data, mut state) = (buffer(start, len)?, endpoint.domain.enter());
-            state.transmit(
-                endpoint.key,
-                call,
-                shown(FI_SEND, tag),
-                #[inline(always)]
-                |sender, peer, flags| {
-                    let options = conduct!(send_options(tag, flags), endpoint, call, flags);
-                    // SAFETY: the application leaves the buffer alone until the send completes.
-                    Ok(unsafe { sender.send_raw(peer, options, data, mode(flags, len)?) })
-                },
-            )
+        |sender, peer, flags| {
+            let options = conduct!(send_options(tag, flags), endpoint, call, flags);
+            // SAFETY: the application leaves the buffer alone until the send completes.
+            Ok(unsafe { sender.send_raw(peer, options, data, mode(flags, len)?) })
         },
-    ) as isize
+    )
 }
 
 /// # Safety
@@ -156,22 +151,20 @@ pub(super) unsafe fn send_vectored(
     (list, count): (*const iovec, usize),
     tag: Option<u64>,
     call: Call,
-) -> isize {
+) -> Result<()> {
     // SAFETY: the manual's contract.
     let list = unsafe { array(list, count) };
     if let Ok([only]) = list {
         // SAFETY: the manual's contract.
         return unsafe { send(endpoint, (only.iov_base, only.iov_len), tag, call) };
     }
-    status(|| {
-        let (parts, mut state) = (Parts::of(list?)?, endpoint.domain.enter());
-        state.transmit(endpoint.key, call, shown(FI_SEND, tag), |sender, peer, flags| {
-            let options = conduct!(send_options(tag, flags), endpoint, call, flags);
-            let operation = Operation::Send(options, parts.to_read());
-            // SAFETY: the application leaves the buffers alone until the send completes.
-            Ok(unsafe { sender.post_raw(peer, operation, mode(flags, parts.len)?) })
-        })
-    }) as isize
+    let (parts, mut state) = (Parts::of(list?)?, endpoint.domain.enter());
+    state.transmit(endpoint.key, call, shown(FI_SEND, tag), |sender, peer, flags| {
+        let options = conduct!(send_options(tag, flags), endpoint, call, flags);
+        let operation = Operation::Send(options, parts.to_read());
+        // SAFETY: the application leaves the buffers alone until the send completes.
+        Ok(unsafe { sender.post_raw(peer, operation, mode(flags, parts.len)?) })
+    })
 }
 
 /// Posts the read, write or atomic that `describe` makes, which reads `len` bytes. `kind` is the
@@ -205,39 +198,33 @@ pub(super) unsafe fn receive(
     (list, count): (*const iovec, usize),
     pattern: Option<(u64, u64)>,
     call: Call,
-) -> isize {
+) -> Result<()> {
     const SPECIAL: u64 = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD | FI_TRIGGER;
     let wanted = pattern.map_or(RecvOptions::untagged(), |(tag, ignore)| {
         RecvOptions::tagged(Tag(tag)).ignore(Ignore(ignore))
     });
     let shown = shown(FI_RECV, pattern.map(|(tag, _)| tag));
-    status(
-        #[inline(always)]
-        || {
-            let mut state = endpoint.domain.enter();
-            let (wanted, flags) =
-                state.prepare_receive(endpoint.key, call, wanted, pattern.is_some())?;
-            // SAFETY: the manual's contract: the buffers are the receive's until it completes.
-            unsafe {
-                match array(list, count) {
-                    Ok([only]) if flags & SPECIAL == 0 => {
-                        let into = buffer(only.iov_base, only.iov_len)?;
-                        state.receive(
-                            endpoint.key,
-                            call.context,
-                            shown,
-                            #[inline(always)]
-                            |receiver| receiver.recv_raw(wanted, into),
-                        )
-                    }
-                    list => {
-                        let special = Special { wanted, context: call.context, flags, shown };
-                        special.post(endpoint, &mut state, list)
-                    }
-                }
+    let mut state = endpoint.domain.enter();
+    let (wanted, flags) = state.prepare_receive(endpoint.key, call, wanted, pattern.is_some())?;
+    // SAFETY: the manual's contract: the buffers are the receive's until it completes.
+    unsafe {
+        match array(list, count) {
+            Ok([only]) if flags & SPECIAL == 0 => {
+                let into = buffer(only.iov_base, only.iov_len)?;
+                state.receive(
+                    endpoint.key,
+                    call.context,
+                    shown,
+                    #[inline(always)]
+                    |receiver| receiver.recv_raw(wanted, into),
+                )
             }
-        },
-    ) as isize
+            list => {
+                let special = Special { wanted, context: call.context, flags, shown };
+                special.post(endpoint, &mut state, list)
+            }
+        }
+    }
 }
 
 /// Any receive but a plain one into one buffer.

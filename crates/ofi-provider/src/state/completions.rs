@@ -223,7 +223,9 @@ impl State {
         room: usize,
         mut put: impl FnMut(&Self, usize, Entry),
     ) -> Result<usize> {
-        let (id, mut count) = (self.completions.id_of(key), 0);
+        let queue = &self.completions.queues[key.0];
+        let (id, mut count) = (queue.id, 0);
+        require(!queue.front.is_empty() || self.worker.queue_len(id)? > 0, FI_EAGAIN)?;
         while count < room {
             let front = &mut self.completions.queues[key.0].front;
             let entry = if front.is_empty() {
@@ -244,7 +246,7 @@ impl State {
     }
 
     /// What a read that takes no entry returns.
-    #[inline]
+    #[cold]
     fn read_nothing(&mut self, key: QueueKey) -> Result<usize> {
         loop {
             let queue = &self.completions.queues[key.0];
