@@ -110,14 +110,14 @@ fn large_data_is_copied_where_cross_memory_attach_is_refused() {
             if is_refusing && from_the_start {
                 forbid_cross_memory_attach();
             }
-            let mut node = Node::join(rank, lane, &lane.builder(0));
+            let mut node = Node::join(rank, lane, &lane.builder(0).always_attach(true));
             node.link_up();
             if is_refusing {
                 forbid_cross_memory_attach();
                 assert_says(tagwire::diagnostics::cross_memory_attach().unwrap_err(), &["seccomp"]);
             }
             move_large_data(&mut node);
-            if from_the_start && lane == SHM {
+            if lane == SHM {
                 assert_says(remark(&node), &["are copied", "refused"]);
             }
             node.meet();
@@ -137,7 +137,7 @@ fn ranks_in_namespaces_of_their_own_get_the_right_data() {
                 return tagwire_testkit::skip(format_args!("{wrapper:?} is not allowed"));
             }
             Ranks::new(2).wrap(0, &wrapper).wrap(1, &wrapper).run(|rank| {
-                let mut node = Node::join(rank, lane, &lane.builder(0));
+                let mut node = Node::join(rank, lane, &lane.builder(0).always_attach(true));
                 move_large_data(&mut node);
                 if options.contains(&"--pid") {
                     assert_eq!(std::process::id(), 1);

@@ -84,7 +84,9 @@ fn a_killed_peer_fails_its_own_operations_once_and_no_others() {
 fn a_sender_killed_inside_a_message_fails_the_receive_which_returns_its_buffer() {
     const LEN: usize = 64 * MIB;
     const POINTS: [usize; 7] = [0, 70_000, 3 * MIB, 11 * MIB + 5, 32 * MIB, 57 * MIB, LEN - MIB];
-    on(ALL, POINTS.len() + 2, |node| {
+    on_bare(ALL, POINTS.len() + 2, |rank, lane| {
+        let builder = lane.local_builder(0).always_attach(rank.index() % 2 == 0);
+        let node = &mut Node::join(rank, lane, &builder);
         if node.index() > 0 {
             node.rank.hear(0);
             let receiver = node.peers[0];

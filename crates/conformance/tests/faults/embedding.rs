@@ -96,7 +96,7 @@ fn fork(body: impl FnOnce()) -> Pid {
 #[test]
 fn a_forked_child_neither_harms_its_parent_nor_hides_its_death() {
     const LEN: usize = 16 * MIB;
-    on(ALL, 2, |node| {
+    on(ALL_AND_MIX, 2, |node| {
         let other = node.other();
         let (gauge, buffer) = Gauge::with_buffer(LEN);
         node.post_recv(Tag(1), buffer).unwrap();
@@ -128,7 +128,7 @@ fn a_forked_child_neither_harms_its_parent_nor_hides_its_death() {
 
 #[test]
 fn new_pages_at_an_old_address_are_read_and_the_old_key_fails() {
-    on(ALL, 2, |node| {
+    on(ALL_AND_MIX, 2, |node| {
         let (other, mut memory, mut old_key) = (node.other(), Mapping::zeros(HELD), None);
         for seed in 0..4 {
             memory.map_anew();
@@ -197,7 +197,7 @@ fn walk_away(node: &mut Node<'_>, key: RemoteKey, memory: &mut [u8], exit: Exit)
 
 #[test]
 fn borrowed_memory_is_left_alone_once_its_call_has_ended() {
-    on(ALL, 2, |node| {
+    on(ALL_AND_MIX, 2, |node| {
         node.link_up();
         let other = node.other();
         for exit in [Exit::Timeout, Exit::Error, Exit::Panic] {

@@ -31,7 +31,7 @@ fn assert_truncated(mut done: Completion, len: usize, seed: u64) {
 #[test]
 fn a_message_too_long_for_its_buffer_is_cut_and_the_next_is_fine() {
     let cases = [(8, 0), (8, 7), (5000, 65), (300_000, 299_999), (HELD, 0), (HELD, MIB + 3)];
-    on(ALL, 2, |node| {
+    on(ALL_AND_MIX, 2, |node| {
         let other = node.other();
         for ((len, room), is_expected) in cases.into_iter().flat_map(|it| [(it, true), (it, false)])
         {
@@ -150,7 +150,7 @@ fn assert_left_alone(node: &mut Node<'_>, mut buffer: Buffer) {
 fn a_read_that_is_aborted_midway_never_touches_its_buffer_again() {
     // The second is of a size that shm's sender may write itself.
     for len in [64 * MIB, 4 * MIB] {
-        on(ALL, 2, |node| {
+        on(ALL_AND_MIX, 2, |node| {
             if node.index() == 1 {
                 node.expose(pattern(len, 1), 0);
                 return node.meet();
@@ -173,7 +173,7 @@ fn a_read_that_is_aborted_midway_never_touches_its_buffer_again() {
 #[test]
 fn a_region_that_is_deregistered_inside_a_write_is_never_touched_again() {
     const LEN: usize = 64 * MIB;
-    on(ALL, 2, |node| {
+    on(ALL_AND_MIX, 2, |node| {
         let other = node.other();
         if node.index() == 1 {
             let key = node.key_of(0);
@@ -209,7 +209,7 @@ fn assert_parts_then_release(node: &mut Node<'_>, lengths: &[usize], error: Opti
 #[test]
 fn a_multi_receive_is_released_once_after_its_last_byte() {
     const FILLING: [usize; 3] = [HELD + 7, 8, 4000];
-    on(ALL, 2, |node| {
+    on(ALL_AND_MIX, 2, |node| {
         let other = node.other();
         if node.index() == 1 {
             for len in FILLING {

@@ -52,7 +52,7 @@ fn the_descriptor_alone_wakes_for_messages_for_credit_and_for_death() {
     const WINDOW: u64 = 16;
     let tiny = |builder: Builder| builder.envelopes(128).budget(4096).send_queue_len(4);
     on_with(ALL, 2, tiny, |node| {
-        let (other, count) = (node.other(), repetitions(node.lane, 50_000, 5000) as u64);
+        let (other, count) = (node.other(), repetitions(node.lane, 1_000_000, 5000) as u64);
         let mut random = fastrand::Rng::with_seed(node.index() as u64);
         let mut dawdle = || match random.u32(..2000) {
             0 => std::thread::sleep(Duration::from_micros(random.u64(..500))),

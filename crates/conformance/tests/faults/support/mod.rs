@@ -16,7 +16,7 @@ use tagwire_conformance::{Lane, Node};
 use tagwire_testkit::{Rank, Ranks, TestHosts, check, pattern};
 
 /// The longest tests take some twenty seconds of processor time.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(crate) const MIB: usize = 1 << 20;
 /// Too long to leave its sender before a receive matches it.
@@ -29,6 +29,7 @@ pub(crate) const PSM: Lane = Lane::Only(TransportKind::Psm);
 pub(crate) const VERBS: Lane = Lane::Only(TransportKind::Verbs);
 
 pub(crate) const ALL: &[Lane] = &[SHM, TCP, PSM2, PSM, VERBS];
+/// For two ranks, `mix` is shm that always copies straight between the processes.
 pub(crate) const ALL_AND_MIX: &[Lane] = &[SHM, TCP, Lane::Mix, PSM2, PSM, VERBS];
 pub(crate) const NO_ADAPTER: &[Lane] = &[SHM, TCP];
 
@@ -75,7 +76,7 @@ pub(crate) fn on_with(
     body: impl Fn(&mut Node<'_>),
 ) {
     on_bare(fits, size, |rank, lane| {
-        let builder = settings(lane.builder(rank.index()));
+        let builder = settings(lane.local_builder(rank.index()));
         let mut node = Node::join(rank, lane, &builder);
         body(&mut node);
         node.assert_transports();
