@@ -142,6 +142,16 @@ impl Crew {
         Ok(answers.into_iter().map(|(_, answer)| answer).collect())
     }
 
+    /// The other end of a broken link usually knows the cause, so it gets time to tell.
+    fn last_words(&self, life: Life) -> String {
+        std::thread::sleep(Duration::from_secs(3));
+        let lines = self.inbox.try_iter().filter(|(speaker, _)| *speaker == life);
+        let lines =
+            lines.map(|(_, line)| line.unwrap_or_else(|| "nothing more: it has ended".into()));
+        let is_news = |line: &String| !matches!(serde_json::from_str(line), Ok(Report::Checked(_)));
+        lines.filter(is_news).map(|line| format!("\n{life:?} says {line}")).collect()
+    }
+
     fn next_answer(&mut self, deadline: Instant) -> Result<Option<(usize, Report)>> {
         while let Some(left) = deadline.checked_duration_since(Instant::now())
             && let Ok((life, line)) = self.inbox.recv_timeout(left)
@@ -159,10 +169,12 @@ impl Crew {
                     self.tally.bytes += more.bytes;
                 }
                 Report::Lost { life: lost, cause } => {
-                    ensure!(
-                        self.ended.contains(&lost),
-                        "{life:?} lost {lost:?}, who lives: {cause}"
-                    );
+                    if !self.ended.contains(&lost) {
+                        bail!(
+                            "{life:?} lost {lost:?}, who lives: {cause}{}",
+                            self.last_words(lost)
+                        );
+                    }
                     self.losses += 1;
                 }
                 answer => return Ok(Some((place.context("an answer from the dead")?, answer))),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::mpsc::{self, TryRecvError};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -37,6 +37,11 @@ pub(crate) fn run(posting: &Posting) -> Result<()> {
     let endpoint = builder.listen(Address::service(posting.own)).budget(BUDGET).open()?;
     let (random, tally) = (Rng::with_seed(posting.seed), Tally::default());
     let mut member = Member { posting, endpoint, links: HashMap::new(), random, tally };
+    // At once, since the supervisor ends everything as soon as a peer sees this one close.
+    obey(&mut member, &orders).inspect_err(|error| eprintln!("{:?} fails: {error:#}", posting.life))
+}
+
+fn obey(member: &mut Member<'_>, orders: &Receiver<std::io::Result<String>>) -> Result<()> {
     // `None` while it waits for the others.
     let mut order = Some(Order::Work);
     loop {
