@@ -99,3 +99,21 @@ fn the_descriptor_limit_is_named_and_nothing_leaks() {
         assert_eq!(open_descriptors(), before);
     });
 }
+
+/// Trimming an idle ring asks for the page size, which rustix's default way crashes on.
+#[test]
+fn the_page_size_is_found_under_valgrind() {
+    const INSIDE: &str = "TAGWIRE_TEST_UNDER_VALGRIND";
+    let _watchdog = tagwire_testkit::watchdog();
+    if std::env::var_os(INSIDE).is_some() {
+        return assert!(rustix::param::page_size().is_power_of_two());
+    }
+    let mut valgrind = std::process::Command::new("valgrind");
+    valgrind.arg("--tool=none").arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
+    match valgrind.arg("under_valgrind").output() {
+        Ok(output) => {
+            assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+        }
+        Err(error) => tagwire_testkit::skip(format!("cannot start valgrind: {error}")),
+    }
+}

@@ -1,7 +1,6 @@
 //! A clock that is cheap enough to read in every progress call.
 
 /// A number that changes every few milliseconds, at a fraction of the precise clock's cost.
-// Through libc, because rustix finds the vDSO by asking the kernel, and so crashes under valgrind.
 #[inline]
 pub fn coarse_now() -> i64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
