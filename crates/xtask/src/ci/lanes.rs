@@ -66,7 +66,7 @@ pub(super) const LANES: &[Lane] = &[
     },
     Lane {
         name: "loom",
-        about: "the ring and the claims on chunks under every interleaving",
+        about: "the interleavings of the ring, and of the claims on chunks",
         needs: &[],
         run: |session| {
             let mut test = cargo("test -p tagwire-ring -p tagwire-transport-shm --test loom");
