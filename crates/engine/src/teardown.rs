@@ -7,6 +7,7 @@ use crate::engine::Chore;
 use crate::inbound::Flow;
 use crate::link::Phase;
 use crate::peer::Connection;
+use crate::probe::Body;
 use crate::{EndpointId, Engine, Error, ErrorKind, Notice, Peer, Traffic, Wire};
 
 impl Engine {
@@ -87,8 +88,12 @@ impl Engine {
     fn fail_transfers(&mut self, wire: &mut impl Wire, id: LinkId, error: &Error) {
         self.silence(id);
         wire.close(id);
-        for key in self.inbound.select(|inbound| inbound.link == Some(id)) {
-            if self.inbound[key].flow == Flow::Complete {
+        let keys = self.inbound.select(|inbound| inbound.link == Some(id));
+        if !keys.is_empty() {
+            self.mark_gaps(id, error);
+        }
+        for key in keys {
+            if matches!(self.inbound[key].flow, Flow::Complete | Flow::Failed(_)) {
                 self.disown(key);
             } else {
                 self.fail_inbound(key, error.clone());
@@ -109,6 +114,27 @@ impl Engine {
         }
         for key in ops {
             self.finish_outbound(key, Err(error.clone()));
+        }
+    }
+
+    /// An incomplete message with a whole one behind it keeps its place and fails its receive, which
+    /// would otherwise get that later message in its stead.
+    fn mark_gaps(&mut self, id: LinkId, error: &Error) {
+        let (endpoint, peer) = (self.links[id].endpoint, self.links[id].peer);
+        for matching in &self.endpoints[endpoint].channels {
+            let mut incomplete = Vec::new();
+            for (.., waiting) in matching.unexpected.iter().filter(|it| it.1.source == peer) {
+                match waiting.body {
+                    Body::Transfer(key) if self.inbound[key].flow != Flow::Complete => {
+                        incomplete.push(key);
+                    }
+                    _ => {
+                        for key in incomplete.drain(..) {
+                            self.inbound[key].flow = Flow::Failed(error.clone());
+                        }
+                    }
+                }
+            }
         }
     }
 

@@ -100,10 +100,6 @@ impl Link {
 
     /// Posts what there is room for. While `is_draining`, that ends with the last message.
     pub(crate) fn post(&mut self, endpoint: &mut Endpoint, is_draining: bool) -> Result<()> {
-        // Of a lost peer's messages only the whole ones are left, so their numbers have gaps.
-        if endpoint.peer_state(self.peer)? != PeerState::Connected {
-            return Ok(());
-        }
         while self.receives.pending() < WINDOW {
             let wanted = RecvOptions::any_tag().source(self.peer).context(self.receives.posted);
             if !self.receives.count(endpoint.post_recv_vec(wanted, LONGEST))? {

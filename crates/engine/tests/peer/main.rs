@@ -4,4 +4,5 @@ mod atomics;
 mod credit;
 mod faulty;
 mod golden;
+mod loss;
 mod rig;
