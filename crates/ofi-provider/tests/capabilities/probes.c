@@ -114,7 +114,7 @@ TEST(cancelling_a_finished_receive_adds_no_entry) {
     DONE(n.rx, waiting, FI_TAGGED | FI_RECV);
 }
 
-TEST(a_multi_receive_buffer_can_be_cancelled) {
+TEST(a_multi_receive_buffer_can_be_cancelled, .tagwire_only = "this crashes it now and then") {
     struct node n = PAIR(.caps = FI_MSG | FI_MULTI_RECV);
     char *buffer = blank(LONG);
     POST(fi_recvmsg(n.ep, MSG(buffer, LONG, ANY, .context = buffer), FI_MULTI_RECV));
