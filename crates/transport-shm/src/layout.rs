@@ -40,8 +40,6 @@ pub(crate) struct Control {
     pub(crate) attach: Line,
     /// From the receiver: changes now and then, for the sender to time a miss on.
     pub(crate) probe: Line,
-    /// From the sender: not zero while long bodies come from, or go to, main memory.
-    pub(crate) uncached: Line,
     /// From both: how many cross-memory copies were slow.
     pub(crate) slow_copies: Line,
     pub(crate) transfers: [Transfer; TRANSFERS],
@@ -62,5 +60,5 @@ pub(crate) struct Transfer {
     pub(crate) claim: AtomicU64,
 }
 
-const _: () = assert!(size_of::<Control>() == 2944 && size_of::<Control>() <= RING_OFFSET);
+const _: () = assert!(size_of::<Control>() == 2816 && size_of::<Control>() <= RING_OFFSET);
 const _: () = assert!(RING_OFFSET.is_multiple_of(Layout::ALIGN) && MAX_BODY <= RING.max_body());

@@ -12,7 +12,6 @@ mod link;
 mod patience;
 mod peer;
 mod rest;
-mod route;
 #[allow(unsafe_code)]
 mod segment;
 mod setup;

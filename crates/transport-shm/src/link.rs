@@ -12,11 +12,12 @@ use crate::attach::{Attach, Invitation};
 use crate::layout::SLOTS;
 use crate::peer::Peer;
 use crate::rest::Rest;
-use crate::route::{MAX_WHOLE, deliver};
 use crate::segment::{self, BellPage, Inbox, Outbox};
 
 /// The most frames that one progress call takes from a link.
 const BATCH: usize = 64;
+/// A longer body gives the processor's own prefetcher the time to get going.
+const MAX_PREFETCHED: usize = 4096;
 
 /// What connects this end of a link to the other.
 #[derive(Debug)]
@@ -145,7 +146,7 @@ impl Link {
     #[inline(never)]
     fn receive_tiny<S: Sink>(&mut self, id: LinkId, sink: &mut S) {
         let replies_soon = self.wire.outbox.expect_reply();
-        if let (Ok(Some(message)), _) = self.wire.inbox.peek()
+        if let Ok(Some(message)) = self.wire.inbox.peek()
             && let header = Header::from_words(message.head())
             && message.len() <= INLINE_BODY
             && header.kind < Header::FIRST_PRIVATE_KIND
@@ -175,19 +176,15 @@ impl Link {
     fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S, most: usize) {
         let mut left = most;
         while left > 0 {
-            let (peeked, control) = self.wire.inbox.peek();
-            let message = match peeked {
+            let message = match self.wire.inbox.peek() {
                 Ok(Some(message)) => message,
                 Ok(None) => return,
                 Err(corrupt) => return self.fail(LinkError::Protocol(corrupt.to_string())),
             };
             let (header, body) = (Header::from_words(message.head()), segment::body(&message));
             if header.kind < Header::FIRST_PRIVATE_KIND {
-                if body.len() <= MAX_WHOLE {
-                    sink.frame(id, header, body, 0);
-                } else {
-                    deliver(id, header, body, control, sink);
-                }
+                message.prefetch(MAX_PREFETCHED);
+                sink.frame(id, header, body, 0);
             } else {
                 self.has_chores = true;
                 let invited = Invitation::decode(header, body).and_then(|i| self.attach.accept(i));

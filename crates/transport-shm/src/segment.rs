@@ -9,10 +9,10 @@ use tagwire_ring::bell::Doorbell;
 use tagwire_ring::spsc::{Consumer, Corrupt, INLINE_BODY, Message, Producer, ReserveError};
 use tagwire_transport::{Descriptor, Frame, Header, LinkId, Run, SetupError, Sink, SpanMut, View};
 
+use crate::distance::{Distance, LONG};
 use crate::forecast::Forecast;
-use crate::layout::{Control, DATA_OFFSET, DOORBELL_BYTES, RING, RING_OFFSET, SEGMENT_BYTES};
+use crate::layout::{Control, DATA_OFFSET, DOORBELL_BYTES, MAX_BODY, RING, RING_OFFSET, SEGMENT_BYTES};
 use crate::patience::Patience;
-use crate::route::Route;
 use crate::stream;
 
 /// The shortest body that is written past the caches when the reader is far.
@@ -133,10 +133,10 @@ impl Inbox {
         self.ring.publish()
     }
 
-    /// The oldest frame, if any, and the block that goes with it.
+    /// The oldest frame, if any.
     #[inline(always)]
-    pub(crate) fn peek(&mut self) -> (Result<Option<Message<'_>>, Corrupt>, &Control) {
-        (self.ring.peek(), self.segment.control())
+    pub(crate) fn peek(&mut self) -> Result<Option<Message<'_>>, Corrupt> {
+        self.ring.peek()
     }
 
     /// Gives the sender something to measure the distance by.
@@ -190,7 +190,7 @@ pub(crate) struct Outbox {
     ring: Producer,
     segment: Segment,
     used_data: bool,
-    route: Route,
+    distance: Distance,
     patience: Patience,
     forecast: Forecast,
 }
@@ -204,7 +204,7 @@ impl Outbox {
             ring,
             segment,
             used_data: false,
-            route: Route::default(),
+            distance: Distance::default(),
             patience: Patience::default(),
             forecast: Forecast::default(),
         })
@@ -265,7 +265,7 @@ impl Outbox {
         if !self.forecast.expects_reply() {
             return false;
         }
-        let is_far = self.route.is_far_for_short(self.segment.control());
+        let is_far = self.distance.is_far(&self.segment.control().probe.0, 1);
         if is_far {
             self.ring.prefetch_slot();
         }
@@ -280,7 +280,7 @@ impl Outbox {
     /// The latest verdict on the distance to the reader's core.
     #[inline(always)]
     pub(crate) fn was_far(&self) -> bool {
-        self.route.was_far()
+        self.distance.was_far()
     }
 
     fn push_long(
@@ -291,7 +291,7 @@ impl Outbox {
     ) -> Result<(), ReserveError> {
         let mut room = self.ring.reserve(bytes.len() + lent.len())?;
         let control = self.segment.control();
-        let streams = room.len() >= MIN_STREAMED && self.route.streams(control, room.len());
+        let streams = room.len() >= MIN_STREAMED && self.distance.is_far(&control.probe.0, LONG);
         // SAFETY: the reservation is writable for its length, and ours until it is committed.
         let body = unsafe { SpanMut::from_raw(room.as_mut_ptr(), room.len()) };
         for (to, from) in [(body, bytes.into()), (body.skip(bytes.len()), lent)] {
@@ -316,7 +316,7 @@ impl Outbox {
     /// Notes a message of `len` bytes that is about to be offered or sent in frames, and tells
     /// whether the reader's core is far.
     pub(crate) fn expect(&mut self, len: usize) -> bool {
-        self.route.expect(self.segment.control(), len)
+        self.distance.is_far(&self.segment.control().probe.0, len / MAX_BODY * LONG)
     }
 
     /// Whether a push of `len` bytes would end otherwise than for lack of room.

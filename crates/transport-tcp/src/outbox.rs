@@ -13,9 +13,7 @@ const COPY_LIMIT: usize = 1024;
 const LEAST_STAGING: usize = 4 << 10;
 /// Staging grows beyond this only for one oversized frame, or for [`Outbox::detach`].
 const STAGING: usize = 64 << 10;
-/// Gathering more than this saves nothing, and keeps the receiver waiting.
-const BATCH: usize = 256 << 10;
-/// No frame is accepted behind this many bytes.
+/// This many bytes are written at once, and no frame is accepted behind them.
 const BACKLOG: usize = 1 << 20;
 
 /// A queue of bytes: copies in the staging ring, with lent spans between them.
@@ -53,7 +51,7 @@ impl Outbox {
     /// Whether there is enough for one write.
     #[inline]
     pub(crate) fn is_ripe(&self) -> bool {
-        self.len() >= BATCH || 2 * self.lent.len() + 2 >= MAX_PARTS
+        self.len() >= BACKLOG || 2 * self.lent.len() + 2 >= MAX_PARTS
     }
 
     /// Queues a frame, or what is left of one.

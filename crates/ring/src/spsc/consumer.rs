@@ -2,9 +2,10 @@
 
 use std::ptr::NonNull;
 
-use super::layout::{Position, join, split};
+use super::layout::{LINE, Position, join, split};
 use super::region::Region;
 use super::{Corrupt, INLINE_BODY, Layout};
+use crate::prefetch;
 use crate::sync::Ordering;
 
 /// The reading side of a message ring.
@@ -184,6 +185,14 @@ impl Message<'_> {
     #[inline]
     pub fn as_ptr(&self) -> *const u8 {
         self.consumer.region.at(self.body)
+    }
+
+    /// Starts to fetch all the lines of the body at once, unless it is longer than `most`.
+    #[inline]
+    pub fn prefetch(&self, most: usize) {
+        if self.len() <= most {
+            (0..self.len()).step_by(LINE).for_each(|at| prefetch::for_read(self.as_ptr().wrapping_add(at)));
+        }
     }
 
     /// Copies the body from `offset` on into `out`. Returns how many bytes, which is less than
