@@ -140,6 +140,9 @@ impl Shared {
     }
 }
 
+/// The caller's mailbox, and where its packets go instead.
+type Own<'a> = Option<(&'a Mailbox, &'a mut Vec<Packet>)>;
+
 impl Hub {
     pub(crate) fn open_mailbox(&mut self) -> Mailbox {
         let free = self.mailboxes.iter().position(Option::is_none);
@@ -157,9 +160,8 @@ impl Hub {
     #[inline]
     pub(crate) fn collect(&mut self, mailbox: &Mailbox, packets: &mut Vec<Packet>) {
         match &mut self.mailboxes[mailbox.0] {
-            Some(mail) if packets.is_empty() => mem::swap(mail, packets),
-            Some(mail) => packets.append(mail),
-            None => {}
+            Some(mail) if !mail.is_empty() => packets.append(mail),
+            _ => {}
         }
     }
 
@@ -239,6 +241,17 @@ impl Hub {
         self.occupy(index, started.map(|_| None), Some(buffer)).map(Some)
     }
 
+    /// Sends on the shared-memory path, which does not block.
+    #[inline(always)]
+    pub(crate) fn send_copied(
+        &mut self,
+        to: Address,
+        tag: u64,
+        bytes: &[u8],
+    ) -> Result<(), String> {
+        self.library.send(to, tag, bytes.into())
+    }
+
     /// Sends lent memory. Without an operation, it has gone.
     pub(crate) fn send_piece(
         &mut self,
@@ -314,14 +327,22 @@ impl Hub {
     /// Ending on an empty poll also sends the replies that the library keeps for its next poll.
     #[inline]
     pub(crate) fn pump(&mut self) -> bool {
+        self.pump_into(None, 1)
+    }
+
+    /// Like [`Self::pump`], with a short cut for the packets of one mailbox, which must be empty.
+    /// While nothing comes, it polls up to `polls` times.
+    #[inline(always)]
+    pub(crate) fn pump_into(&mut self, mut own: Own<'_>, polls: usize) -> bool {
         // Posting here, and not when a buffer is used, keeps it off the path of a reply.
         while self.posted < POSTED_BUFFERS && self.post_buffer() {}
         for taken in 0..COMPLETIONS_PER_PUMP {
-            let Some(completion) = self.library.next_completion() else {
+            let polls = if taken == 0 { polls } else { 1 };
+            let Some(completion) = (0..polls).find_map(|_| self.library.next_completion()) else {
                 self.was_quiet = taken == 0;
                 return true;
             };
-            self.complete(completion);
+            self.complete(completion, &mut own);
             if self.posted == 0 {
                 self.post_buffer();
             }
@@ -360,15 +381,15 @@ impl Hub {
         started.is_ok()
     }
 
-    #[inline]
-    fn complete(&mut self, Completion { context: index, tag, len }: Completion) {
+    #[inline(always)]
+    fn complete(&mut self, Completion { context: index, tag, len }: Completion, own: &mut Own<'_>) {
         match mem::replace(&mut self.slots[index], Slot::Free) {
             Slot::Pooled(mut bytes) => {
                 self.posted -= 1;
                 // SAFETY: the library has written that many bytes, within the capacity.
                 unsafe { bytes.set_len(len.unwrap_or(0).min(PACKET)) };
                 // A packet that failed keeps only its channel, which makes its link fail.
-                self.forward(if len.is_some() { tag } else { tag & CHANNEL_MASK }, bytes);
+                self.forward(if len.is_some() { tag } else { tag & CHANNEL_MASK }, bytes, own);
             }
             Slot::Running { buffer, released, .. } => {
                 buffer.into_iter().for_each(|buffer| self.recycle(buffer));
@@ -382,12 +403,16 @@ impl Hub {
         self.free_slots.push(index);
     }
 
-    #[inline]
-    fn forward(&mut self, tag: u64, bytes: Vec<u8>) {
+    #[inline(always)]
+    fn forward(&mut self, tag: u64, bytes: Vec<u8>, own: &mut Own<'_>) {
         if let Some(Some(channel)) = self.channels.get(channel_index(tag))
             && channel.name == tag & CHANNEL_MASK
             && let Some(mail) = &mut self.mailboxes[channel.mailbox]
         {
+            let mail = match own {
+                Some((mailbox, packets)) if mailbox.0 == channel.mailbox => packets,
+                _ => mail,
+            };
             mail.push(Packet { link: channel.link, tag, bytes });
         } else {
             self.recycle(bytes);

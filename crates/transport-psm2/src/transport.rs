@@ -21,7 +21,9 @@ const SMALLEST_OFFER: usize = 16 << 10;
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(8);
 /// Lifelines speak only when a link begins or ends. This many polls take about 0.1 ms.
-const PATIENCE: u32 = 8192;
+const PATIENCE: u32 = 1024;
+/// A poll of the library costs a fraction of a progress call, so an idle one makes several.
+const IDLE_POLLS: usize = 8;
 
 /// Moves frames and bulk data through the PSM2 or PSM library.
 ///
@@ -137,9 +139,10 @@ impl Psm {
         while let Some(buffer) = self.spent.pop() {
             hub.recycle(buffer);
         }
-        let drained = hub.pump();
         hub.collect(mailbox, &mut self.arrivals);
-        drained
+        let is_idle = self.listed.is_empty() && self.arrivals.is_empty();
+        let polls = if is_idle { IDLE_POLLS } else { 1 };
+        hub.pump_into(Some((mailbox, &mut self.arrivals)), polls)
     }
 
     #[inline]
@@ -226,9 +229,11 @@ impl Transport for Psm {
             self.meet(shared);
         }
         let drained = self.fetch(shared);
-        moved |= !self.arrivals.is_empty();
-        // The sink runs without the lock, so it may use another instance.
-        self.deliver(sink);
+        if !self.arrivals.is_empty() {
+            moved = true;
+            // The sink runs without the lock, so it may use another instance.
+            self.deliver(sink);
+        }
         if !self.listed.is_empty() {
             let mut hub = shared.lock();
             self.each_listed(|link| moved |= link.work(&mut hub));

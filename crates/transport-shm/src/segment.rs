@@ -11,7 +11,9 @@ use tagwire_transport::{Descriptor, Frame, Header, LinkId, Run, SetupError, Sink
 
 use crate::distance::{Distance, LONG};
 use crate::forecast::Forecast;
-use crate::layout::{Control, DATA_OFFSET, DOORBELL_BYTES, MAX_BODY, RING, RING_OFFSET, SEGMENT_BYTES};
+use crate::layout::{
+    Control, DATA_OFFSET, DOORBELL_BYTES, MAX_BODY, RING, RING_OFFSET, SEGMENT_BYTES,
+};
 use crate::patience::Patience;
 use crate::stream;
 

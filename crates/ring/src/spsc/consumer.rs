@@ -191,7 +191,9 @@ impl Message<'_> {
     #[inline]
     pub fn prefetch(&self, most: usize) {
         if self.len() <= most {
-            (0..self.len()).step_by(LINE).for_each(|at| prefetch::for_read(self.as_ptr().wrapping_add(at)));
+            (0..self.len())
+                .step_by(LINE)
+                .for_each(|at| prefetch::for_read(self.as_ptr().wrapping_add(at)));
         }
     }
 

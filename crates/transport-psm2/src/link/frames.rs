@@ -10,6 +10,9 @@ use crate::greeting::Route;
 use crate::hub::{Hub, Operation, Packet, Shared};
 use crate::wire::{Ask, Kind, MAX_BODY, MAX_WINDOW, PACKET, PREFIX, Tag, split_frame};
 
+/// The longest body that is put together on the stack.
+const TINY: usize = 64;
+
 #[derive(Debug, Default)]
 pub(super) struct Outgoing {
     pub(super) window: u8,
@@ -62,6 +65,13 @@ impl Link {
         if self.address.is_none() || self.error.is_some() {
             return Sent::Full;
         }
+        if pace == Pace::Now
+            && len <= TINY
+            && self.outgoing.is_idle()
+            && self.send_tiny(shared, frame)
+        {
+            return Sent::Gone;
+        }
         if self.outgoing.gathered.len() + len > MAX_BODY {
             self.flush(&mut shared.lock());
             if self.outgoing.gathered_frames > 0 {
@@ -91,6 +101,31 @@ impl Link {
         }
         self.outgoing.departed -= 1;
         Sent::Gone
+    }
+
+    /// In shared memory the library copies a packet at once, so it needs no buffer of ours.
+    #[inline(always)]
+    fn send_tiny(&mut self, shared: &Shared, frame: Frame<'_>) -> bool {
+        let Some((Route::SharedMemory, to)) = self.target().filter(|_| self.outgoing.credits > 0)
+        else {
+            return false;
+        };
+        let mut packet = [0; size_of::<Header>() + TINY];
+        let (head, body) = packet.split_at_mut(size_of::<Header>());
+        let [first, second] = frame.header.to_words();
+        head[..8].copy_from_slice(&first.to_le_bytes());
+        head[8..].copy_from_slice(&second.to_le_bytes());
+        let front = View::from(frame.bytes).copy_to(body);
+        let len = size_of::<Header>() + front + frame.lent.copy_to(&mut body[front..]);
+        let tag = self.tag(Kind::Single);
+        if let Err(reason) = shared.lock().send_copied(to, tag, &packet[..len]) {
+            self.break_off(reason);
+            return false;
+        }
+        self.outgoing.credits -= 1;
+        self.outgoing.sequence = self.outgoing.sequence.wrapping_add(1);
+        self.outgoing.asked_for_credits = false;
+        true
     }
 
     /// Sends the gathered frames, if there is a credit.
