@@ -123,12 +123,20 @@ fn a_receive_that_is_dropped_while_its_message_lands_passes_it_on() {
             member.peek(RecvOptions::tagged(Tag(1)).timeout(Duration::MAX)).unwrap();
             member.rank.stop(1);
             let mut loser = Box::pin(member.endpoint.recv_vec_async(Tag(1), LEN));
-            assert!(poll_once(loser.as_mut()).is_pending());
+            let early = poll_once(loser.as_mut());
             member.rank.resume(1);
             member.rank.stop(1);
             drop(loser);
             member.rank.resume(1);
-            check(&member.recv_vec(Tag(1), LEN).unwrap().1, 1);
+            let received = match early {
+                std::task::Poll::Pending => member.recv_vec(Tag(1), LEN),
+                // An adapter reads from a stopped process.
+                std::task::Poll::Ready(received) => {
+                    assert_eq!(member.lane.between(0, 1), tagwire::TransportKind::Verbs);
+                    received
+                }
+            };
+            check(&received.unwrap().1, 1);
             assert_eq!(member.recv_vec(Tag(1), LEN).unwrap().1, b"later");
         },
     );
