@@ -200,7 +200,8 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             return copy_ends::<u64>(from, to, len);
         }
         match len {
-            65.. => ptr::copy(from, to, len),
+            65..=PIECE => ptr::copy(from, to, len),
+            65.. => copy_long(from, to, len),
             33.. => copy_ends::<[u128; 2]>(from, to, len),
             17.. => copy_ends::<u128>(from, to, len),
             4.. => copy_ends::<u32>(from, to, len),
@@ -208,6 +209,25 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             1 => to.write(from.read()),
             0 => {}
         }
+    }
+}
+
+/// The longest copy for which glibc's `memmove` does not use `rep movsb`.
+const PIECE: usize = 2048;
+
+/// On AMD processors `rep movsb` is the fastest copy between addresses that agree modulo 32, and
+/// up to ten times slower between others, such as a ring's and a large `Vec`'s.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let distance = from.addr().abs_diff(to.addr());
+    let is_whole = !cfg!(target_arch = "x86_64") || distance.is_multiple_of(32) || distance < len;
+    let piece = if is_whole { len } else { PIECE };
+    for at in (0..len).step_by(piece) {
+        // SAFETY: the piece lies within `len`, and ranges that overlap are copied in one piece.
+        unsafe { ptr::copy(from.add(at), to.add(at), piece.min(len - at)) };
     }
 }
 

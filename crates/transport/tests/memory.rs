@@ -63,3 +63,20 @@ fn a_header_is_the_same_as_bytes_and_as_words() {
     assert_eq!(header.to_words().as_bytes(), header.as_bytes());
     assert_eq!(Header::from_words(header.to_words()), header);
 }
+
+#[test]
+fn long_copies_are_exact_at_every_distance() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let original = tagwire_testkit::pattern(20_000, 1);
+    let distances = (0..70).chain(5000..5040).chain(10_000..10_040);
+    for (distance, len) in distances.flat_map(|it| [2048, 2049, 4096, 5011].map(|len| (it, len))) {
+        for (from, to) in [(0, distance), (distance, 0)] {
+            let (mut found, mut wanted) = (original.clone(), original.clone());
+            wanted.copy_within(from..from + len, to);
+            // SAFETY: the span is `found`, which nothing else uses meanwhile.
+            let all = unsafe { SpanMut::from_raw(found.as_mut_ptr(), found.len()) };
+            all.skip(to).fill_from(all.view().skip(from).take(len));
+            assert!(found == wanted, "{len} bytes from {from} to {to}");
+        }
+    }
+}
