@@ -89,12 +89,14 @@ impl Runtime {
         {
             return Ok(true);
         }
-        waiter.idle_since = None;
         let needed = match self.prepare_to_sleep() {
+            // Work that came while preparing shows that polling pays. Otherwise a peer that always
+            // answers so soon would leave a spent budget spent, and every wait preparing.
             Sleep::Never => return Ok(true),
             Sleep::AtMost(limit) => Some(limit),
             Sleep::UntilWoken => None,
         };
+        waiter.idle_since = None;
         self.spin.was_in_vain();
         let stall = self.report_stall(now - waited, waited);
         if !self.look([needed, left, waiter.longest_sleep, stall].into_iter().flatten().min()) {
