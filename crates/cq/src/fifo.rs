@@ -50,7 +50,12 @@ impl<T> Fifo<T> {
         self.slots.resize_with(self.slots.len().max(2 * self.tail + count).max(8), || None);
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn front(&self) -> Option<&T> {
+        if self.head == self.tail { None } else { self.slots[self.head].as_ref() }
+    }
+
+    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<T> {
         if self.head == self.tail {
             return None;

@@ -96,6 +96,18 @@ impl<T, S, E> CompletionQueue<T, S, E> {
         if self.error_is_next() { self.pop_error().map(Err) } else { self.pop_success().map(Ok) }
     }
 
+    /// Removes the oldest entry if it is a success and `wanted`.
+    #[inline(always)]
+    pub fn pop_success_if(
+        &mut self,
+        wanted: impl FnOnce(&Completion<T, S>) -> bool,
+    ) -> Option<Completion<T, S>> {
+        if self.error_is_next() || !wanted(self.successes.front()?) {
+            return None;
+        }
+        self.pop_success()
+    }
+
     /// Removes the oldest entry if it is an error.
     pub fn pop_error(&mut self) -> Option<Failure<T, S, E>> {
         self.failures.pop_front_if(|placed| placed.gap == 0).map(|placed| placed.failure)
@@ -110,7 +122,7 @@ impl<T, S, E> CompletionQueue<T, S, E> {
     }
 
     /// The caller has seen that no error is next.
-    #[inline]
+    #[inline(always)]
     fn pop_success(&mut self) -> Option<Completion<T, S>> {
         if let Some(placed) = self.failures.front_mut() {
             placed.gap -= 1;

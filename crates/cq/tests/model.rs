@@ -72,6 +72,12 @@ fn compare(capacity: usize, steps: Vec<Step>) {
                 feeder.push_error(failure);
                 model.push_back(Err(failure));
             }
+            Step::Pop if id % 2 == 0 => {
+                let wanted = |it: &Completion<usize, usize>| it.detail % 3 != 1;
+                let expected = model.pop_front_if(|entry| entry.as_ref().is_ok_and(wanted));
+                assert_eq!(queue.pop_success_if(wanted).map(Ok), expected);
+                expected.into_iter().for_each(|entry| assert_eq!(reader.pop(), Some(entry)));
+            }
             Step::Pop => assert_eq!([queue.pop(), reader.pop()], [model.pop_front(); 2]),
             Step::PopError => {
                 let expected = model.pop_front_if(|entry| entry.is_err()).and_then(Result::err);

@@ -182,9 +182,12 @@ impl Engine {
     }
 
     /// Looks at a queue without taking entries.
-    #[inline]
+    #[inline(always)]
     pub fn queue(&self, queue: QueueId) -> Result<&CompletionQueue<Detail, Peer, Error>, Error> {
-        self.queues.0.get(queue).ok_or_else(unknown_queue)
+        match self.queues.0.get(queue) {
+            Some(queue) => Ok(queue),
+            None => Err(unknown_queue()),
+        }
     }
 
     /// How many entries a queue has, and how many of those are errors. A closed one has none.
@@ -202,6 +205,13 @@ impl Engine {
             self.release_entry(completion.source);
         }
         Some(entry)
+    }
+
+    /// Takes the oldest entry if it is a success whose cookie is 0, in fewer steps than [`Self::pop`].
+    #[inline(always)]
+    pub fn pop_plain(&mut self, queue: QueueId) -> Option<Completion> {
+        let is_plain = |it: &Completion| it.detail.cookie == 0 && !it.detail.holds_envelope;
+        self.queues.0.get_mut(queue)?.pop_success_if(is_plain)
     }
 
     /// Adds an entry that was taken from another queue.
@@ -231,6 +241,7 @@ impl Engine {
     }
 }
 
+#[cold]
 pub(crate) fn unknown_queue() -> Error {
     Error::invalid("this queue is closed, or belongs to another worker")
 }

@@ -1,10 +1,12 @@
 //! For interfaces such as libfabric, which bind queues late and name operations by their contexts.
 
 use std::borrow::BorrowMut;
+use std::mem::ManuallyDrop;
 
 use tagwire_engine::Queues;
 
-use crate::{Endpoint, Error, ErrorKind, OpId, Peer, QueueId, Result, Worker};
+use crate::loans::Buffers;
+use crate::{Completion, Endpoint, Error, ErrorKind, OpId, Peer, QueueId, Result, Worker};
 
 impl Endpoint<&mut Worker> {
     /// Binds the endpoint to other queues. Operations that are under way keep theirs.
@@ -77,6 +79,32 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 }
 
 impl Worker {
+    /// [`Worker::pop`] for a completion that is a success and holds no buffer, as those of
+    /// [`raw`](crate::raw) calls are: `read` sees it without its being moved. After `None`, pop.
+    ///
+    /// ```
+    /// use tagwire::Endpoint;
+    ///
+    /// let mut endpoint = Endpoint::open()?;
+    /// let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.post_flush(peer, 7)?;
+    /// let queue = endpoint.send_queue();
+    /// endpoint.wait_until(None, |worker| worker.queue_len(queue) == Ok(1))?;
+    /// assert_eq!(endpoint.pop_plain(queue, |done| done.context()), Some(7));
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    #[inline(always)]
+    pub fn pop_plain<R>(
+        &mut self,
+        queue: QueueId,
+        read: impl FnOnce(&Completion) -> R,
+    ) -> Option<R> {
+        let entry = self.runtime.engine_mut().pop_plain(queue)?;
+        let (detail, peer, buffers) = (entry.detail, entry.source, Buffers::new());
+        // It owns nothing, and a drop would make it lie in memory.
+        Some(read(&ManuallyDrop::new(Completion { detail, peer, error: None, buffers, serial: 0 })))
+    }
+
     /// How many operations wait to leave for `peer`: for the connection, for credit or for room.
     ///
     /// ```

@@ -37,7 +37,7 @@ impl Worker {
     }
 
     /// The number of completions in a queue.
-    #[inline]
+    #[inline(always)]
     pub fn queue_len(&self, queue: QueueId) -> Result<usize> {
         Ok(self.runtime.engine().queue(queue)?.len())
     }

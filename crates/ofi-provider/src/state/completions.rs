@@ -180,21 +180,32 @@ impl Completions {
             tag: tag.map_or(0, |tag| tag.0),
         };
         if matches!(completion.kind(), OpKind::RecvPart | OpKind::Release) {
-            (fields.op_context, fields.buf, fields.len) = self.locate_part(completion);
+            (fields.op_context, fields.buf, fields.len) = self.locate_part(
+                completion.kind(),
+                completion.context(),
+                completion.offset(),
+                completion.len(),
+            );
         }
         Entry { fields, sender }
     }
 
     /// The context, address and length that an entry of a multi-receive shows.
     #[inline(never)]
-    fn locate_part(&mut self, completion: &Completion) -> (u64, usize, usize) {
-        let key = (completion.context() ^ MULTI_MARK) as usize;
+    fn locate_part(
+        &mut self,
+        kind: OpKind,
+        mark: u64,
+        offset: usize,
+        len: usize,
+    ) -> (u64, usize, usize) {
+        let key = (mark ^ MULTI_MARK) as usize;
         let MultiReceive { context, buffer, .. } = self.multi_receives[key];
-        if completion.kind() == OpKind::Release {
+        if kind == OpKind::Release {
             self.multi_receives.remove(key);
             return (context, buffer, 0);
         }
-        (context, buffer + completion.offset(), completion.len())
+        (context, buffer + offset, len)
     }
 }
 
@@ -226,6 +237,21 @@ impl State {
         let queue = &self.completions.queues[key.0];
         let (id, mut count) = (queue.id, 0);
         require(!queue.front.is_empty() || self.worker.queue_len(id)? > 0, FI_EAGAIN)?;
+        if queue.front.is_empty() {
+            while count < room
+                && let Some(entry) = self.worker.pop_plain(
+                    id,
+                    #[inline(always)]
+                    |it| self.completions.translate(it),
+                )
+            {
+                put(self, count, entry);
+                count += 1;
+            }
+            if count == room && count > 0 || self.worker.queue_len(id)? == 0 {
+                return Ok(count);
+            }
+        }
         while count < room {
             let front = &mut self.completions.queues[key.0].front;
             let entry = if front.is_empty() {
