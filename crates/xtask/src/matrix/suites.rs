@@ -92,6 +92,7 @@ pub(super) const SUITES: &[Suite] = {
         suite(Verbs, "device", VERBS, "--include-ignored --skip conformance:: --skip network::", OneHost),
         suite(Verbs, "bad network", VERBS, "--ignored network::", Rig),
         suite(Verbs, "messaging", MESSAGING, "", TwoHosts),
+        suite(Verbs, "fault scenarios", FAULTS, SCENARIOS, Rig),
         suite(Verbs, "selection, outages", NETWORKS, "--ignored verbs::", Rig),
     ]
 };
