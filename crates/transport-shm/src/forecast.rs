@@ -13,6 +13,8 @@ const AHEAD: u32 = 6;
 pub(crate) struct Forecast {
     /// Short frames sent since one was received, or a long one sent.
     run: u32,
+    /// A bulk message was begun since a frame was received.
+    is_in_bulk: bool,
 }
 
 impl Forecast {
@@ -33,6 +35,12 @@ impl Forecast {
     /// A frame has arrived. Returns whether a short one is likely to follow it back.
     #[inline(always)]
     pub(crate) fn expects_reply(&mut self) -> bool {
+        self.is_in_bulk = false;
         std::mem::take(&mut self.run) == 1
+    }
+
+    /// A bulk message begins. Returns whether it follows another without an answer between them.
+    pub(crate) fn begins_bulk(&mut self) -> bool {
+        std::mem::replace(&mut self.is_in_bulk, true)
     }
 }

@@ -19,6 +19,8 @@ use crate::stream;
 
 /// The shortest body that is written past the caches when the reader is far.
 const MIN_STREAMED: usize = 512;
+/// A stream of messages this long overflows a second-level cache.
+const BULK: usize = 1 << 20;
 
 /// Makes a zeroed file of `len` bytes that nobody can resize.
 fn create(name: &str, len: usize) -> Result<Descriptor, SetupError> {
@@ -316,9 +318,10 @@ impl Outbox {
     }
 
     /// Notes a message of `len` bytes that is about to be offered or sent in frames, and tells
-    /// whether the reader's core is far.
+    /// whether the two cores' own caches are of no use for it.
     pub(crate) fn expect(&mut self, len: usize) -> bool {
-        self.distance.is_far(&self.segment.control().probe.0, len / MAX_BODY * LONG)
+        let is_far = self.distance.is_far(&self.segment.control().probe.0, len / MAX_BODY * LONG);
+        len >= BULK && self.forecast.begins_bulk() || is_far
     }
 
     /// Whether a push of `len` bytes would end otherwise than for lack of room.

@@ -66,8 +66,8 @@ fn a_header_is_the_same_as_bytes_and_as_words() {
 
 #[test]
 fn long_copies_are_exact_at_every_distance() {
-    let _watchdog = tagwire_testkit::watchdog();
-    let original = tagwire_testkit::pattern(20_000, 1);
+    let _watchdog = watchdog();
+    let original = pattern(20_000, 1);
     let distances = (0..70).chain(5000..5040).chain(10_000..10_040);
     for (distance, len) in distances.flat_map(|it| [2048, 2049, 4096, 5011].map(|len| (it, len))) {
         for (from, to) in [(0, distance), (distance, 0)] {
