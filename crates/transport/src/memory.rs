@@ -200,8 +200,8 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             return copy_ends::<u64>(from, to, len);
         }
         match len {
-            65..=PIECE => ptr::copy(from, to, len),
-            65.. => copy_long(from, to, len),
+            _ if len > PIECE => copy_long(from, to, len),
+            65.. => ptr::copy(from, to, len),
             33.. => copy_ends::<[u128; 2]>(from, to, len),
             17.. => copy_ends::<u128>(from, to, len),
             4.. => copy_ends::<u32>(from, to, len),
