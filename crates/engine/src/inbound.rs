@@ -168,9 +168,11 @@ impl Engine {
         let inbound = &mut self.inbound[key];
         match &inbound.flow {
             Flow::Failed(error) => {
-                let error = error.clone();
+                // A discard misses nothing.
+                let is_discard = matches!(receiver.origin, crate::receive::Origin::Discard);
+                let arrived = if is_discard { Ok(0) } else { Err(error.clone()) };
                 self.drop_inbound(key);
-                return self.finish_receive(receiver, &message, Err(error));
+                return self.finish_receive(receiver, &message, arrived);
             }
             // The block has all the data, or is being pulled into: it is copied at the end.
             Flow::Complete | Flow::Pulling | Flow::PullDue(_) => {}

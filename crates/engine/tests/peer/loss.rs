@@ -33,3 +33,16 @@ fn a_receive_never_gets_a_later_message_in_place_of_a_lost_one() {
         assert_eq!(rig.engine.usage(rig.endpoint).unwrap().envelopes, 0);
     }
 }
+
+#[test]
+fn a_lost_message_is_discarded_without_an_error() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let mut rig = Rig::new();
+    let peer = rig.peer();
+    rig.arrive(peer, frame(2, 2, 1, 0, &[1, LONG, 0, 0]));
+    rig.arrive(peer, frame(1, 0, 1, 1, &[]));
+    rig.engine.fail_peer(&mut rig.wire, peer, Error::fixed(ErrorKind::PeerFailed, "it died"));
+    (0..2).for_each(|_| _ = rig.receive(Target::Discard));
+    let lengths = rig.entries().into_iter().map(|entry| entry.unwrap().detail.len as u64);
+    assert_eq!(lengths.collect::<Vec<_>>(), [LONG, 0]);
+}
