@@ -34,7 +34,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     }
     let options = Options::parse(arguments)?;
     let mut session = Session::new(options.install);
-    let mut rows = run_suites(&mut session, &options)?;
+    let mut rows = run_suites(&mut session, &options, |_| true)?;
     if options == (Options { install: options.install, ..Options::default() }) {
         rows.push(build_alone(Session::new(options.install)));
     }
@@ -45,18 +45,23 @@ pub fn run(arguments: &[String]) -> Result<()> {
 
 /// The lane of `cargo xtask ci`, which builds the crates alone in a lane of its own.
 pub(crate) fn lane(session: &mut Session) -> Result<()> {
-    let rows = run_suites(session, &Options::default())?;
+    let rows = run_suites(session, &Options::default(), Suite::is_for_ci)?;
     session.tables.push(table(&rows));
     judge(&rows)?;
     session.check_skips()
 }
 
-fn run_suites(session: &mut Session, options: &Options) -> Result<Vec<Row>> {
+fn run_suites(
+    session: &mut Session,
+    options: &Options,
+    is_wanted: fn(&Suite) -> bool,
+) -> Result<Vec<Row>> {
     let pair = options.pair.as_ref();
     let adapters = pair.map_or_else(Adapters::here, Adapters::of)?;
     let is_narrow = pair.is_some() || options.filter.is_some();
     let is_chosen = |suite: &&Suite| {
         (options.transports.is_empty() || options.transports.contains(&suite.transport))
+            && is_wanted(suite)
             && (!is_narrow || suite.name == "messaging")
     };
     let planned =
@@ -98,7 +103,7 @@ fn run_group(
         let skipped = Outcome::Skipped(crate::needs::remedies(&needs));
         return Ok(vec![(skipped, Duration::ZERO); suites.len()]);
     }
-    let binaries = build(transport)?;
+    let binaries = build(suites)?;
     let find = |&suite: &&'_ Suite| {
         let Suite { binary: (folder, target), .. } = suite;
         let binary = binaries.iter().find(|it| it.is(folder, target));
@@ -109,14 +114,14 @@ fn run_group(
     Ok(batch::run(session, place, &jobs, filter))
 }
 
-fn build(transport: Transport) -> Result<Vec<Artifact>> {
-    if transport != Transport::Verbs {
+fn build(suites: &[&Suite]) -> Result<Vec<Artifact>> {
+    if suites[0].transport != Transport::Verbs {
         // The very build of the `tests` lane.
         return artifacts::tests(&mut cargo("test --workspace --tests"));
     }
     let mut build = cargo("test -p tagwire-transport-verbs -p tagwire-conformance");
     build.args(["--features=verbs", "--profile=verbs"]);
-    for suite in SUITES.iter().filter(|suite| suite.transport == transport) {
+    for suite in suites {
         build.args(["--test", suite.binary.1]);
     }
     artifacts::tests(&mut build)

@@ -46,6 +46,13 @@ pub(super) struct Suite {
     pub(super) reach: Reach,
 }
 
+impl Suite {
+    /// The fault scenarios take minutes in the guest, and psm shares its code with psm2.
+    pub(super) fn is_for_ci(&self) -> bool {
+        self.binary != FAULTS || self.transport == Transport::Psm2
+    }
+}
+
 const fn suite(
     transport: Transport,
     name: &'static str,
