@@ -9,7 +9,7 @@ use tagwire_transport::{Frame, Header, LinkError, LinkId, Pace, PullId, Sent, Tr
 use zerocopy::IntoBytes;
 
 // Offsets in a segment. They pin the shared format.
-const FIRST_CLAIM: usize = 920;
+const FIRST_CLAIM: usize = 792;
 const READ_POSITION: usize = 3968;
 const FIRST_SLOT: usize = 4096;
 const DATA: usize = 12_288;
