@@ -102,6 +102,8 @@ fn many_entries_with_one_key_cost_no_more() {
 #[test]
 fn empty_queues_and_steady_traffic_allocate_nothing() {
     let _watchdog = tagwire_testkit::watchdog();
+    // The first hash seed in a process takes entropy from an allocation.
+    drop(Queues::default());
     let empty = measure(|| {
         let mut queues = Queues::default();
         assert!(queues.posted.take(envelope(0)).is_none());
