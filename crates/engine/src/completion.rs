@@ -233,6 +233,16 @@ impl Engine {
         }
     }
 
+    /// [`Self::clear`], if the queue holds `count` successes and nothing else. Returns whether it did.
+    #[inline(always)]
+    pub fn clear_successes(&mut self, queue: QueueId, count: usize) -> bool {
+        let queue = self.queues.0.get_mut(queue);
+        queue
+            .filter(|queue| queue.errors() == 0 && queue.len() == count)
+            .map(Queue::clear)
+            .is_some()
+    }
+
     #[cold]
     fn release_entry(&mut self, source: Option<Peer>) {
         if let Some(peer) = source {

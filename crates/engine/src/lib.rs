@@ -26,6 +26,7 @@ mod request;
 mod segments;
 mod send;
 mod short;
+#[allow(unsafe_code)]
 mod slab;
 mod target;
 mod teardown;

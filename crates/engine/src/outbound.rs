@@ -1,11 +1,11 @@
 //! Operations towards a peer that did not finish on the spot, and replies to reads.
 
-use tagwire_transport::{LinkId, Offer};
+use tagwire_transport::{LinkId, Offer, outlined};
 
 use crate::block::Block;
 use crate::counter::Armed;
 use crate::frames::{Status, kind, status_header};
-use crate::link::Phase;
+use crate::link::{Links, Phase};
 use crate::slab::{Handle, InKey, OutKey};
 use crate::{
     Action, Channel, Counted, Detail, EndpointId, Engine, Error, Gather, OpKind, Peer, RegionId,
@@ -57,6 +57,7 @@ pub(crate) struct Outbound {
 }
 
 impl Outbound {
+    #[inline(always)]
     pub(crate) fn new(endpoint: EndpointId, peer: Peer, job: Job, source: Gather) -> Self {
         let len = match &job {
             Job::User { action: Action::Read { into, .. }, .. } => into.capacity(),
@@ -206,51 +207,59 @@ impl Engine {
     }
 
     /// Reports an operation whose memory the wire no longer uses, if it has not ended yet.
+    #[inline]
     pub(crate) fn finish_outbound(&mut self, key: OutKey, outcome: Result<(), Error>) {
-        let Some(mut op) = self.outbound.remove(key) else { return };
+        let Some(op) = self.outbound.get_mut(key) else { return };
+        let (endpoint, peer, succeeded) = (op.endpoint, op.peer, outcome.is_ok());
         if let Stage::Armed(armed) = op.stage {
             self.counters.disarm(armed);
         }
-        if let Some(copy) = op.copy.take() {
-            self.endpoints[op.endpoint].budget.return_block(copy);
+        if op.copy.is_some()
+            && let Some(copy) = op.copy.take()
+        {
+            self.endpoints[endpoint].budget.return_block(copy);
         }
         if let Some(id) = op.link {
-            self.leave_link(id, &op);
+            leave_link(&mut self.links, id, op);
         }
-        let succeeded = outcome.is_ok();
-        match op.job {
-            Job::Reply { .. } => {
-                self.count(op.endpoint, Counted::RemoteRead, succeeded);
-                self.release(op.peer);
+        let Job::User { action, report, .. } = &op.job else {
+            self.outbound.discard(key);
+            self.count(endpoint, Counted::RemoteRead, succeeded);
+            return self.release(peer);
+        };
+        let mut detail = Detail::new(report, action.kind(), op.len);
+        if let Action::Send(message) = action {
+            detail = detail.of_message(message.channel, message.tag, None);
+        }
+        match outcome {
+            Ok(()) => self.queues.succeed(report, Some(peer), detail),
+            Err(error) => {
+                let queues = &mut self.queues;
+                outlined(move || queues.finish(report, Some(peer), detail, Err(error.about(peer))));
             }
-            Job::User { action, report, .. } => {
-                let mut detail = Detail::new(&report, action.kind(), op.len);
-                if let Action::Send(message) = action {
-                    detail = detail.of_message(message.channel, message.tag, None);
-                }
-                let outcome = outcome.map_err(|error| error.about(op.peer));
-                self.queues.finish(&report, Some(op.peer), detail, outcome);
-                if let Some(counted) = action.counted() {
-                    self.count(op.endpoint, counted, succeeded);
-                }
-            }
+        }
+        let counted = action.counted();
+        self.outbound.discard(key);
+        if let Some(counted) = counted {
+            self.count(endpoint, counted, succeeded);
         }
     }
+}
 
-    fn leave_link(&mut self, id: LinkId, op: &Outbound) {
-        let link = &mut self.links[id];
-        link.unfinished -= 1;
-        match op.action() {
-            Some(action) if op.has_begun() => {
-                link.begun -= 1;
-                link.begun_rma -= usize::from(action.is_rma());
-            }
-            Some(_) => link.stale_in_ordered += 1,
-            None => {}
+#[inline]
+fn leave_link(links: &mut Links, id: LinkId, op: &Outbound) {
+    let link = &mut links[id];
+    link.unfinished -= 1;
+    match op.action() {
+        Some(action) if op.has_begun() => {
+            link.begun -= 1;
+            link.begun_rma -= usize::from(action.is_rma());
         }
-        // A fence, a flush or a goodbye may have waited for this.
-        if !link.ordered.is_empty() || link.phase == Phase::Closing {
-            self.links.list(id);
-        }
+        Some(_) => link.stale_in_ordered += 1,
+        None => {}
+    }
+    // A fence, a flush or a goodbye may have waited for this.
+    if !link.ordered.is_empty() || link.phase == Phase::Closing {
+        links.list(id);
     }
 }

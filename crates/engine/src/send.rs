@@ -137,14 +137,13 @@ impl Engine {
             wire.detach(id);
         }
         let link = &mut self.links[id];
-        let job = Job::User { action: Action::Send(message), report: conduct.report, fence: false };
-        let key = self.outbound.insert(Outbound {
-            link: Some(id),
-            stage: Stage::Sent,
-            len,
-            departs_at: link.queued,
-            ..Outbound::new(link.endpoint, link.peer, job, Gather::default())
+        let key = self.outbound.insert_with(|| {
+            let action = Action::Send(message);
+            let job = Job::User { action, report: conduct.report, fence: false };
+            Outbound::new(link.endpoint, link.peer, job, Gather::default())
         });
+        let op = &mut self.outbound[key];
+        (op.link, op.stage, op.len, op.departs_at) = (Some(id), Stage::Sent, len, link.queued);
         link.unfinished += 1;
         link.begun += 1;
         link.departing.push_back((link.queued, key));

@@ -5,7 +5,9 @@ use tagwire_transport::{Header, LinkId, Run, View};
 
 use crate::budget::Credit;
 use crate::completion::Queue;
+use crate::engine::Endpoint;
 use crate::frames::{INJECT_SIZE, flag, kind};
+use crate::link::Link;
 use crate::receive::PostedRecv;
 use crate::{Channel, Completion, Counted, Detail, Engine, OpKind, Peer, QueueId, Tag, When};
 
@@ -49,20 +51,30 @@ impl Engine {
             posted.take_if(envelope, fits).and_then(Result::ok)
         };
         let Some(PostedRecv::Plain { into, report }) = taken else { return false };
+        let is_plain = link.count_taken(at, 1, len, cost);
         into.fill_from(payload);
         let detail =
             Detail::new(&report, OpKind::Recv, len).of_message(channel, envelope.tag, data);
         self.queues.succeed(&report, Some(envelope.source), detail);
-        if channel != Channel::Private {
-            self.counters.count(at.counters[Counted::Recv as usize], true);
+        if !is_plain {
+            self.follow_up(id, channel, 1);
         }
-        link.traffic.count_received(1, len);
-        link.window.granted -= cost;
-        at.budget.granted -= cost;
+        true
+    }
+
+    /// What is seldom due after `messages` were taken: counting them, and granting more credit.
+    #[cold]
+    #[inline(never)]
+    fn follow_up(&mut self, id: LinkId, channel: Channel, messages: usize) {
+        let link = &self.links[id];
+        if let Some(counter) = self.endpoints[link.endpoint].counters[Counted::Recv as usize]
+            && channel != Channel::Private
+        {
+            self.counters.count_successes(counter, messages);
+        }
         if !link.window.granted.covers(link.window.low) {
             self.widen(id, 0);
         }
-        true
     }
 
     /// Takes the tiny messages of a run, for as long as they report to the oldest receive's queue.
@@ -99,17 +111,21 @@ impl Engine {
             (true, false) => like.take::<true, _>(run, queue, || posted),
         };
         let cost = Credit { envelopes: messages, bytes: 0 };
-        link.traffic.count_received(messages, bytes);
-        link.window.granted -= cost;
+        if messages > 0 && !link.count_taken(at, messages, bytes, cost) {
+            self.follow_up(id, channel, messages);
+        }
+    }
+}
+
+impl Link {
+    /// Accounts for messages that have found their receives. Unless it returns true, they need
+    /// [`Engine::follow_up`].
+    #[inline(always)]
+    fn count_taken(&mut self, at: &mut Endpoint, count: usize, bytes: usize, cost: Credit) -> bool {
+        self.traffic.count_received(count, bytes);
+        self.window.granted -= cost;
         at.budget.granted -= cost;
-        if let Some(counter) = at.counters[Counted::Recv as usize]
-            && channel != Channel::Private
-        {
-            self.counters.count_successes(counter, messages);
-        }
-        if messages > 0 && !link.window.granted.covers(link.window.low) {
-            self.widen(id, 0);
-        }
+        at.counters[Counted::Recv as usize].is_none() && self.window.granted.covers(self.window.low)
     }
 }
 

@@ -73,9 +73,12 @@ impl fmt::Display for Peer {
 
 #[derive(Debug)]
 struct Slot<T> {
-    generation: u32,
+    /// The value's handle. In a free slot, the next value's generation above [`NO_INDEX`].
+    bits: u64,
     value: Option<T>,
 }
+
+const NO_INDEX: u32 = u32::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Slab<H, T> {
@@ -94,48 +97,66 @@ impl<H: Handle, T> Slab<H, T> {
 
     #[inline]
     pub(crate) fn insert(&mut self, value: T) -> H {
-        let index = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Slot { generation: self.first_generation, value: None });
-            u32::try_from(self.slots.len() - 1).expect("memory runs out before 2^32 entries")
-        });
+        self.insert_with(|| value)
+    }
+
+    /// Builds a large value in its place, which spares copying it there.
+    #[inline(always)]
+    pub(crate) fn insert_with(&mut self, make: impl FnOnce() -> T) -> H {
+        let index = self.free.pop().unwrap_or_else(|| self.grow());
         let slot = &mut self.slots[index as usize];
-        slot.value = Some(value);
-        handle(slot.generation, index)
+        // A free slot has nothing to drop.
+        std::mem::forget(slot.value.replace(make()));
+        slot.bits = join(generation(slot.bits), index);
+        handle(slot.bits)
     }
 
-    #[inline]
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        let index = u32::try_from(self.slots.len()).ok().filter(|&index| index != NO_INDEX);
+        let index = index.expect("memory runs out before 2^32 entries");
+        self.slots.push(Slot { bits: join(self.first_generation, NO_INDEX), value: None });
+        index
+    }
+
+    #[inline(always)]
     pub(crate) fn get(&self, handle: H) -> Option<&T> {
-        let (generation, index) = split(handle);
-        if index >= self.slots.len() || self.slots[index].generation != generation {
-            return None;
-        }
-        self.slots[index].value.as_ref()
+        let slot = self.slots.get(index(handle)).filter(|slot| slot.bits == handle.bits())?;
+        // SAFETY: only a slot with a value has its own index in its bits.
+        Some(unsafe { slot.value.as_ref().unwrap_unchecked() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, handle: H) -> Option<&mut T> {
-        let (generation, index) = split(handle);
-        if index >= self.slots.len() || self.slots[index].generation != generation {
-            return None;
-        }
-        self.slots[index].value.as_mut()
+        let slot = self.slots.get_mut(index(handle)).filter(|slot| slot.bits == handle.bits())?;
+        // SAFETY: as in `get`.
+        Some(unsafe { slot.value.as_mut().unwrap_unchecked() })
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, handle: H) -> Option<T> {
-        let (generation, index) = split(handle);
-        let slot = self.slots.get_mut(index).filter(|slot| slot.generation == generation)?;
-        let value = slot.value.take()?;
-        slot.generation = generation.wrapping_add(1).max(1);
-        self.free.push(index as u32);
-        Some(value)
+        self.vacate(handle)?.take()
+    }
+
+    /// Drops a large value in its place.
+    #[inline]
+    pub(crate) fn discard(&mut self, handle: H) {
+        if let Some(value) = self.vacate(handle) {
+            *value = None;
+        }
+    }
+
+    /// Frees the handle's slot, which the caller must empty.
+    #[inline(always)]
+    fn vacate(&mut self, handle: H) -> Option<&mut Option<T>> {
+        let slot = self.slots.get_mut(index(handle)).filter(|slot| slot.bits == handle.bits())?;
+        slot.bits = join(generation(slot.bits).wrapping_add(1).max(1), NO_INDEX);
+        self.free.push(index(handle) as u32);
+        Some(&mut slot.value)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (H, &T)> {
-        let slots = self.slots.iter().zip(0..);
-        slots.filter_map(|(slot, index)| {
-            Some((handle(slot.generation, index), slot.value.as_ref()?))
-        })
+        self.slots.iter().filter_map(|slot| Some((handle(slot.bits), slot.value.as_ref()?)))
     }
 
     /// With [`Slab::handle_at`], goes over a table that changes meanwhile, without allocating.
@@ -145,7 +166,7 @@ impl<H: Handle, T> Slab<H, T> {
 
     pub(crate) fn handle_at(&self, index: u32) -> Option<H> {
         let slot = self.slots.get(index as usize)?;
-        slot.value.is_some().then(|| handle(slot.generation, index))
+        slot.value.is_some().then(|| handle(slot.bits))
     }
 
     /// The handles of the entries that pass `test`, for changing the table while going over them.
@@ -177,12 +198,40 @@ pub(crate) fn parse<H: Handle>(bits: u64) -> Option<H> {
 }
 
 #[inline]
-fn handle<H: Handle>(generation: u32, index: u32) -> H {
-    let bits = NonZeroU64::new(u64::from(generation) << 32 | u64::from(index));
-    H::from_bits(bits.unwrap_or(NonZeroU64::MAX))
+fn handle<H: Handle>(bits: u64) -> H {
+    H::from_bits(NonZeroU64::new(bits).unwrap_or(NonZeroU64::MAX))
 }
 
 #[inline]
-fn split(handle: impl Handle) -> (u32, usize) {
-    ((handle.bits() >> 32) as u32, handle.bits() as u32 as usize)
+fn join(generation: u32, index: u32) -> u64 {
+    u64::from(generation) << 32 | u64::from(index)
+}
+
+#[inline]
+fn generation(bits: u64) -> u32 {
+    (bits >> 32) as u32
+}
+
+#[inline]
+fn index(handle: impl Handle) -> usize {
+    handle.bits() as u32 as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_number_names_a_free_slot() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let mut slab = Slab::<Peer, String>::new(u32::MAX);
+        let old = slab.insert("old".into());
+        slab.discard(old);
+        let guesses = [old.bits(), join(1, 0), join(0, 0), join(1, NO_INDEX), slab.slots[0].bits];
+        for guess in guesses.into_iter().filter_map(parse::<Peer>) {
+            assert!(slab.get(guess).is_none() && slab.remove(guess).is_none(), "{guess:?}");
+        }
+        let new = slab.insert("new".into());
+        assert_eq!((new.bits(), slab.get(old), &*slab[new]), (join(1, 0), None, "new"));
+    }
 }

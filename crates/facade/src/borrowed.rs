@@ -60,10 +60,16 @@ impl<'w> Borrowed<'w> {
         self.worker.runtime.engine().queued(self.worker.borrowed)
     }
 
-    /// Whether every operation has succeeded, and none was set aside.
+    /// Forgets the operations if every one has succeeded, and none was set aside. Returns whether so.
     #[inline(always)]
-    pub(crate) fn has_succeeded(&self) -> bool {
-        self.arrived() == (self.pending, 0) && self.worker.set_aside.is_empty()
+    pub(crate) fn clear_if_succeeded(&mut self) -> bool {
+        let Worker { runtime, borrowed, set_aside, .. } = self.worker;
+        let cleared = set_aside.is_empty()
+            && (self.pending == 0 || runtime.engine_mut().clear_successes(*borrowed, self.pending));
+        if cleared {
+            self.pending = 0;
+        }
+        cleared
     }
 
     #[inline(always)]

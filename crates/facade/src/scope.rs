@@ -89,10 +89,10 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         let mut scope =
             Scope { operations, next_ticket: 0, brand: PhantomData, borrows: PhantomData };
         let value = body(&mut scope)?;
-        if !scope.operations.has_succeeded() {
+        if !scope.operations.clear_if_succeeded() {
             scope.drain(None)?;
+            scope.operations.clear();
         }
-        scope.operations.clear();
         Ok(value)
     }
 }

@@ -39,12 +39,8 @@ impl Rounds {
     pub(super) fn run(&mut self, pair: &mut Pair, rounds: u64) -> Result<()> {
         let mut repeat = 0..rounds;
         match self.kind {
-            Kind::Latency => {
-                repeat.try_for_each(|_| self.ping_pong(pair, Serial::stamp, Serial::verify))
-            }
-            Kind::Touched => {
-                repeat.try_for_each(|_| self.ping_pong(pair, Serial::fill, Serial::read_all))
-            }
+            Kind::Latency => self.ping_pong(pair, rounds, Serial::stamp, Serial::verify),
+            Kind::Touched => self.ping_pong(pair, rounds, Serial::fill, Serial::read_all),
             Kind::Stream => {
                 repeat.try_for_each(|_| self.burst(pair, |_, _| DATA, Ignore::NONE, false))
             }
@@ -58,27 +54,34 @@ impl Rounds {
         }
     }
 
+    #[inline(never)]
     fn ping_pong(
         &mut self,
         pair: &mut Pair,
+        rounds: u64,
         write: impl Fn(&mut Serial, &mut [u8]),
         check: impl Fn(&mut Serial, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let (out, back) = self.memory[self.used.clone()].split_at_mut(self.size);
-        let peer = pair.peer;
+        let (peer, serial) = (pair.peer, &mut self.serial);
         if pair.leads {
-            write(&mut self.serial, out);
-            pair.complete(|scope| {
-                scope.send(peer, DATA, out)?;
-                scope.recv(DATA, back).map(drop)
-            })?;
-            check(&mut self.serial, back)
+            for _ in 0..rounds {
+                write(serial, out);
+                pair.complete(|scope| {
+                    scope.send(peer, DATA, out)?;
+                    scope.recv(DATA, back).map(drop)
+                })?;
+                check(serial, back)?;
+            }
         } else {
-            pair.complete(|scope| scope.recv(DATA, back).map(drop))?;
-            check(&mut self.serial, back)?;
-            write(&mut self.serial, out);
-            pair.complete(|scope| scope.send(peer, DATA, out).map(drop))
+            for _ in 0..rounds {
+                pair.complete(|scope| scope.recv(DATA, back).map(drop))?;
+                check(serial, back)?;
+                write(serial, out);
+                pair.complete(|scope| scope.send(peer, DATA, out).map(drop))?;
+            }
         }
+        Ok(())
     }
 
     /// The follower posts a receive for each buffer and says go; the leader sends as many.
