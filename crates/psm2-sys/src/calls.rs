@@ -7,7 +7,8 @@ use std::mem::ManuallyDrop;
 use libloading::Library;
 
 use crate::{
-    Ep, EpAddr, EpId, EpOpenOpts, ErrHandler, Error, Mq, MqReq, MqStatus, MqStatus2, MqTag, OptKey,
+    AmArg, AmCompletion, AmHandler, Ep, EpAddr, EpId, EpOpenOpts, ErrHandler, Error, Mq, MqReq,
+    MqStatus, MqStatus2, MqTag, OptKey,
 };
 
 /// One of the two interfaces.
@@ -187,6 +188,22 @@ table! {
     }
 }
 
+table! {
+    /// PSM2's functions for active messages, which run a handler at the receiver.
+    ActiveCalls {
+        /// Registers handlers, each with a context, under the lowest free numbers.
+        am_register_handlers_2(
+            ep: *mut Ep, handlers: *const AmHandler, count: c_int, contexts: *mut *mut c_void,
+            numbers: *mut c_int,
+        ) -> Error;
+        /// Sends words and a payload to a handler. It blocks while the peer's queue is full.
+        am_request_short(
+            peer: *mut EpAddr, handler: u32, words: *mut AmArg, count: c_int, payload: *mut c_void,
+            len: usize, flags: c_int, done: AmCompletion, context: *mut c_void,
+        ) -> Error;
+    }
+}
+
 impl Calls {
     /// Loads `file`, a path or a name for the dynamic loader, for the life of the process.
     ///
@@ -213,13 +230,19 @@ impl Calls {
     }
 }
 
-impl WideCalls {
-    /// Loads `file`, a path or a name for the dynamic loader, for the life of the process.
-    ///
-    /// # Safety
-    /// `file` must be the PSM2 library. Its constructors run.
-    pub unsafe fn load(file: impl AsRef<OsStr>) -> Result<Self, LoadError> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { Self::resolve(Family::Psm2, file.as_ref()) }.map_err(LoadError)
-    }
+macro_rules! psm2_only {
+    ($($table:ident)*) => {$(
+        impl $table {
+            /// Loads `file`, a path or a name for the dynamic loader, for the life of the process.
+            ///
+            /// # Safety
+            /// `file` must be the PSM2 library. Its constructors run.
+            pub unsafe fn load(file: impl AsRef<OsStr>) -> Result<Self, LoadError> {
+                // SAFETY: the caller's promise is the same.
+                unsafe { Self::resolve(Family::Psm2, file.as_ref()) }.map_err(LoadError)
+            }
+        }
+    )*};
 }
+
+psm2_only!(WideCalls ActiveCalls);

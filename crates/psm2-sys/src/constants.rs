@@ -1,4 +1,4 @@
-//! Constants that have the same value in both families.
+//! Constants. Those that both families have are the same in both.
 
 use std::ffi::c_int;
 
@@ -79,4 +79,9 @@ constants! {
     MQ_OPT_RNDV_IB_SZ: c_int = 0x301;
     /// Option: the same for shared memory.
     MQ_OPT_RNDV_SHM_SZ: c_int = 0x302;
+
+    /// The payload of an active message may be read after the call.
+    AM_FLAG_ASYNC: c_int = 1;
+    /// The handler of an active message will not reply.
+    AM_FLAG_NOREPLY: c_int = 2;
 }

@@ -27,7 +27,9 @@ spell! {
     Ep => "struct @ep", EpAddr => "struct @epaddr", Mq => "struct @mq", MqReq => "struct @mq_req",
     ErrHandler => "@ep_errhandler_t", EpOpenOpts => "struct @ep_open_opts",
     OptKey => "struct @optkey", MqStatus => "@mq_status_t", MqStatus2 => "@mq_status2_t",
-    MqTag => "@mq_tag_t",
+    MqTag => "@mq_tag_t", usize => "size_t", AmArg => "@amarg_t",
+    AmHandler => "__typeof__(int (*)(void *, @amarg_t *, int, void *, uint32_t, void *))",
+    AmCompletion => "__typeof__(void (*)(void *))",
 }
 
 impl<T: CType> CType for *mut T {
@@ -85,7 +87,8 @@ fn claims(family: Family) -> Vec<String> {
     if family == Family::Psm2 {
         claims.extend(layout!(MqTag: tag));
         claims.extend(layout!(MqStatus2: msg_peer msg_tag msg_length nbytes error_code context));
-        prototypes.extend(WideCalls::prototypes());
+        claims.extend(layout!(AmArg: u64));
+        prototypes.extend(WideCalls::prototypes().into_iter().chain(ActiveCalls::prototypes()));
     }
     claims.extend(prototypes.into_iter().map(|(name, result, arguments)| {
         let arguments = if arguments.is_empty() { "void".into() } else { arguments.join(", ") };
@@ -100,7 +103,7 @@ fn refuted(family: Family, claims: &[String]) -> String {
     let header = prefix.trim_end_matches('_');
     let mut source = format!(
         "#include <stddef.h>\n#include <stdio.h>\n#include <{header}.h>\n#include <{header}_mq.h>\n\
-         int main(void) {{\n"
+         #include <{header}_am.h>\nint main(void) {{\n"
     );
     for claim in claims {
         let claim = claim.replace('@', prefix).replace('$', &prefix.to_uppercase());

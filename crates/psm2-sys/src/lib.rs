@@ -7,8 +7,9 @@ mod constants;
 mod header_check;
 mod types;
 
-pub use calls::{Calls, Family, LoadError, WideCalls};
+pub use calls::{ActiveCalls, Calls, Family, LoadError, WideCalls};
 pub use constants::*;
 pub use types::{
-    Ep, EpAddr, EpId, EpOpenOpts, ErrHandler, Error, Mq, MqReq, MqStatus, MqStatus2, MqTag, OptKey,
+    AmArg, AmCompletion, AmHandler, Ep, EpAddr, EpId, EpOpenOpts, ErrHandler, Error, Mq, MqReq,
+    MqStatus, MqStatus2, MqTag, OptKey,
 };

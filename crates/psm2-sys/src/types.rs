@@ -34,6 +34,28 @@ opaque! {
 #[repr(transparent)]
 pub struct ErrHandler(pub isize);
 
+/// A word of an active message. The header also names its halves and quarters.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct AmArg {
+    /// The whole word.
+    pub u64: u64,
+}
+
+/// Takes an active message: its words, its payload, and the context that was registered. It runs
+/// within any call that polls, or on the library's own thread.
+pub type AmHandler = unsafe extern "C" fn(
+    token: *mut c_void,
+    words: *mut AmArg,
+    count: c_int,
+    payload: *mut c_void,
+    len: u32,
+    context: *mut c_void,
+) -> c_int;
+
+/// Is told that an active message has left.
+pub type AmCompletion = Option<unsafe extern "C" fn(context: *mut c_void)>;
+
 /// Options for opening an endpoint. Start from `ep_open_opts_get_defaults`.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]

@@ -1,7 +1,7 @@
 //! Loading the real libraries.
 #![allow(unsafe_code)]
 
-use tagwire_psm2_sys::{Calls, Family, TIMEOUT, WideCalls};
+use tagwire_psm2_sys::{ActiveCalls, Calls, Family, TIMEOUT, WideCalls};
 
 #[test]
 fn a_missing_library_is_named() {
@@ -23,4 +23,6 @@ fn every_function_is_found() {
     }
     // SAFETY: as above.
     unsafe { WideCalls::load(Family::Psm2.file_name()) }.unwrap();
+    // SAFETY: as above.
+    unsafe { ActiveCalls::load(Family::Psm2.file_name()) }.unwrap();
 }

@@ -5,8 +5,8 @@ use std::task::Poll;
 use tagwire_connect::TransportKind;
 use tagwire_engine::{Engine, Wire};
 use tagwire_transport::{
-    Descriptor, Event, Frame, Greeting, LinkId, Loopback, Offer, Pace, Pin, Poller, PullId, Sent,
-    SetupError, Sleep, Span, SpanMut, Transport, outlined,
+    Descriptor, Event, Frame, Greeting, Header, LinkId, Loopback, Offer, Pace, Pin, Poller, PullId,
+    Sent, SetupError, Sleep, Span, SpanMut, Transport, outlined,
 };
 use tagwire_transport_psm2::{Api, Psm};
 use tagwire_transport_shm::Shm;
@@ -211,17 +211,27 @@ impl Wires {
 impl Wire for Wires {
     #[inline(always)]
     fn send_tiny(&mut self, link: LinkId, frame: Frame<'_>) -> bool {
-        match &mut self.shm {
-            Some(shm) => shm.send_tiny(link, frame),
-            None => false,
+        if self.shm.as_mut().is_some_and(|shm| shm.send_tiny(link, frame)) {
+            return true;
         }
+        std::hint::cold_path();
+        let ([first, second], psm2) = (frame.header.to_words(), self.psm2.as_deref_mut());
+        frame.bytes.is_empty()
+            && psm2.is_some_and(|psm2| send_note(psm2, link, first, second, frame.lent))
     }
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
         match (self.route(link), &mut self.shm) {
             (Some(TransportKind::Shm), Some(shm)) => shm.send(link, frame, pace),
-            _ => outlined(move || self.send_beyond_shm(link, frame, pace)),
+            _ => {
+                // As words, the header is read back in the pieces in which it was stored.
+                let (words, Frame { bytes, lent, .. }) = (frame.header.to_words(), frame);
+                outlined(move || {
+                    let frame = Frame { header: Header::from_words(words), bytes, lent };
+                    self.send_beyond_shm(link, frame, pace)
+                })
+            }
         }
     }
 
@@ -249,6 +259,12 @@ impl Wire for Wires {
     fn abandon(&mut self, link: LinkId, id: PullId) {
         with!(self, self.route(link), |it| it.abandon(link, id));
     }
+}
+
+/// The frame comes in pieces, which travel in registers.
+#[inline(never)]
+fn send_note(psm2: &mut Psm, link: LinkId, first: u64, second: u64, lent: Span) -> bool {
+    psm2.send_tiny(link, Frame { header: Header::from_words([first, second]), bytes: &[], lent })
 }
 
 fn not_set_up() -> SetupError {

@@ -7,13 +7,15 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::OnceLock;
 
-use tagwire_transport::{ForkGuard, LinkId, SetupError, Span, SpanMut, View};
+use tagwire_transport::{ForkGuard, Header, LinkId, SetupError, Span, SpanMut, View};
+use zerocopy::IntoBytes;
 
 use crate::Api;
 use crate::budget::Budget;
 use crate::greeting::{Process, Route};
 use crate::library::{Address, Completion, Library, Request};
 use crate::lock::{Guard, Lock};
+use crate::notes::Note;
 use crate::probe::{Site, host_id};
 use crate::wire::{BULK, CHANNEL_MASK, PACKET};
 
@@ -21,6 +23,8 @@ use crate::wire::{BULK, CHANNEL_MASK, PACKET};
 const POSTED_BUFFERS: usize = 32;
 const MOST_SPARE_BUFFERS: usize = 128;
 const COMPLETIONS_PER_PUMP: usize = 128;
+/// A poll of the library costs a fraction of a progress call, so an idle one makes several.
+const IDLE_POLLS: usize = 8;
 /// A channel is an index below a serial number, which stops late packets reaching a later link.
 const INDEX_BITS: u32 = 22;
 
@@ -29,6 +33,8 @@ const INDEX_BITS: u32 = 22;
 pub(crate) struct Shared {
     pub(crate) site: Site,
     pub(crate) process: Process,
+    /// Whether the library has active messages.
+    pub(crate) has_notes: bool,
     fork: ForkGuard,
     hub: Lock<Hub>,
 }
@@ -40,9 +46,11 @@ pub(crate) struct Hub {
     slots: Vec<Slot>,
     free_slots: Vec<usize>,
     posted: usize,
-    /// Whether the last pump found nothing.
+    /// Whether the last glance found nothing.
     was_quiet: bool,
     spare: Vec<Vec<u8>>,
+    /// Empty between calls.
+    taken_notes: Vec<Note>,
     mailboxes: Vec<Option<Vec<Packet>>>,
     channels: Vec<Option<Channel>>,
     free_channels: Vec<usize>,
@@ -58,6 +66,17 @@ pub(crate) struct Packet {
     pub(crate) bytes: Vec<u8>,
 }
 
+/// What [`Hub::glance`] saw.
+pub(crate) enum Glance {
+    Nothing,
+    /// A note for this link.
+    Note(LinkId),
+    /// One completion, which may have been a packet for the caller.
+    Packet,
+    /// Something that takes a pump.
+    More,
+}
+
 /// A send or receive. Give it back through [`Hub::release`].
 #[derive(Debug)]
 #[must_use]
@@ -66,7 +85,7 @@ pub(crate) struct Operation(usize);
 #[derive(Debug)]
 pub(crate) struct Mailbox(usize);
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Channel {
     name: u64,
     mailbox: usize,
@@ -111,6 +130,7 @@ impl Shared {
         };
         let (run, serial, library) = (random()?, random()?, Library::open(&site)?);
         let process = Process { endpoint: library.id, run, host };
+        let has_notes = library.notes.is_some();
         let hub = Hub {
             budget: Budget::new(),
             library,
@@ -119,13 +139,14 @@ impl Shared {
             posted: 0,
             was_quiet: false,
             spare: Vec::new(),
+            taken_notes: Vec::new(),
             mailboxes: Vec::new(),
             channels: Vec::new(),
             free_channels: Vec::new(),
             peers: HashMap::new(),
             serial,
         };
-        Ok(Self { site, process, fork: ForkGuard::new(), hub: Lock::new(hub) })
+        Ok(Self { site, process, has_notes, fork: ForkGuard::new(), hub: Lock::new(hub) })
     }
 
     /// A forked child must not touch the hub: its queue is the parent's, and its lock may be held.
@@ -141,7 +162,7 @@ impl Shared {
 }
 
 /// The caller's mailbox, and where its packets go instead.
-type Own<'a> = Option<(&'a Mailbox, &'a mut Vec<Packet>)>;
+pub(crate) type Own<'a> = Option<(&'a Mailbox, &'a mut Vec<Packet>)>;
 
 impl Hub {
     pub(crate) fn open_mailbox(&mut self) -> Mailbox {
@@ -221,6 +242,13 @@ impl Hub {
         }
     }
 
+    #[inline]
+    pub(crate) fn recycle_all(&mut self, buffers: &mut Vec<Vec<u8>>) {
+        while let Some(buffer) = buffers.pop() {
+            self.recycle(buffer);
+        }
+    }
+
     /// Sends `buffer[skip..]` and leaves `buffer` empty. Without an operation, it has gone.
     #[inline]
     pub(crate) fn send_packet(
@@ -241,15 +269,16 @@ impl Hub {
         self.occupy(index, started.map(|_| None), Some(buffer)).map(Some)
     }
 
-    /// Sends on the shared-memory path, which does not block.
+    /// Sends on the shared-memory path, which does not block, if [`Shared::has_notes`].
     #[inline(always)]
-    pub(crate) fn send_copied(
+    pub(crate) fn send_note(
         &mut self,
         to: Address,
         tag: u64,
-        bytes: &[u8],
+        header: Header,
+        body: View<'_>,
     ) -> Result<(), String> {
-        self.library.send(to, tag, bytes.into())
+        self.library.send_note(to, tag, header, body)
     }
 
     /// Sends lent memory. Without an operation, it has gone.
@@ -270,7 +299,7 @@ impl Hub {
     }
 
     /// Sends a few bytes whose departure nobody waits for.
-    pub(crate) fn send_note(
+    pub(crate) fn send_signal(
         &mut self,
         to: (Route, Address),
         tag: u64,
@@ -325,33 +354,88 @@ impl Hub {
     /// Polls, and takes a bounded number of completions. Returns whether that was all of them.
     ///
     /// Ending on an empty poll also sends the replies that the library keeps for its next poll.
-    #[inline]
     pub(crate) fn pump(&mut self) -> bool {
-        self.pump_into(None, 1)
+        self.pump_into(None)
     }
 
     /// Like [`Self::pump`], with a short cut for the packets of one mailbox, which must be empty.
-    /// While nothing comes, it polls up to `polls` times.
-    #[inline(always)]
-    pub(crate) fn pump_into(&mut self, mut own: Own<'_>, polls: usize) -> bool {
-        // Posting here, and not when a buffer is used, keeps it off the path of a reply.
-        while self.posted < POSTED_BUFFERS && self.post_buffer() {}
-        for taken in 0..COMPLETIONS_PER_PUMP {
-            let polls = if taken == 0 { polls } else { 1 };
-            let Some(completion) = (0..polls).find_map(|_| self.library.next_completion()) else {
-                self.was_quiet = taken == 0;
-                return true;
-            };
+    #[inline]
+    pub(crate) fn pump_into(&mut self, mut own: Own<'_>) -> bool {
+        self.restock();
+        for _ in 0..COMPLETIONS_PER_PUMP {
+            let completion = self.library.next_completion();
+            self.forward_notes(&mut own);
+            let Some(completion) = completion else { return true };
             self.complete(completion, &mut own);
             if self.posted == 0 {
                 self.post_buffer();
             }
-            // A packet after a lull is likely alone, and awaited.
-            if mem::take(&mut self.was_quiet) && self.posted < POSTED_BUFFERS {
-                break;
-            }
         }
         false
+    }
+
+    /// Polls a few times, for a caller that only waits. What comes after a lull is likely alone and
+    /// awaited, so it is handed over without another poll.
+    ///
+    /// Taking a packet leaves a store to the sender's cache line under way. A load of a struct that
+    /// was stored field by field would wait for that, so a note is never moved whole.
+    #[inline(always)]
+    pub(crate) fn glance(
+        &mut self,
+        mailbox: &Mailbox,
+        note: &mut Note,
+        packets: &mut Vec<Packet>,
+    ) -> Glance {
+        if self.mailboxes[mailbox.0].as_ref().is_none_or(|mail| !mail.is_empty()) {
+            return Glance::More;
+        }
+        if self.posted < POSTED_BUFFERS {
+            self.restock();
+        }
+        for poll in 0..IDLE_POLLS {
+            let completion = self.library.next_completion();
+            let notes = self.library.notes.as_mut();
+            let has_rest = notes.as_ref().is_some_and(|notes| notes.has_rest());
+            let is_awaited = (self.was_quiet | (poll > 0)) & !has_rest;
+            if let Some(completion) = completion {
+                self.was_quiet = false;
+                self.complete(completion, &mut Some((mailbox, packets)));
+                return if is_awaited { Glance::Packet } else { Glance::More };
+            }
+            if !has_rest && !notes.is_some_and(|notes| notes.take_first(note)) {
+                continue;
+            }
+            self.was_quiet = false;
+            if has_rest {
+                return Glance::More;
+            }
+            return match self.channel(note.tag) {
+                Some(channel) if channel.mailbox == mailbox.0 => Glance::Note(channel.link),
+                _ => {
+                    self.forward_note(note, &mut None);
+                    Glance::More
+                }
+            };
+        }
+        self.was_quiet = true;
+        Glance::Nothing
+    }
+
+    fn forward_notes(&mut self, own: &mut Own<'_>) {
+        let Some(notes) = &mut self.library.notes else { return };
+        let mut taken = mem::take(&mut self.taken_notes);
+        notes.take_all(&mut taken);
+        taken.drain(..).for_each(|note| self.forward_note(&note, own));
+        self.taken_notes = taken;
+    }
+
+    /// Hands a note on in the form of a packet.
+    #[inline(never)]
+    pub(crate) fn forward_note(&mut self, note: &Note, own: &mut Own<'_>) {
+        let mut bytes = self.buffer();
+        bytes.extend_from_slice(note.header.as_bytes());
+        note.body().append_to(&mut bytes);
+        self.forward(note.tag, bytes, own);
     }
 
     /// Discards pieces whose receive was cancelled, so that their senders finish. A piece is sent
@@ -363,6 +447,12 @@ impl Hub {
                 self.release(operation);
             }
         }
+    }
+
+    /// Posting before a poll, and not when a buffer is used, keeps it off the path of a reply.
+    #[inline(never)]
+    fn restock(&mut self) {
+        while self.posted < POSTED_BUFFERS && self.post_buffer() {}
     }
 
     fn post_buffer(&mut self) -> bool {
@@ -405,8 +495,7 @@ impl Hub {
 
     #[inline(always)]
     fn forward(&mut self, tag: u64, bytes: Vec<u8>, own: &mut Own<'_>) {
-        if let Some(Some(channel)) = self.channels.get(channel_index(tag))
-            && channel.name == tag & CHANNEL_MASK
+        if let Some(channel) = self.channel(tag)
             && let Some(mail) = &mut self.mailboxes[channel.mailbox]
         {
             let mail = match own {
@@ -417,6 +506,11 @@ impl Hub {
         } else {
             self.recycle(bytes);
         }
+    }
+
+    #[inline(always)]
+    fn channel(&self, tag: u64) -> Option<Channel> {
+        self.channels.get(channel_index(tag))?.filter(|channel| channel.name == tag & CHANNEL_MASK)
     }
 
     #[inline]

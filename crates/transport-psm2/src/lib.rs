@@ -10,6 +10,8 @@ mod library;
 mod link;
 #[allow(unsafe_code)]
 mod lock;
+#[allow(unsafe_code)]
+mod notes;
 mod probe;
 mod transport;
 mod wire;

@@ -3,10 +3,11 @@
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
-use tagwire_psm2_sys::{self as sys, Calls, EpOpenOpts, MqStatus};
-use tagwire_transport::{SetupError, SpanMut, View};
+use tagwire_psm2_sys::{self as sys, ActiveCalls, Calls, EpOpenOpts, Family, MqStatus};
+use tagwire_transport::{Header, SetupError, SpanMut, View};
 
 use crate::budget::SHARED_PIECE;
+use crate::notes::Notes;
 use crate::probe::Site;
 
 /// Peers must open with the same key, before they have met. It is no secret: the lifeline decides
@@ -24,6 +25,8 @@ pub(crate) struct Library {
     /// The request that completed last. Freeing it waits until the caller has dealt with it.
     unfreed: *mut sys::MqReq,
     pub(crate) id: u64,
+    /// `None` with the older API.
+    pub(crate) notes: Option<Notes>,
 }
 
 /// A connected peer. It stays valid, as nothing disconnects.
@@ -53,8 +56,12 @@ impl Library {
     pub(crate) fn open(site: &Site) -> Result<Self, SetupError> {
         let (family, file) = (site.api.family(), site.file.display());
         // SAFETY: the file has the name of the family's library, and lies on the loader's path.
-        let calls = unsafe { Calls::load(family, &site.file) }
-            .map_err(|error| SetupError::new(format!("cannot load {file}: {error}")))?;
+        let (calls, active_calls) = unsafe {
+            let not_loaded = |error| SetupError::new(format!("cannot load {file}: {error}"));
+            let active = (family == Family::Psm2).then(|| ActiveCalls::load(&site.file));
+            let calls = Calls::load(family, &site.file).map_err(not_loaded)?;
+            (calls, active.transpose().map_err(not_loaded)?)
+        };
         let check = |action: &str, error| match error {
             sys::OK => Ok(()),
             _ => Err(SetupError::new(format!(
@@ -85,7 +92,10 @@ impl Library {
             let set = (calls.mq_setopt)(queue, sys::MQ_OPT_RNDV_SHM_SZ, (&raw const eager).cast());
             check("open a queue", set)?;
         }
-        Ok(Self { calls, endpoint, queue, unfreed: ptr::null_mut(), id })
+        // SAFETY: the endpoint was opened just now, in the same file.
+        let notes = active_calls.map(|calls| unsafe { Notes::open(calls, endpoint) }).transpose();
+        let notes = notes.or_else(|error| check("register a handler", error).map(|()| None))?;
+        Ok(Self { calls, endpoint, queue, unfreed: ptr::null_mut(), id, notes })
     }
 
     /// Blocks until the peer has polled, or for two seconds and then returns `None`.
@@ -109,6 +119,20 @@ impl Library {
         let (start, len) = (bytes.as_ptr().cast(), bytes.len() as u32);
         // SAFETY: the handles are live, and the view is readable throughout the call.
         let error = unsafe { (self.calls.mq_send)(self.queue, to.0.as_ptr(), 0, tag, start, len) };
+        self.check("send", error)
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_note(
+        &mut self,
+        to: Address,
+        tag: u64,
+        header: Header,
+        body: View<'_>,
+    ) -> Result<(), String> {
+        let notes = self.notes.as_ref().expect("only PSM2 sends notes");
+        // SAFETY: an address is a connected peer, and every call takes `&mut Library`.
+        let error = unsafe { notes.send(to.0.as_ptr(), tag, header, body) };
         self.check("send", error)
     }
 
@@ -169,7 +193,7 @@ impl Library {
     }
 
     /// Takes the oldest completed request, polling if there is none.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         let (mut request, mut status) = (ptr::null_mut(), MqStatus::default());
         // SAFETY: the queue is live, and so is a request that it has named until it is tested.

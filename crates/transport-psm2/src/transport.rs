@@ -10,8 +10,9 @@ use tagwire_transport::{
 use zerocopy::IntoBytes;
 
 use crate::greeting::Hello;
-use crate::hub::{Mailbox, Packet, Shared};
+use crate::hub::{Glance, Mailbox, Packet, Shared};
 use crate::link::Link;
+use crate::notes::Note;
 use crate::wire::{CHANNEL_MASK, MAX_BODY};
 use crate::{Api, Config};
 
@@ -22,8 +23,9 @@ const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(8);
 /// Lifelines speak only when a link begins or ends. This many polls take about 0.1 ms.
 const PATIENCE: u32 = 1024;
-/// A poll of the library costs a fraction of a progress call, so an idle one makes several.
-const IDLE_POLLS: usize = 8;
+/// A poll takes a cache line from a sender in shared memory, so those for a piece are spaced by
+/// about the time that one slot takes to fill.
+const PIECE_PAUSES: u32 = 24;
 
 /// Moves frames and bulk data through the PSM2 or PSM library.
 ///
@@ -73,13 +75,28 @@ impl Psm {
         })
     }
 
+    /// [`Transport::send`] in the fewest instructions, for a tiny frame that is the first since a
+    /// progress call. After `false` the frame was not taken; that is also the answer for an unknown link.
+    #[inline(always)]
+    pub fn send_tiny(&mut self, id: LinkId, frame: Frame<'_>) -> bool {
+        let Some(shared) = self.shared().filter(|_| !self.has_sent) else { return false };
+        let Some(Some(link)) = self.links.get_mut(id.index()) else { return false };
+        let is_gone = link.send_note(shared, frame);
+        if is_gone {
+            (self.has_sent, self.was_active) = (true, true);
+        } else {
+            list(&mut self.listed, id, link);
+        }
+        is_gone
+    }
+
     #[inline]
     fn shared(&self) -> Option<&'static Shared> {
         self.attached.as_ref().map(|(shared, _)| *shared).filter(|shared| !shared.is_inherited())
     }
 
     /// Runs `act` on a link, and lists the link if that leaves it with work.
-    #[inline]
+    #[inline(always)]
     fn with_link<R>(
         &mut self,
         id: LinkId,
@@ -136,13 +153,74 @@ impl Psm {
     fn fetch(&mut self, shared: &Shared) -> bool {
         let Some((_, mailbox)) = &self.attached else { return true };
         let mut hub = shared.lock();
-        while let Some(buffer) = self.spent.pop() {
-            hub.recycle(buffer);
-        }
+        hub.recycle_all(&mut self.spent);
         hub.collect(mailbox, &mut self.arrivals);
-        let is_idle = self.listed.is_empty() && self.arrivals.is_empty();
-        let polls = if is_idle { IDLE_POLLS } else { 1 };
-        hub.pump_into(Some((mailbox, &mut self.arrivals)), polls)
+        hub.pump_into(Some((mailbox, &mut self.arrivals)))
+    }
+
+    /// The progress call of a transport that only waits.
+    #[inline(always)]
+    fn glance(&mut self, shared: &Shared, sink: &mut impl Sink) -> bool {
+        let (Some((_, mailbox)), mut note) = (&self.attached, Note::default()) else {
+            return false;
+        };
+        let mut hub = shared.lock();
+        hub.recycle_all(&mut self.spent);
+        let glance = hub.glance(mailbox, &mut note, &mut self.arrivals);
+        drop(hub);
+        match glance {
+            Glance::Nothing => return false,
+            Glance::Note(id) => {
+                if let Some(Some(link)) = self.links.get_mut(id.index())
+                    && link.receive_note(&note, sink)
+                {
+                    if link.owes_credits() {
+                        list(&mut self.listed, id, link);
+                        self.dispatch(shared, sink, false);
+                    }
+                    return true;
+                }
+                shared.lock().forward_note(&note, &mut None);
+            }
+            Glance::Packet => return self.dispatch(shared, sink, false),
+            Glance::More => {}
+        }
+        self.work(shared, sink)
+    }
+
+    #[inline(never)]
+    fn work(&mut self, shared: &Shared, sink: &mut impl Sink) -> bool {
+        let has_met = !self.signalled.is_empty();
+        if has_met {
+            self.meet(shared);
+        }
+        let drained = self.fetch(shared);
+        self.dispatch(shared, sink, drained) | has_met
+    }
+
+    /// Delivers what was fetched, and does the links' work.
+    #[inline(never)]
+    fn dispatch(&mut self, shared: &Shared, sink: &mut impl Sink, drained: bool) -> bool {
+        let mut moved = false;
+        if !self.arrivals.is_empty() {
+            moved = true;
+            // The sink runs without the lock, so it may use another instance.
+            self.deliver(sink);
+        }
+        if !self.listed.is_empty() {
+            let mut hub = shared.lock();
+            self.each_listed(|link| moved |= link.work(&mut hub));
+            drop(hub);
+            let mut awaits_piece = false;
+            self.each_listed(|link| {
+                moved |= link.report(sink, drained);
+                awaits_piece |= link.awaits_shared_piece();
+            });
+            if awaits_piece && !moved {
+                (0..PIECE_PAUSES).for_each(|_| std::hint::spin_loop());
+            }
+        }
+        moved
     }
 
     #[inline]
@@ -204,12 +282,17 @@ impl Transport for Psm {
         MAX_BODY
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, id: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
         self.was_active = true;
         // The first frame after a progress call is likely a reply, and alone.
         let pace = if mem::replace(&mut self.has_sent, true) { pace } else { Pace::Now };
-        self.with_link(id, |link, shared| link.send(shared, frame, pace)).unwrap_or(Sent::Full)
+        let sent = self.with_link(
+            id,
+            #[inline(always)]
+            |link, shared| link.send(shared, frame, pace),
+        );
+        sent.unwrap_or(Sent::Full)
     }
 
     #[inline]
@@ -224,22 +307,8 @@ impl Transport for Psm {
     fn progress<S: Sink>(&mut self, sink: &mut S) -> bool {
         let Some(shared) = self.shared().filter(|_| self.link_count > 0) else { return false };
         self.has_sent = false;
-        let mut moved = !self.signalled.is_empty();
-        if moved {
-            self.meet(shared);
-        }
-        let drained = self.fetch(shared);
-        if !self.arrivals.is_empty() {
-            moved = true;
-            // The sink runs without the lock, so it may use another instance.
-            self.deliver(sink);
-        }
-        if !self.listed.is_empty() {
-            let mut hub = shared.lock();
-            self.each_listed(|link| moved |= link.work(&mut hub));
-            drop(hub);
-            self.each_listed(|link| moved |= link.report(sink, drained));
-        }
+        let is_idle = self.listed.len() | self.signalled.len() | self.arrivals.len() == 0;
+        let moved = if is_idle { self.glance(shared, sink) } else { self.work(shared, sink) };
         self.was_active |= moved;
         moved
     }

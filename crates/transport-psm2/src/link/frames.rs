@@ -3,15 +3,13 @@
 use std::collections::VecDeque;
 
 use tagwire_transport::{Frame, Header, Pace, Sent, Sink, View};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 use super::Link;
 use crate::greeting::Route;
 use crate::hub::{Hub, Operation, Packet, Shared};
-use crate::wire::{Ask, Kind, MAX_BODY, MAX_WINDOW, PACKET, PREFIX, Tag, split_frame};
-
-/// The longest body that is put together on the stack.
-const TINY: usize = 64;
+use crate::notes::Note;
+use crate::wire::{Ask, Kind, MAX_BODY, MAX_NOTE, MAX_WINDOW, PACKET, PREFIX, Tag, split_frame};
 
 #[derive(Debug, Default)]
 pub(super) struct Outgoing {
@@ -40,6 +38,12 @@ pub(super) struct Incoming {
 }
 
 impl Outgoing {
+    /// The credits that the peer has yet to return.
+    #[inline]
+    fn outstanding(&self) -> u8 {
+        self.window - self.credits
+    }
+
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.gathered_frames == 0 && self.sending.is_empty()
@@ -52,44 +56,51 @@ impl Incoming {
     }
 
     #[inline]
+    fn count_packet(&mut self) {
+        (self.sequence, self.owed) = (self.sequence.wrapping_add(1), self.owed + 1);
+    }
+
+    #[inline]
     pub(super) fn owes_credits(&self) -> bool {
         self.owed >= self.window.div_ceil(2) || self.owed_at_once
     }
 }
 
 impl Link {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&mut self, shared: &Shared, frame: Frame<'_>, pace: Pace) -> Sent {
         let len = frame.body_len();
-        assert!(len <= MAX_BODY, "a frame's body is longer than `max_body`");
-        if self.address.is_none() || self.error.is_some() {
-            return Sent::Full;
-        }
-        if pace == Pace::Now
-            && len <= TINY
-            && self.outgoing.is_idle()
-            && self.send_tiny(shared, frame)
-        {
+        if pace == Pace::Now && self.send_note(shared, frame) {
             return Sent::Gone;
         }
-        if self.outgoing.gathered.len() + len > MAX_BODY {
-            self.flush(&mut shared.lock());
-            if self.outgoing.gathered_frames > 0 {
-                return Sent::Full;
-            }
+        let has_room = self.outgoing.gathered.len() + len <= MAX_BODY;
+        if self.target().is_none() || !has_room && !self.make_room(shared, len) {
+            return Sent::Full;
         }
         let gathered = &mut self.outgoing.gathered;
         if gathered.capacity() == 0 {
             gathered.reserve_exact(PACKET);
         }
         gathered.extend_from_slice(&(len as u32).to_le_bytes());
-        gathered.extend_from_slice(frame.header.as_bytes());
+        for word in frame.header.to_words() {
+            gathered.extend_from_slice(&word.to_le_bytes());
+        }
         View::from(frame.bytes).append_to(gathered);
         frame.lent.append_to(gathered);
         self.outgoing.gathered_frames += 1;
-        if pace == Pace::Gather {
-            return Sent::Queued;
-        }
+        if pace == Pace::Gather { Sent::Queued } else { self.send_last_gathered(shared) }
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self, shared: &Shared, len: usize) -> bool {
+        assert!(len <= MAX_BODY, "a frame's body is longer than `max_body`");
+        self.flush(&mut shared.lock());
+        self.outgoing.gathered_frames == 0
+    }
+
+    /// Flushes, and says what became of the frame that was gathered last.
+    #[inline(never)]
+    fn send_last_gathered(&mut self, shared: &Shared) -> Sent {
         let mut hub = shared.lock();
         self.flush(&mut hub);
         if !self.outgoing.sending.is_empty() {
@@ -103,22 +114,25 @@ impl Link {
         Sent::Gone
     }
 
-    /// In shared memory the library copies a packet at once, so it needs no buffer of ours.
+    /// Sends a frame as a note, if it can go as one now. The library copies it at once.
     #[inline(always)]
-    fn send_tiny(&mut self, shared: &Shared, frame: Frame<'_>) -> bool {
-        let Some((Route::SharedMemory, to)) = self.target().filter(|_| self.outgoing.credits > 0)
-        else {
+    pub(crate) fn send_note(&mut self, shared: &Shared, frame: Frame<'_>) -> bool {
+        let Some((Route::SharedMemory, to)) = self.target() else { return false };
+        let is_next = self.outgoing.gathered_frames == 0 && self.outgoing.credits > 0;
+        if !(is_next && shared.has_notes && frame.body_len() <= MAX_NOTE) {
             return false;
+        }
+        let mut joined;
+        let body = if frame.bytes.is_empty() {
+            frame.lent
+        } else {
+            joined = [0; MAX_NOTE];
+            let front = View::from(frame.bytes).copy_to(&mut joined);
+            frame.lent.copy_to(&mut joined[front..]);
+            View::from(&joined[..]).take(frame.body_len())
         };
-        let mut packet = [0; size_of::<Header>() + TINY];
-        let (head, body) = packet.split_at_mut(size_of::<Header>());
-        let [first, second] = frame.header.to_words();
-        head[..8].copy_from_slice(&first.to_le_bytes());
-        head[8..].copy_from_slice(&second.to_le_bytes());
-        let front = View::from(frame.bytes).copy_to(body);
-        let len = size_of::<Header>() + front + frame.lent.copy_to(&mut body[front..]);
         let tag = self.tag(Kind::Single);
-        if let Err(reason) = shared.lock().send_copied(to, tag, &packet[..len]) {
+        if let Err(reason) = shared.lock().send_note(to, tag, frame.header, body) {
             self.break_off(reason);
             return false;
         }
@@ -179,7 +193,7 @@ impl Link {
 
     pub(super) fn return_credits(&mut self, hub: &mut Hub) {
         if let Some(to) = self.target().filter(|_| self.incoming.owes_credits())
-            && let Err(reason) = hub.send_note(to, self.tag(Kind::Credit), &[])
+            && let Err(reason) = hub.send_signal(to, self.tag(Kind::Credit), &[])
         {
             self.break_off(reason);
         }
@@ -192,6 +206,30 @@ impl Link {
         let credits = std::mem::take(&mut self.incoming.owed);
         Tag { kind, credits, sequence: self.outgoing.sequence, channel: self.their_channel }
             .encode()
+    }
+
+    /// [`Self::receive`] in fewer steps, for a sound note that comes in its turn. Returns `false` if
+    /// it is not one. Otherwise it leaves no work but [`Self::owes_credits`].
+    #[inline(always)]
+    pub(crate) fn receive_note(&mut self, note: &Note, sink: &mut impl Sink) -> bool {
+        let Some(tag @ Tag { kind: Kind::Single, .. }) = Tag::decode(note.tag) else {
+            return false;
+        };
+        let (incoming, outgoing) = (&mut self.incoming, &mut self.outgoing);
+        let is_next = tag.sequence == incoming.sequence && incoming.early.is_empty();
+        let is_covered = incoming.owed < incoming.window && tag.credits <= outgoing.outstanding();
+        let takes = is_next && is_covered && self.started && !self.deaf;
+        if takes {
+            outgoing.credits += tag.credits;
+            incoming.count_packet();
+            sink.frame(self.id, Header::from_words(note.header), note.body(), 0);
+        }
+        takes
+    }
+
+    #[inline]
+    pub(crate) fn owes_credits(&self) -> bool {
+        self.incoming.owes_credits()
     }
 
     /// Deals with `packet` and any that were waiting for it. Their buffers go to `spent`.
@@ -228,7 +266,7 @@ impl Link {
         mut bytes: &[u8],
         sink: &mut impl Sink,
     ) -> Result<(), &'static str> {
-        if tag.credits > self.outgoing.window - self.outgoing.credits {
+        if tag.credits > self.outgoing.outstanding() {
             return Err("more credits than it was owed");
         }
         self.outgoing.credits += tag.credits;
@@ -241,8 +279,8 @@ impl Link {
             }
             _ if self.incoming.owed == self.incoming.window => return Err(BEYOND_CREDIT),
             Kind::Single => {
-                let (header, body) = Header::read_from_prefix(bytes).map_err(|_| CUT_FRAME)?;
-                sink.frame(self.id, header, body.into(), 0);
+                let (words, body) = <[u64; 2]>::read_from_prefix(bytes).map_err(|_| CUT_FRAME)?;
+                sink.frame(self.id, Header::from_words(words), body.into(), 0);
             }
             Kind::Batch => {
                 self.incoming.owed_at_once |= bytes.is_empty();
@@ -252,8 +290,7 @@ impl Link {
                 }
             }
         }
-        self.incoming.sequence = self.incoming.sequence.wrapping_add(1);
-        self.incoming.owed += 1;
+        self.incoming.count_packet();
         Ok(())
     }
 

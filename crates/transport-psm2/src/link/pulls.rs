@@ -139,6 +139,11 @@ impl Link {
         }
     }
 
+    #[inline]
+    pub(crate) fn awaits_shared_piece(&self) -> bool {
+        self.route == Route::SharedMemory && !self.pulls.pieces.is_empty()
+    }
+
     /// Returns whether any data arrived.
     pub(super) fn advance_pulls(&mut self, hub: &mut Hub) -> bool {
         let arrived = self.pulls.reap(hub);
@@ -154,7 +159,7 @@ impl Link {
         while let Some(to) = self.target()
             && let Some(ask) = self.pulls.prepare_ask(hub, self.route).transpose()
         {
-            let sent = ask.and_then(|ask| hub.send_note(to, self.tag(Kind::Ask), ask.as_bytes()));
+            let sent = ask.and_then(|ask| hub.send_signal(to, self.tag(Kind::Ask), ask.as_bytes()));
             if let Err(reason) = sent {
                 self.break_off(reason);
             }

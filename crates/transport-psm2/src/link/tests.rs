@@ -12,8 +12,8 @@ use zerocopy::IntoBytes;
 
 use super::Link;
 use crate::greeting::Route;
-use crate::hub::{Packet, Shared};
-use crate::wire::{Ask, Kind, Tag};
+use crate::hub::{Hub, Mailbox, Packet, Shared};
+use crate::wire::{Ask, Kind, MAX_NOTE, Tag};
 use crate::{Api, Config, Psm};
 
 thread_local! {
@@ -52,6 +52,25 @@ fn frame(sequence: u8) -> Packet {
 
 /// What a link to this process reports when it gets `packets`.
 fn outcome(packets: impl IntoIterator<Item = Packet>) -> Inbox {
+    outcome_of(|_, _, _| packets.into_iter().collect())
+}
+
+/// The same for notes with these sequence numbers and lengths, which go through the library.
+fn outcome_of_notes(notes: impl IntoIterator<Item = (u8, usize)>) -> Inbox {
+    outcome_of(|hub, mailbox, link| {
+        for (sequence, len) in notes {
+            let tag = Tag { kind: Kind::Single, credits: 0, sequence, channel: link.hello.channel };
+            let header = Header { word: sequence.into(), ..Header::default() };
+            let (to, body) = (link.address.unwrap(), vec![sequence; len]);
+            hub.send_note(to, tag.encode(), header, body[..].into()).unwrap();
+        }
+        let mut packets = Vec::new();
+        hub.pump_into(Some((mailbox, &mut packets)));
+        packets
+    })
+}
+
+fn outcome_of(packets: impl FnOnce(&mut Hub, &Mailbox, &Link) -> Vec<Packet>) -> Inbox {
     let shared = Shared::get(Api::Psm2).unwrap();
     let mailbox = shared.lock().open_mailbox();
     let mut link = Link::new(shared, &mailbox, LinkId(0)).unwrap();
@@ -60,7 +79,7 @@ fn outcome(packets: impl IntoIterator<Item = Packet>) -> Inbox {
     let timeout = Config::default().peer_timeout;
     let lifeline = Lifeline::new(Descriptor::new(socket), &poller.watcher(0), 0, timeout);
     link.start(shared, lifeline.unwrap()).unwrap();
-    let mut inbox = Inbox::default();
+    let (mut inbox, packets) = (Inbox::default(), packets(&mut shared.lock(), &mailbox, &link));
     packets.into_iter().for_each(|packet| link.receive(packet, &mut inbox, &mut Vec::new()));
     link.report(&mut inbox, true);
     link.close(shared);
@@ -74,6 +93,20 @@ fn packets_that_complete_out_of_order_are_delivered_in_order() {
     let inbox = outcome([2, 4, 1, 0, 3].map(frame));
     assert!(inbox.frames.iter().map(|frame| frame.header.word).eq(0..5));
     assert_eq!(inbox.ended, []);
+}
+
+#[test]
+#[ignore = "needs rigs/psm2-nohw"]
+fn notes_arrive_whole_and_one_that_is_too_long_ends_the_link() {
+    let _watchdog = watchdog();
+    let inbox = outcome_of_notes((0..32).map(|sequence| (sequence, usize::from(sequence) + 1)));
+    let found = inbox.frames.iter().map(|frame| (frame.header.word, frame.body.clone()));
+    assert!(found.eq((0..32).map(|it| (it.into(), vec![it; usize::from(it) + 1]))));
+    assert_eq!(inbox.ended, []);
+
+    let inbox = outcome_of_notes([(0, 0), (1, MAX_NOTE + 1)]);
+    assert!(matches!(inbox.ended[..], [(_, LinkError::Protocol(_))]), "{:?}", inbox.ended);
+    assert_eq!(inbox.frames.len(), 1);
 }
 
 #[test]
