@@ -46,6 +46,19 @@ impl Loans {
         Some(loan)
     }
 
+    /// Whether the table has outgrown a second-level cache.
+    #[inline]
+    pub(crate) fn is_large(&self) -> bool {
+        self.table.len() > 8192
+    }
+
+    /// Brings loans into the cache together, so that their misses overlap.
+    pub(crate) fn warm(&self, cookies: impl Iterator<Item = u32>) {
+        let loans = cookies.filter_map(|cookie| self.table.get(cookie.wrapping_sub(1) as usize));
+        let words = loans.flatten().map(|loan| loan.serial ^ loan.buffers.len() as u64);
+        std::hint::black_box(words.fold(0, u64::wrapping_add));
+    }
+
     pub(crate) fn queue_of(&mut self, cookie: u32) -> Option<QueueId> {
         Some(self.slot(cookie)?.as_ref()?.queue)
     }

@@ -46,7 +46,20 @@ impl Worker {
     #[inline]
     pub fn pop(&mut self, queue: QueueId) -> Option<Completion> {
         let entry = self.runtime.engine_mut().pop(queue)?;
+        if self.loans.is_large() {
+            self.warm_loans(queue);
+        }
         Some(self.complete(entry))
+    }
+
+    /// Fetches the loans of a queue's next few entries, once for every few that are taken.
+    #[inline(never)]
+    fn warm_loans(&self, queue: QueueId) {
+        const FEW: usize = 16;
+        let Ok(queue) = self.runtime.engine().queue(queue) else { return };
+        if queue.len() % FEW == FEW - 1 {
+            self.loans.warm(queue.iter().take(FEW).flatten().map(|it| it.detail.cookie));
+        }
     }
 
     /// Makes progress, then yields a queue's completions in order. Those not taken stay queued.

@@ -143,10 +143,28 @@ impl<L, T> List<L, T> {
     where
         L: Copy,
     {
+        let entry = self.empty(slot)?;
+        self.unlink(slot);
+        Some(entry)
+    }
+
+    /// Takes the entry in `slot`, if there is one. The node stays linked until [`Self::unlink`].
+    #[inline(always)]
+    pub(crate) fn empty(&mut self, slot: u32) -> Option<(L, T)>
+    where
+        L: Copy,
+    {
         let node = self.nodes.get_mut(slot as usize)?;
         let entry = (node.label, node.value.take()?);
-        let (older, newer) = (node.older, node.newer);
         node.generation = node.generation.wrapping_add(1);
+        Some(entry)
+    }
+
+    /// Unlinks an emptied node.
+    #[inline(always)]
+    pub(crate) fn unlink(&mut self, slot: u32) {
+        let node = &mut self.nodes[slot as usize];
+        let (older, newer) = (node.older, node.newer);
         self.len -= 1;
         if self.len == 0 {
             // Start again from slot 0, so that the next burst lies in memory in its own order.
@@ -157,7 +175,6 @@ impl<L, T> List<L, T> {
             self.set_newer(older, newer);
             self.set_older(newer, older);
         }
-        Some(entry)
     }
 
     /// Empties the node in `slot` if its entry is `wanted`, and returns that with the next slot. The
@@ -209,12 +226,13 @@ impl<L, T> List<L, T> {
 
     /// The entries from `slot` to the newest.
     pub(crate) fn iter_from(&self, mut slot: u32) -> impl Iterator<Item = (Key, &L, &T)> {
-        iter::from_fn(move || {
+        let nodes = iter::from_fn(move || {
             let node = self.node(slot)?;
             let key = Key { slot, generation: node.generation };
             slot = node.newer;
-            Some((key, &node.label, node.value.as_ref()?))
-        })
+            Some((key, node))
+        });
+        nodes.filter_map(|(key, node)| Some((key, &node.label, node.value.as_ref()?)))
     }
 
     /// The first entry from `slot` on that is `wanted`.

@@ -32,6 +32,9 @@ pub struct Arrival(u64);
 /// Searches take `&mut self` because they index the messages that they pass over.
 pub struct Unexpected<S, T> {
     list: List<Envelope<S>, T>,
+    /// The node that the last search emptied, unless that was the oldest; else `NIL`. It leaves
+    /// the list and the indexes in the next change or search, so that their cache misses overlap.
+    emptied: u32,
     next_arrival: u64,
     /// False only if every index is empty, which spares in-order traffic a look at each.
     any_indexed: bool,
@@ -47,29 +50,32 @@ struct ClassIndex {
     last_search: u64,
 }
 
+impl<S, T> Unexpected<S, T> {
+    /// The number of waiting messages.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.list.len() - usize::from(self.emptied != NIL)
+    }
+
+    /// Whether no message waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.list.len() == 0
+    }
+}
+
 impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     /// An empty queue. It allocates nothing.
     pub fn new() -> Self {
         Self {
             list: List::new(),
+            emptied: NIL,
             next_arrival: 0,
             any_indexed: false,
             classes: Vec::new(),
             searches: 0,
             seed: RandomState::default(),
         }
-    }
-
-    /// The number of waiting messages.
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.list.len()
-    }
-
-    /// Whether no message waits.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
     }
 
     /// Takes the next position in arrival order, for a message that may need
@@ -87,6 +93,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     /// If the queue already holds 2³² − 3 messages.
     #[inline]
     pub fn push(&mut self, envelope: Envelope<S>, message: T) -> UnexpectedKey {
+        self.unlink_emptied();
         let arrival = self.stamp();
         UnexpectedKey(self.list.push(arrival.0, envelope, message))
     }
@@ -103,6 +110,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         envelope: Envelope<S>,
         message: T,
     ) -> UnexpectedKey {
+        self.unlink_emptied();
         let (mut older, mut newer) = (self.list.newest(), NIL);
         while let Some(node) = self.list.node(older).filter(|node| node.sequence > arrival.0) {
             (older, newer) = (node.older, older);
@@ -117,6 +125,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     /// Finds the earliest message that `pattern` matches, and leaves it queued.
     #[inline]
     pub fn peek(&mut self, pattern: Pattern<S>) -> Option<UnexpectedKey> {
+        self.unlink_emptied();
         let slot = self.search(pattern)?;
         Some(UnexpectedKey(self.list.key(slot)))
     }
@@ -124,20 +133,36 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     /// Removes the earliest message that `pattern` matches.
     #[inline]
     pub fn take(&mut self, pattern: Pattern<S>) -> Option<(Envelope<S>, T)> {
+        self.unlink_emptied();
         let oldest = self.list.oldest();
         if pattern.matches(&self.list.node(oldest)?.label) && !self.any_indexed {
             return self.list.remove(oldest);
         }
-        let slot = self.search_and_unindex(pattern.source, pattern.tag, pattern.ignore)?;
-        self.list.remove(slot)
+        let slot = self.search_outlined(pattern.source, pattern.tag, pattern.ignore)?;
+        if slot == oldest {
+            self.unindex(slot);
+            return self.list.remove(slot);
+        }
+        self.emptied = slot;
+        self.list.empty(slot)
     }
 
     /// The pattern comes in pieces, which travel in registers.
     #[inline(never)]
-    fn search_and_unindex(&mut self, source: Option<S>, tag: Tag, ignore: Ignore) -> Option<u32> {
+    fn search_outlined(&mut self, source: Option<S>, tag: Tag, ignore: Ignore) -> Option<u32> {
         let slot = self.search(Pattern { source, tag, ignore })?;
-        self.unindex(slot);
+        // Starts the first miss of leaving each other index.
+        std::hint::black_box(self.classes.iter().fold(0, |all, it| all ^ it.index.hash_of(slot)));
         Some(slot)
+    }
+
+    #[inline(always)]
+    fn unlink_emptied(&mut self) {
+        if self.emptied != NIL {
+            let slot = std::mem::replace(&mut self.emptied, NIL);
+            self.unindex(slot);
+            self.list.unlink(slot);
+        }
     }
 
     /// The message that `key` names, or `None` if the key is stale.
@@ -156,6 +181,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     #[inline]
     pub fn remove(&mut self, key: UnexpectedKey) -> Option<(Envelope<S>, T)> {
         self.list.get(key.0)?;
+        self.unlink_emptied();
         self.unindex(key.0.slot);
         self.list.remove(key.0.slot)
     }
@@ -236,7 +262,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         self.classes.retain(|known| self.searches - known.last_search < patience);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn unindex(&mut self, slot: u32) {
         let before = self.list.at(slot).older;
         let mut any_indexed = false;
@@ -256,7 +282,7 @@ impl<S: Copy + Eq + Hash, T> Default for Unexpected<S, T> {
 
 impl<S, T> fmt::Debug for Unexpected<S, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Unexpected").field("len", &self.list.len()).finish_non_exhaustive()
+        f.debug_struct("Unexpected").field("len", &self.len()).finish_non_exhaustive()
     }
 }
 
