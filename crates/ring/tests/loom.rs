@@ -48,7 +48,8 @@ fn transfer(slots: usize, ahead: usize, lens: &'static [usize]) {
 #[test]
 fn a_slot_is_reused_only_after_it_was_read() {
     let _watchdog = tagwire_testkit::watchdog();
-    transfer(2, 1, &[8, 40, 1]);
+    transfer(2, 2, &[8, 40, 1, 8]);
+    transfer(2, 1, &[8, 40, 9]);
 }
 
 #[test]
@@ -58,7 +59,7 @@ fn the_inline_calls_reuse_a_slot_only_after_it_was_read() {
         let (mut producer, mut consumer) = ring();
         let sender = thread::spawn(move || {
             for number in 0..3 {
-                while !producer.push_inline([number, !0], 8, |_| ()) {
+                while !producer.push_inline([number, !0], 9, |_| ()) {
                     producer.prefetch_slots(1);
                     thread::yield_now();
                 }

@@ -68,7 +68,7 @@ fn message_ring_matches_a_deque() {
     let _watchdog = tagwire_testkit::watchdog();
     let layouts = (1..6usize, prop::sample::select(vec![0, 256, 512, 2048]))
         .prop_map(|(shift, data)| Layout::new(1usize << shift, data).unwrap());
-    let steps = (0..9, prop_oneof![0..70usize, 0..800usize], 0..100usize);
+    let steps = (0..9, prop_oneof![0..12usize, 0..70usize, 0..800usize], 0..100usize);
     check((layouts, vec(steps, 0..200)), |(layout, script)| {
         let (mut producer, mut consumer) = spsc::channel(layout);
         let mut model = VecDeque::new();
@@ -114,7 +114,7 @@ fn message_ring_matches_a_deque() {
                 }
                 _ => assert_eq!(producer.is_drained(), Ok(model.is_empty() && unpublished == 0)),
             }
-            assert!(model.len() <= layout.slots() && unpublished < layout.slots().div_ceil(4));
+            assert!(model.len() <= 2 * layout.slots() && unpublished < layout.slots() / 2);
         }
     });
 }

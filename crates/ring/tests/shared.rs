@@ -48,22 +48,30 @@ fn ring_format_is_golden() {
     assert_eq!(spsc::FORMAT_VERSION, 1);
     with_ring(|memory, producer, consumer| {
         assert_eq!((producer.layout().size(), producer.layout().max_body()), (896, 192));
-        for (byte, len) in [(0x11, 40), (0x22, 41), (0x33, 192), (0x44, 129), (0x55, 65)] {
+        let mut pass = |byte: u8, len: usize| {
             producer.push([byte.into(), 9], &vec![byte; len]).unwrap();
-            if byte == 0x11 {
-                let slot = [128, 136, 144, 152, 184].map(|offset| memory.get(offset));
-                let body = 0x1111_1111_1111_1111;
-                assert_eq!(slot, [0x28_0000_0004, 0x11, 9, body, body]);
-            }
-            assert!(consumer.peek().unwrap().unwrap().release());
+            consumer.peek().unwrap().unwrap().release();
+            consumer.publish();
+        };
+        let slot =
+            |number: usize| [0, 8, 16, 24, 32, 56].map(|at| memory.get(128 + 64 * number + at));
+        let (ones, twos) = (0x1111_1111_1111_1111, 0x2222_2222_2222_2222);
+        pass(0x11, 8);
+        pass(0x22, 40);
+        assert_eq!(slot(0), [0x08_0000_0008, 0x11, 9, ones, 0x28_0000_0008, 0]);
+        assert_eq!(slot(1), [0x28_0000_0008, 0x22, 9, twos, twos, twos]);
+        for (byte, len) in [(0x22, 41), (0x33, 192), (0x44, 129), (0x55, 65), (0x11, 9), (0x11, 8)]
+        {
+            pass(byte, len);
         }
-        assert_eq!((memory.get(128), memory.get(192)), (0x41_0000_0008, 0x29_0000_0004));
-        // The last body did not fit in the 64 bytes left, and skipped to the start.
+        assert_eq!(slot(2), [0x29_0000_0008, 0x22, 9, 0, 0xc0_0000_0008, 0]);
+        assert_eq!(slot(1), [0x08_0000_0010, 0x11, 9, ones, 8, twos], "the second half is reset");
+        // The last long body did not fit in the 64 bytes left, and skipped to the start.
         assert_eq!(
             [384, 512, 640, 832].map(|offset| memory.get(offset) as u8),
             [0x55, 0x33, 0x44, 0]
         );
-        assert_eq!(memory.get(0), 640 << 32 | 5);
+        assert_eq!(memory.get(0), 640 << 32 | 11);
     });
 }
 
@@ -95,7 +103,7 @@ fn parking_format_is_golden() {
 fn impossible_control_words_are_corrupt() {
     let _watchdog = tagwire_testkit::watchdog();
     use Corrupt::{Lap, Length};
-    for (word, fault) in [(8, Lap), (5, Lap), (193 << 32 | 4, Length), (!0 << 32 | 4, Length)] {
+    for (word, fault) in [(16, Lap), (9, Lap), (193 << 32 | 8, Length), (!0 << 32 | 8, Length)] {
         with_ring(|memory, _, consumer| {
             memory.set(128, word);
             assert!(consumer.is_ready());
@@ -107,17 +115,32 @@ fn impossible_control_words_are_corrupt() {
 #[test]
 fn impossible_positions_are_corrupt() {
     let _watchdog = tagwire_testkit::watchdog();
-    for word in [0, 6, 64 << 32 | 2, u64::MAX] {
+    for word in [0, 11, 64 << 32 | 4, u64::MAX] {
         with_ring(|memory, producer, consumer| {
-            (0..4).for_each(|_| producer.push([0; 2], b"").unwrap());
+            (0..4).for_each(|_| producer.push([0; 2], &[0; 9]).unwrap());
             assert_eq!(producer.push([0; 2], b""), Err(ReserveError::Full));
             consumer.peek().unwrap().unwrap().release();
-            producer.push([0; 2], b"").unwrap();
+            producer.push([0; 2], &[0; 9]).unwrap();
             memory.set(0, word);
             assert_eq!(producer.push([0; 2], b""), Err(Corrupt::Position.into()));
             assert_eq!(producer.is_drained(), Err(Corrupt::Position));
         });
     }
+}
+
+#[test]
+fn an_old_body_is_never_taken_for_a_control_word() {
+    let _watchdog = tagwire_testkit::watchdog();
+    with_ring(|_, producer, consumer| {
+        // Each word is what a message of the second lap would publish.
+        let forged = [16u64.to_ne_bytes(); 5];
+        for body in [forged.as_flattened(); 4].into_iter().chain([&[][..]; 8]) {
+            producer.push([0; 2], body).unwrap();
+            assert_eq!(consumer.peek().unwrap().unwrap().len(), body.len());
+            consumer.peek().unwrap().unwrap().release();
+            assert!(!consumer.is_ready());
+        }
+    });
 }
 
 #[test]
@@ -147,7 +170,9 @@ fn a_write_stays_inside_its_reservation() {
 fn two_threads_pass_every_length() {
     let _watchdog = tagwire_testkit::watchdog();
     const COUNT: u64 = if cfg!(miri) { 150 } else { 10_000 };
-    let body = |n: u64| (0..n % 131).map(|i| (n + i) as u8).collect::<Vec<_>>();
+    let body = |n: u64| {
+        (0..n % [131, 9, 41][n as usize / 3 % 3]).map(|i| (n + i) as u8).collect::<Vec<_>>()
+    };
     let (mut producer, mut consumer) = spsc::channel(Layout::new(64, 4096).unwrap());
     let sender = thread::spawn(move || {
         for n in 0..COUNT {

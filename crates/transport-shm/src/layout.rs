@@ -21,7 +21,8 @@ pub(crate) const RING: Layout = match Layout::new(SLOTS, DATA_BYTES) {
 };
 
 /// Everything before the data area stays resident; it fills three pages.
-pub(crate) const DATA_OFFSET: usize = 12 << 10;
+pub(crate) const DATA_OFFSET: usize =
+    (size_of::<Control>() + RING.size() - DATA_BYTES).next_multiple_of(4096);
 pub(crate) const SEGMENT_BYTES: usize = DATA_OFFSET + DATA_BYTES;
 pub(crate) const RING_OFFSET: usize = SEGMENT_BYTES - RING.size();
 pub(crate) const DOORBELL_BYTES: usize = 4096;

@@ -237,7 +237,7 @@ impl Link {
         if !matches!(self.state, State::Ending(_)) {
             return false;
         }
-        self.receive(id, sink, SLOTS);
+        self.receive(id, sink, 2 * SLOTS);
         self.wire.peer.forget();
         self.attach.end(&self.wire, |pull| sink.pulled(id, pull, false));
         if let State::Ending(error) = std::mem::replace(&mut self.state, State::Ended) {

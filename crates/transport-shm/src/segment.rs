@@ -225,12 +225,12 @@ impl Outbox {
         if len > INLINE_BODY {
             return self.push_long(frame.header.to_words(), frame.bytes, frame.lent);
         }
-        self.find_slot()?;
+        self.find_slot(len)?;
         if self.push_tiny(frame) { Ok(()) } else { Err(ReserveError::Full) }
     }
 
-    fn find_slot(&mut self) -> Result<(), ReserveError> {
-        let mut look = || self.ring.reserve(0).map(drop);
+    fn find_slot(&mut self, len: usize) -> Result<(), ReserveError> {
+        let mut look = || self.ring.reserve(len).map(drop);
         let mut found = look();
         if matches!(found, Err(ReserveError::Full))
             && !self.segment.control().parking.is_parked()
@@ -256,7 +256,7 @@ impl Outbox {
             },
         );
         if pushed {
-            self.forecast.sent_short(&mut self.ring);
+            self.forecast.sent_short(&mut self.ring, len);
         }
         pushed
     }
@@ -266,7 +266,7 @@ impl Outbox {
     /// [`Self::expect_reply_soon`], if this returns true.
     #[inline(always)]
     pub(crate) fn expect_reply(&mut self) -> bool {
-        if !self.forecast.expects_reply() {
+        if !self.forecast.expects_reply(&mut self.ring) {
             return false;
         }
         let is_far = self.distance.is_far(&self.segment.control().probe.0, 1);
@@ -309,7 +309,7 @@ impl Outbox {
         let len = bytes.len() + lent.len();
         if len < MIN_STREAMED {
             self.ring.prefetch_body(len);
-            self.forecast.sent_short(&mut self.ring);
+            self.forecast.sent_short(&mut self.ring, len);
         } else {
             self.forecast.sent_long();
         }

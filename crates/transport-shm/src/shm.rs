@@ -260,7 +260,7 @@ impl Transport for Shm {
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
         let always = self.config.always_offer;
         let link = self.open_link(link)?;
-        if !always && !link.attach.pays(&mut link.wire, source.len()) {
+        if !always && !link.attach.pays(&mut link.wire, source) {
             return None;
         }
         link.attach.offer(&link.wire, source)

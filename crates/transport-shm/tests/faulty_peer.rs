@@ -32,12 +32,12 @@ fn assert_protocol_error(node: &mut Node, cause: &str) {
 #[test]
 fn a_bad_slot_ends_only_its_link() {
     let _watchdog = watchdog();
-    for (half, cause) in [(0, "lap"), (4, "length")] {
+    for (part, cause) in [(0, "lap"), (4, "length")] {
         let (mut a, mut b, [_, inbox]) = pair();
         link(&mut a, LinkId(1), &mut b, LinkId(1));
         a.send(LINK, b"first");
         a.send(LINK, b"second");
-        span(&inbox).skip(FIRST_SLOT + 64 + half).fill_from([0x77; 4][..].into());
+        span(&inbox).skip(FIRST_SLOT + 32 + part).fill_from([0x77; 4][..].into());
         assert_protocol_error(&mut b, cause);
         assert_eq!(b.receive(), b"first");
         a.send(LinkId(1), b"other");

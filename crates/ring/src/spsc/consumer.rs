@@ -2,9 +2,9 @@
 
 use std::ptr::NonNull;
 
-use super::layout::{LINE, Position, join, split};
-use super::region::Region;
-use super::{Corrupt, INLINE_BODY, Layout};
+use super::layout::{LINE, Position, Seat, join, split};
+use super::region::{Half, Region};
+use super::{Corrupt, HALF_BODY, INLINE_BODY, Layout, fills_slot};
 use crate::prefetch;
 use crate::sync::Ordering;
 
@@ -45,8 +45,8 @@ impl Consumer {
     /// Whether [`peek`](Self::peek) has a message or an error to report. One plain load.
     #[inline]
     pub fn is_ready(&self) -> bool {
-        let index = self.released.messages;
-        let (lap, _) = split(self.region.slot(index).control.load(Ordering::Relaxed));
+        let index = self.released.halves;
+        let (lap, _) = split(self.region.half(index).words.control.load(Ordering::Relaxed));
         lap != self.region.layout.previous_lap(index)
     }
 
@@ -57,37 +57,65 @@ impl Consumer {
     #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<Message<'_>>, Corrupt> {
         let layout = self.region.layout;
-        let index = self.released.messages;
-        let slot = self.region.slot(index);
-        let (lap, len) = split(slot.control.load(Ordering::Acquire));
+        let index = self.released.halves;
+        let mut half = self.region.half(index);
+        let (lap, len) = split(half.words.control.load(Ordering::Acquire));
         if lap != layout.lap(index) {
             return if lap == layout.previous_lap(index) { Ok(None) } else { Err(Corrupt::Lap) };
         }
-        let head = [slot.head[0].load(Ordering::Relaxed), slot.head[1].load(Ordering::Relaxed)];
+        let seat = Seat::after(index, len as usize);
+        if seat.start != index {
+            std::hint::cold_path();
+            half = self.region.half(seat.start);
+        }
+        let head = half.head();
         let (body, data_end) = if len as usize <= INLINE_BODY {
-            (self.region.inline_body(index), self.released.data)
+            (self.region.inline_body(seat.start), self.released.data)
         } else if len as usize <= layout.max_body() {
             let placement = layout.place(self.released.data, len);
             (self.region.long_body(placement), placement.end)
         } else {
             return Err(Corrupt::Length);
         };
-        Ok(Some(Message { consumer: self, head, body, len, data_end }))
+        Ok(Some(Message {
+            consumer: self,
+            head,
+            body,
+            len,
+            end: Position { halves: seat.end, data: data_end },
+        }))
     }
 
     /// The heads of some of the oldest messages, which stay in the ring.
     #[inline(always)]
     pub fn preview(&self) -> impl Iterator<Item = [u64; 2]> {
-        let lap = self.region.layout.lap(self.released.messages);
-        let slots = self.region.slots_from(self.released.messages).iter().map(|slot| &slot.words);
-        slots
-            .take_while(move |words| split(words.control.load(Ordering::Acquire)).0 == lap)
-            .map(|words| words.head.each_ref().map(|word| word.load(Ordering::Relaxed)))
+        self.run().1.map(|(half, _)| half.head())
+    }
+
+    /// How many halves the oldest message takes; and it, with those that lie evenly spaced behind it
+    /// in this lap, if their bodies are inline. Even spacing lets their cache misses overlap.
+    #[inline(always)]
+    fn run(&self) -> (usize, impl Iterator<Item = (&Half, usize)>) {
+        let start = self.released.halves;
+        let (lap, mut halves) = (self.region.layout.lap(start), self.region.halves_from(start));
+        let (_, first_len) = split(halves[0].words.control.load(Ordering::Relaxed));
+        let (width, lens) = if fills_slot(first_len as usize) && start.is_multiple_of(2) {
+            (2, HALF_BODY + 1..INLINE_BODY + 1)
+        } else {
+            (1, 0..HALF_BODY + 1)
+        };
+        let messages = std::iter::from_fn(move || {
+            let half = halves.split_off(..width)?.first()?;
+            let (found, len) = split(half.words.control.load(Ordering::Acquire));
+            (found == lap && lens.contains(&(len as usize))).then_some((half, len as usize))
+        });
+        (width, messages)
     }
 
     /// Works off a backlog faster than [`peek`](Self::peek) can: shows `take` the head, and the
-    /// body's address and length, of each message up to the first that it refuses or whose body
-    /// exceeds [`INLINE_BODY`]. The body is as for [`Message::as_ptr`], during the call.
+    /// body's address and length, of each message up to the first that it refuses. It may stop
+    /// sooner, and always does at a body over [`INLINE_BODY`] bytes. The body is as for
+    /// [`Message::as_ptr`], during the call.
     ///
     /// Returns how many messages it removed, and whether that published the consumer's position.
     #[inline(always)]
@@ -95,34 +123,27 @@ impl Consumer {
         &mut self,
         mut take: impl FnMut([u64; 2], *const u8, usize) -> bool,
     ) -> (usize, bool) {
-        let (layout, start) = (self.region.layout, self.released.messages);
-        // The slots up to the end of the lap lie side by side.
-        let (lap, slots) = (layout.lap(start), self.region.slots_from(start));
-        let mut taken = 0;
-        for slot in slots {
-            let (found, len) = split(slot.words.control.load(Ordering::Acquire));
-            if found != lap || len as usize > INLINE_BODY {
-                break;
-            }
-            let head = slot.words.head.each_ref().map(|word| word.load(Ordering::Relaxed));
-            self.region.races.read(self.region.inline_body(start.wrapping_add(taken)), INLINE_BODY);
-            if !take(head, slot.body.get().cast(), len as usize) {
+        let (region, (width, run), mut taken) = (&self.region, self.run(), 0);
+        for (half, len) in run {
+            let body = region.body_of(half);
+            region.races.read(body.addr() - region.at(0).addr(), len);
+            if !take(half.head(), body, len) {
                 break;
             }
             taken += 1;
         }
-        self.released.messages = start.wrapping_add(taken);
+        self.released.halves = self.released.halves.wrapping_add((taken * width) as u32);
         let due = self.owes_slots();
         if due {
             self.store_position();
         }
-        (taken as usize, due)
+        (taken, due)
     }
 
     #[inline(always)]
     fn owes_slots(&self) -> bool {
-        let unpublished = self.released.messages.wrapping_sub(self.published.messages);
-        unpublished > self.region.layout.slot_mask / 4
+        let unpublished = self.released.halves.wrapping_sub(self.published.halves);
+        unpublished > self.region.layout.half_mask / 4
     }
 
     /// Tells the producer now of all released messages. Returns whether there was anything to tell.
@@ -130,7 +151,7 @@ impl Consumer {
     /// Only [`is_drained`](super::Producer::is_drained) needs this; the flow of messages does not.
     #[inline]
     pub fn publish(&mut self) -> bool {
-        let behind = self.published.messages != self.released.messages;
+        let behind = self.published.halves != self.released.halves;
         if behind {
             self.store_position();
         }
@@ -140,7 +161,7 @@ impl Consumer {
     #[inline]
     fn store_position(&mut self) {
         self.published = self.released;
-        let word = join(self.released.messages, self.released.data);
+        let word = join(self.released.halves, self.released.data);
         self.region.position().store(word, Ordering::Release);
     }
 
@@ -158,7 +179,7 @@ pub struct Message<'a> {
     head: [u64; 2],
     body: usize,
     len: u32,
-    data_end: u32,
+    end: Position,
 }
 
 impl Message<'_> {
@@ -214,11 +235,11 @@ impl Message<'_> {
     pub fn release(self) -> bool {
         let consumer = self.consumer;
         let layout = consumer.region.layout;
-        consumer.released.messages = consumer.released.messages.wrapping_add(1);
+        consumer.released.halves = self.end.halves;
         let mut due = consumer.owes_slots();
         if self.len as usize > INLINE_BODY {
-            consumer.released.data = self.data_end;
-            due |= self.data_end.wrapping_sub(consumer.published.data) >= layout.data_bytes / 4;
+            consumer.released.data = self.end.data;
+            due |= self.end.data.wrapping_sub(consumer.published.data) >= layout.data_bytes / 4;
         }
         if due {
             consumer.store_position();

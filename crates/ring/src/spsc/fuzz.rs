@@ -28,6 +28,7 @@ pub fn fuzz(input: &[u8]) {
             0 => {
                 let (head, len) = ([step as u64, value.into()], number % (INLINE_BODY + 2));
                 producer.prefetch_slots(u32::from(high));
+                producer.prefetch_slots_again(u32::from(value));
                 producer.prefetch_body(number);
                 let fill = |body: *mut u8| {
                     assert!(inside(body, len));
@@ -39,7 +40,8 @@ pub fn fuzz(input: &[u8]) {
                 }
             }
             1..=6 => {
-                let len = number % (layout.max_body() + 2);
+                let longest = if operation % 2 == 0 { layout.max_body() } else { 16 };
+                let len = number % (longest + 2);
                 let (head, body) = ([step as u64, value.into()], vec![value; len]);
                 match producer.reserve(len) {
                     Ok(mut reservation) => {
@@ -85,8 +87,8 @@ pub fn fuzz(input: &[u8]) {
                 assert!(!intact || drained == Ok(model.is_empty()));
             }
             scribble => {
-                // Half of the scribbles go to the first word of a line, where the protocol lives.
-                let offset = if scribble == 14 { number } else { number / 8 * 64 + number % 8 };
+                // Half of the scribbles go to a control word, where the protocol lives.
+                let offset = if scribble == 14 { number } else { number / 8 * 32 + number % 8 };
                 // SAFETY: the offset is inside the region, which only this thread uses.
                 unsafe { region.at(offset % layout.size()).write(value) };
                 intact = false;

@@ -1,14 +1,16 @@
 //! The ring's geometry, and the arithmetic on which both sides must agree.
 
-use super::{INLINE_BODY, LayoutError};
+use super::{HALF_BODY, INLINE_BODY, LayoutError};
 
 pub(super) const LINE: usize = 64;
+/// Half a slot. Loom's atomics are handles, which a body must not overwrite.
+pub(super) const HALF: usize = if cfg!(loom) { LINE } else { LINE / 2 };
 pub(super) const SLOTS_OFFSET: usize = 128;
 
 /// The dimensions of a ring. Both sides must use the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
-    pub(super) slot_mask: u32,
+    pub(super) half_mask: u32,
     pub(super) data_bytes: u32,
     max_body: u32,
 }
@@ -30,7 +32,7 @@ impl Layout {
     pub(super) const MIN_DATA: usize = 256;
     pub(super) const MAX_DATA: usize = 1 << 30;
 
-    /// A ring of `slots` messages, with `data_bytes` for the bodies longer than [`INLINE_BODY`].
+    /// A ring of `slots` slots, with `data_bytes` for the bodies longer than [`INLINE_BODY`].
     ///
     /// # Errors
     /// Unless `slots` is a power of two from 2 to 2²⁴, and `data_bytes` is zero or a power of two
@@ -49,16 +51,16 @@ impl Layout {
             _ => return Err(LayoutError::DataBytes(data_bytes)),
         };
         Ok(Self {
-            slot_mask: slots as u32 - 1,
+            half_mask: 2 * slots as u32 - 1,
             data_bytes: data_bytes as u32,
             max_body: max_body as u32,
         })
     }
 
-    /// The number of slots, which is the most messages that the ring holds.
+    /// The number of slots. Each holds one message or two.
     #[inline]
     pub const fn slots(&self) -> usize {
-        self.slot_mask as usize + 1
+        self.half_mask as usize / 2 + 1
     }
 
     /// The size of the data area.
@@ -82,19 +84,19 @@ impl Layout {
 
     #[inline]
     pub(super) const fn data_offset(&self) -> usize {
-        SLOTS_OFFSET + self.slots() * LINE
+        SLOTS_OFFSET + self.slots() * 2 * HALF
     }
 
-    /// The lap field of message number `index`.
+    /// The lap field of half number `index`.
     #[inline]
     pub(super) fn lap(&self, index: u32) -> u32 {
-        (index | self.slot_mask).wrapping_add(1)
+        (index | self.half_mask).wrapping_add(1)
     }
 
-    /// The lap field of the slot of message number `index` until that message is published.
+    /// The lap field of half number `index` until it is published.
     #[inline]
     pub(super) fn previous_lap(&self, index: u32) -> u32 {
-        index & !self.slot_mask
+        index & !self.half_mask
     }
 
     /// Places a body of `INLINE_BODY + 1..=max_body` bytes after `used` data bytes. This is the
@@ -112,10 +114,35 @@ impl Layout {
     }
 }
 
+/// The halves that a message takes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Seat {
+    /// The half that has its head.
+    pub(super) start: u32,
+    /// The running count of halves after it.
+    pub(super) end: u32,
+}
+
+impl Seat {
+    /// For a body of `len` bytes after `used` halves. Both sides call it.
+    #[inline(always)]
+    pub(super) fn after(used: u32, len: usize) -> Self {
+        let is_whole = u32::from(fills_slot(len));
+        let start = used.wrapping_add(used & is_whole);
+        Self { start, end: start.wrapping_add(1 + is_whole) }
+    }
+}
+
+/// Whether a message with a body of `len` bytes takes a whole slot, and not half of one.
+#[inline(always)]
+pub const fn fills_slot(len: usize) -> bool {
+    HALF_BODY < len && len <= INLINE_BODY
+}
+
 /// How far one side has come, in wrapping counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Position {
-    pub(super) messages: u32,
+    pub(super) halves: u32,
     pub(super) data: u32,
 }
 

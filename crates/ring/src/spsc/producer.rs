@@ -1,10 +1,11 @@
 //! The writing side of a message ring.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::layout::{LINE, Position, join, split};
+use super::layout::{LINE, Position, Seat, join, split};
 use super::region::Region;
-use super::{Corrupt, INLINE_BODY, Layout, ReserveError};
+use super::{Corrupt, HALF_BODY, INLINE_BODY, Layout, ReserveError, fills_slot};
 use crate::prefetch;
 use crate::sync::Ordering;
 
@@ -15,7 +16,7 @@ pub struct Producer {
     written: Position,
     /// The consumer's position when it was last read.
     released: Position,
-    /// The slots of the messages before this one have been fetched.
+    /// The slots before this half have been fetched.
     prefetched: u32,
 }
 
@@ -62,18 +63,19 @@ impl Producer {
     /// If the ring is full, `len` exceeds [`Layout::max_body`], or the consumer is faulty.
     #[inline(always)]
     pub fn reserve(&mut self, len: usize) -> Result<Reservation<'_>, ReserveError> {
+        let start = Seat::after(self.written.halves, len).start;
         let (body, data_end) = if len <= INLINE_BODY {
-            if !self.has_slot() {
-                self.make_room(self.written.data)?;
+            if !self.has_slot(start) {
+                self.make_room(start, self.written.data)?;
             }
-            (self.region.inline_body(self.written.messages), self.written.data)
+            (self.region.inline_body(start), self.written.data)
         } else {
             if len > self.region.layout.max_body() {
                 return Err(ReserveError::TooLong);
             }
             let placement = self.region.layout.place(self.written.data, len as u32);
-            if !self.has_room(placement.end) {
-                self.make_room(placement.end)?;
+            if !self.has_room(start, placement.end) {
+                self.make_room(start, placement.end)?;
             }
             (self.region.long_body(placement), placement.end)
         };
@@ -85,45 +87,57 @@ impl Producer {
     /// nothing, use [`reserve`](Self::reserve). If `fill` panics, no later message arrives.
     #[inline(always)]
     pub fn push_inline(&mut self, head: [u64; 2], len: usize, fill: impl FnOnce(*mut u8)) -> bool {
-        let index = self.written.messages;
-        if len > INLINE_BODY || !self.has_slot() {
+        // Twice, so that each copy is compiled for its range of lengths.
+        if len <= HALF_BODY {
+            return self.push_seated(head, len, fill);
+        }
+        len <= INLINE_BODY && self.push_seated(head, len, fill)
+    }
+
+    #[inline(always)]
+    fn push_seated(&mut self, head: [u64; 2], len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+        let seat = Seat::after(self.written.halves, len);
+        if !self.has_slot(seat.start) {
             return false;
         }
-        let (slot, lap) = (&self.region.slots_from(index)[0], self.region.layout.lap(index));
-        self.written.messages = index.wrapping_add(1);
-        self.region.races.write(self.region.inline_body(index), INLINE_BODY);
-        fill(slot.body.get().cast());
-        slot.words.head[0].store(head[0], Ordering::Relaxed);
-        slot.words.head[1].store(head[1], Ordering::Relaxed);
-        slot.words.control.store(join(lap, len as u32), Ordering::Release);
+        let used = std::mem::replace(&mut self.written.halves, seat.end);
+        self.region.races.write(self.region.inline_body(seat.start), len);
+        publish(&self.region, used, head, len, fill);
         true
     }
 
     /// Starts to fetch the next slot, for a message that is about to be sent.
     #[inline(always)]
     pub fn prefetch_slot(&self) {
-        prefetch::for_write(std::ptr::from_ref(self.region.slot(self.written.messages)).cast());
+        prefetch::for_write(std::ptr::from_ref(self.region.half(self.written.halves)).cast());
     }
 
     /// Starts to fetch the free slots among the next `count`. This speeds a stream up, but slows a
     /// consumer that comes to poll one of them.
     pub fn prefetch_slots(&mut self, count: u32) {
-        let next = self.written.messages;
-        let free =
-            |it: &Self| it.region.layout.slots() as u32 - next.wrapping_sub(it.released.messages);
-        if free(self) < count {
+        let done = self.prefetched.wrapping_sub(self.written.halves & !1) / 2;
+        self.fetch_slots(if done <= count { done } else { 1 }..count);
+    }
+
+    /// As [`prefetch_slots`](Self::prefetch_slots), but also those that were fetched before,
+    /// which the consumer may have taken back.
+    pub fn prefetch_slots_again(&mut self, count: u32) {
+        self.fetch_slots(0..count);
+    }
+
+    fn fetch_slots(&mut self, ahead: Range<u32>) {
+        if self.free_slots() < ahead.end {
             // The next reservation that lacks room reports a fault.
             let _ = self.refresh();
-        } else if free(self) < 2 * count {
+        } else if self.free_slots() / 2 < ahead.end {
             prefetch::for_read(std::ptr::from_ref(self.region.position()).cast());
         }
-        let done = Some(self.prefetched.wrapping_sub(next)).filter(|&done| done <= count);
-        let end = count.min(free(self));
-        for ahead in done.unwrap_or(1)..end {
-            let slot = self.region.slot(next.wrapping_add(ahead));
+        let (next, end) = (self.written.halves & !1, ahead.end.min(self.free_slots()));
+        for ahead in ahead.start..end {
+            let slot = self.region.half(next.wrapping_add(2 * ahead));
             prefetch::for_write(std::ptr::from_ref(slot).cast());
         }
-        self.prefetched = next.wrapping_add(end);
+        self.prefetched = next.wrapping_add(2 * end);
     }
 
     /// Starts to fetch where a next body of `len` bytes will lie, if it is long and that is free.
@@ -131,7 +145,7 @@ impl Producer {
     pub fn prefetch_body(&self, len: usize) {
         if (INLINE_BODY + 1..=self.region.layout.max_body()).contains(&len)
             && let placement = self.region.layout.place(self.written.data, len as u32)
-            && self.has_room(placement.end)
+            && self.has_room(self.written.halves, placement.end)
         {
             let body = self.region.long_body(placement);
             (0..len).step_by(LINE).for_each(|at| prefetch::for_write(self.region.at(body + at)));
@@ -151,32 +165,40 @@ impl Producer {
         Ok(self.released == self.written)
     }
 
+    /// Counting the one that is half written.
     #[inline]
-    fn has_slot(&self) -> bool {
-        self.written.messages.wrapping_sub(self.released.messages) <= self.region.layout.slot_mask
+    fn free_slots(&self) -> u32 {
+        let taken = (self.written.halves | 1).wrapping_sub(self.released.halves);
+        (self.region.layout.half_mask + 2 - taken) / 2
+    }
+
+    /// Whether the consumer has left all of the slot that half number `index` is in.
+    #[inline]
+    fn has_slot(&self, index: u32) -> bool {
+        (index | 1).wrapping_sub(self.released.halves) <= self.region.layout.half_mask
     }
 
     #[inline]
-    fn has_room(&self, data_end: u32) -> bool {
-        self.has_slot()
+    fn has_room(&self, index: u32, data_end: u32) -> bool {
+        self.has_slot(index)
             && data_end.wrapping_sub(self.released.data) <= self.region.layout.data_bytes
     }
 
     #[cold]
-    fn make_room(&mut self, data_end: u32) -> Result<(), ReserveError> {
+    fn make_room(&mut self, index: u32, data_end: u32) -> Result<(), ReserveError> {
         self.refresh()?;
-        if self.has_room(data_end) { Ok(()) } else { Err(ReserveError::Full) }
+        if self.has_room(index, data_end) { Ok(()) } else { Err(ReserveError::Full) }
     }
 
     fn refresh(&mut self) -> Result<(), Corrupt> {
-        let (messages, data) = split(self.region.position().load(Ordering::Acquire));
+        let (halves, data) = split(self.region.position().load(Ordering::Acquire));
         let between = |old: u32, new: u32, end: u32| new.wrapping_sub(old) <= end.wrapping_sub(old);
-        if !between(self.released.messages, messages, self.written.messages)
+        if !between(self.released.halves, halves, self.written.halves)
             || !between(self.released.data, data, self.written.data)
         {
             return Err(Corrupt::Position);
         }
-        self.released = Position { messages, data };
+        self.released = Position { halves, data };
         Ok(())
     }
 
@@ -184,14 +206,31 @@ impl Producer {
     #[cfg(test)]
     pub(super) fn start_at(&mut self, position: Position) {
         (self.written, self.released) = (position, position);
-        self.region.position().store(join(position.messages, position.data), Ordering::Relaxed);
+        self.region.position().store(join(position.halves, position.data), Ordering::Relaxed);
         let layout = self.region.layout;
-        for index in (0..=layout.slot_mask).map(|i| position.messages.wrapping_add(i)) {
-            self.region
-                .slot(index)
-                .control
-                .store(layout.previous_lap(index).into(), Ordering::Relaxed);
+        for index in (0..=layout.half_mask).map(|i| position.halves.wrapping_add(i)) {
+            let control = &self.region.half(index).words.control;
+            control.store(layout.previous_lap(index).into(), Ordering::Relaxed);
         }
+    }
+}
+
+/// Publishes the message that follows `used` halves, once `fill` has had its inline body.
+#[inline(always)]
+fn publish(region: &Region, used: u32, head: [u64; 2], len: usize, fill: impl FnOnce(*mut u8)) {
+    let (layout, start) = (region.layout, Seat::after(used, len).start);
+    let (half, second) = (region.half(start), region.half(start | 1));
+    if !fills_slot(len) {
+        // The second half may hold the rest of an old body.
+        second.words.control.store(layout.previous_lap(start).into(), Ordering::Relaxed);
+    }
+    fill(region.body_of(half));
+    half.words.head[0].store(head[0], Ordering::Relaxed);
+    half.words.head[1].store(head[1], Ordering::Relaxed);
+    half.words.control.store(join(layout.lap(start), len as u32), Ordering::Release);
+    if start != used {
+        let skipped = &region.half(used).words.control;
+        skipped.store(join(layout.lap(used), len as u32), Ordering::Release);
     }
 }
 
@@ -245,12 +284,8 @@ impl Reservation<'_> {
     #[inline(always)]
     pub fn commit(self, head: [u64; 2]) {
         let Producer { region, written, .. } = self.producer;
-        let index = written.messages;
-        let control = join(region.layout.lap(index), self.len);
-        let slot = region.slot(index);
-        slot.head[0].store(head[0], Ordering::Relaxed);
-        slot.head[1].store(head[1], Ordering::Relaxed);
-        slot.control.store(control, Ordering::Release);
-        *written = Position { messages: index.wrapping_add(1), data: self.data_end };
+        let len = self.len as usize;
+        publish(region, written.halves, head, len, |_| ());
+        *written = Position { halves: Seat::after(written.halves, len).end, data: self.data_end };
     }
 }

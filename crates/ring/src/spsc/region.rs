@@ -6,24 +6,31 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use super::layout::{LINE, Placement, SLOTS_OFFSET};
+use super::layout::{HALF, LINE, Placement, SLOTS_OFFSET};
 use super::{INLINE_BODY, Layout};
-use crate::sync::{AtomicU64, RaceDetector};
+use crate::sync::{AtomicU64, Ordering, RaceDetector};
 
-/// The part of a slot before its inline body.
+/// The part of half a slot before its body.
 #[repr(C)]
-pub(super) struct SlotWords {
+pub(super) struct Words {
     pub(super) control: AtomicU64,
     pub(super) head: [AtomicU64; 2],
 }
 
 #[repr(C)]
-pub(super) struct Slot {
-    pub(super) words: SlotWords,
-    pub(super) body: UnsafeCell<[MaybeUninit<u8>; INLINE_BODY]>,
+pub(super) struct Half {
+    pub(super) words: Words,
+    body: UnsafeCell<[MaybeUninit<u8>; HALF - size_of::<Words>()]>,
 }
 
-const _: () = assert!(size_of::<Slot>() == LINE);
+impl Half {
+    #[inline(always)]
+    pub(super) fn head(&self) -> [u64; 2] {
+        [self.words.head[0].load(Ordering::Relaxed), self.words.head[1].load(Ordering::Relaxed)]
+    }
+}
+
+const _: () = assert!(size_of::<Words>() + INLINE_BODY == LINE);
 
 /// `layout.size()` bytes, aligned to [`Layout::ALIGN`], that outlive this value.
 #[derive(Clone, Debug)]
@@ -58,12 +65,12 @@ impl Region {
             .unwrap_or_else(|| alloc::handle_alloc_error(shape));
         // Loom's atomics are handles, which zeroes do not initialise.
         #[cfg(loom)]
-        // SAFETY: these are the words of the fresh allocation that `position` and `slot` name.
+        // SAFETY: these are the words of the fresh allocation that `position` and `half` name.
         unsafe {
             base.cast().write(AtomicU64::new(0));
-            for slot in 0..layout.slots() {
-                let words = SlotWords { control: AtomicU64::new(0), head: Default::default() };
-                base.add(SLOTS_OFFSET + slot * LINE).cast().write(words);
+            for half in 0..2 * layout.slots() {
+                let words = Words { control: AtomicU64::new(0), head: Default::default() };
+                base.add(SLOTS_OFFSET + half * HALF).cast().write(words);
             }
         }
         let owner = Some(Arc::new(Allocation { base, shape }));
@@ -78,29 +85,34 @@ impl Region {
     }
 
     #[inline]
-    pub(super) fn slot(&self, index: u32) -> &SlotWords {
-        // SAFETY: the masked offset names an aligned slot, whose atomics are valid with any contents.
-        unsafe { self.base.add(self.slot_offset(index)).cast().as_ref() }
+    pub(super) fn half(&self, index: u32) -> &Half {
+        &self.halves_from(index)[0]
     }
 
-    /// The slots from that of message number `index` to the last.
+    /// The halves from number `index` to the last.
     #[inline]
-    pub(super) fn slots_from(&self, index: u32) -> &[Slot] {
-        let count = (!index & self.layout.slot_mask) as usize + 1;
-        // SAFETY: that many aligned slots follow. Each is valid with any contents, and all of it
+    pub(super) fn halves_from(&self, index: u32) -> &[Half] {
+        let count = (!index & self.layout.half_mask) as usize + 1;
+        // SAFETY: that many aligned halves follow. Each is valid with any contents, and all of it
         // may change behind a shared reference.
-        unsafe { std::slice::from_raw_parts(self.at(self.slot_offset(index)).cast(), count) }
+        unsafe { std::slice::from_raw_parts(self.at(self.half_offset(index)).cast(), count) }
     }
 
     #[inline]
-    fn slot_offset(&self, index: u32) -> usize {
-        SLOTS_OFFSET + (index & self.layout.slot_mask) as usize * LINE
+    fn half_offset(&self, index: u32) -> usize {
+        SLOTS_OFFSET + (index & self.layout.half_mask) as usize * HALF
     }
 
-    /// The offset in the region of the inline body of message number `index`.
+    /// The offset in the region of the body that begins in half number `index`.
     #[inline]
     pub(super) fn inline_body(&self, index: u32) -> usize {
-        self.slot_offset(index) + size_of::<SlotWords>()
+        self.half_offset(index) + size_of::<Words>()
+    }
+
+    /// The body that begins in `half`, by a pointer that may go past its end.
+    #[inline]
+    pub(super) fn body_of(&self, half: &Half) -> *mut u8 {
+        self.at(0).with_addr(half.body.get().addr())
     }
 
     /// The offset in the region of a long body.

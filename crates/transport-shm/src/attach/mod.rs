@@ -6,6 +6,7 @@ mod offers;
 #[allow(unsafe_code)]
 mod process;
 mod pulls;
+mod repeats;
 mod trial;
 
 use std::io;
@@ -19,6 +20,7 @@ use self::offers::Offers;
 pub(crate) use self::process::{Cookie, credentials};
 use self::process::{Failure, Process};
 use self::pulls::Pulls;
+use self::repeats::Repeats;
 use self::trial::Trial;
 use crate::greeting::Hello;
 use crate::layout::{Control, TRANSFERS};
@@ -76,6 +78,7 @@ pub(crate) struct Attach {
     failure: Option<Failure>,
     offers: Offers,
     pulls: Pulls,
+    repeats: Repeats,
     trial: Trial,
     cookie: Option<Cookie>,
 }
@@ -83,8 +86,9 @@ pub(crate) struct Attach {
 impl Attach {
     /// Tries to reach the process `pid`, and tells the peer through `inbox` how that went.
     pub(crate) fn new(cookie: Option<Cookie>, pid: i32, hello: &Hello, inbox: &Control) -> Self {
-        let (offers, pulls, trial) = Default::default();
-        let mut attach = Self { process: None, failure: None, offers, pulls, trial, cookie };
+        let (offers, pulls, repeats, trial) = Default::default();
+        let mut attach =
+            Self { process: None, failure: None, offers, pulls, repeats, trial, cookie };
         if attach.cookie.is_some() && hello.cookie_address != 0 {
             match Process::verify(pid, hello.cookie_address, hello.cookie) {
                 Ok(process) => {
@@ -109,10 +113,11 @@ impl Attach {
         self.process.filter(|_| self.failure.is_none())
     }
 
-    /// Whether offering `len` bytes is likely to beat sending them in frames.
-    pub(crate) fn pays(&mut self, wire: &mut Wire, len: usize) -> bool {
-        wire.outbox.expect(len)
-            && trial::PROMISING.contains(&len)
+    /// Whether offering `source` is likely to beat sending it in frames.
+    pub(crate) fn pays(&mut self, wire: &mut Wire, source: Span) -> bool {
+        wire.outbox.expect(source.len())
+            && trial::PROMISING.contains(&source.len())
+            && self.repeats.is_repeat(source)
             && self.trial.admits(wire.outbox.control().slow_copies.0.load(Relaxed))
     }
 

@@ -13,10 +13,10 @@ use std::time::Instant;
 pub(super) const PROMISING: RangeInclusive<usize> = 256 << 10..=4 << 20;
 /// Two cores that each copy more slowly than this lose to frames.
 const BYTES_PER_NANOSECOND: u128 = 7;
-/// A slow copy costs about as much as this many fast messages gain.
-const SLOW_COPY_DEBT: u64 = 4;
-/// Enough for the first, cold use of a few buffers.
-const MAX_DEBT: u64 = 40;
+/// A copy at under half that speed counts as this many slow ones.
+const VERY_SLOW: u64 = 4;
+/// A message pays for one slow copy. This debt covers the six or so uses that warm four buffers.
+const MAX_DEBT: u64 = 128;
 const FIRST_PAUSE: u32 = 512;
 const LONGEST_PAUSE: u32 = 32_768;
 
@@ -24,8 +24,10 @@ const LONGEST_PAUSE: u32 = 32_768;
 pub(super) fn timed<T>(slow_copies: &AtomicU64, len: usize, copy: impl FnOnce() -> T) -> T {
     let start = Instant::now();
     let outcome = copy();
-    if start.elapsed().as_nanos() * BYTES_PER_NANOSECOND > len as u128 {
-        slow_copies.fetch_add(1, Relaxed);
+    match start.elapsed().as_nanos() * BYTES_PER_NANOSECOND / len.max(1) as u128 {
+        0 => {}
+        1 => _ = slow_copies.fetch_add(1, Relaxed),
+        _ => _ = slow_copies.fetch_add(VERY_SLOW, Relaxed),
     }
     outcome
 }
@@ -47,7 +49,7 @@ impl Trial {
             self.left -= 1;
             return false;
         }
-        self.debt = (self.debt + new.min(MAX_DEBT) * SLOW_COPY_DEBT).saturating_sub(1);
+        self.debt = (self.debt + new.min(2 * MAX_DEBT)).saturating_sub(1);
         if self.debt > MAX_DEBT {
             self.pause = (self.pause * 4).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             (self.left, self.debt) = (self.pause, 0);
@@ -74,8 +76,9 @@ mod tests {
             };
             (0..messages).map(|_| one()).sum::<u32>()
         };
-        assert_eq!(offered(4, 2) + offered(1000, 0), 1004, "a cold start is forgiven");
-        assert!(offered(100_000, 2) < 50);
+        let cold_start = offered(8, 2 * VERY_SLOW) + offered(24, 2);
+        assert_eq!(cold_start + offered(1000, 0), 1032, "a cold start is forgiven");
+        assert!(offered(100_000, 2 * VERY_SLOW) < 150);
         offered(LONGEST_PAUSE, 0);
         assert_eq!(offered(1000, 0), 1000);
     }
