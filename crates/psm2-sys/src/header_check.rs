@@ -73,10 +73,11 @@ macro_rules! layout {
 fn claims(family: Family) -> Vec<String> {
     let (major, minor) = family.version();
     let mut claims = vec![format!("$VERNO_MAJOR == {major} && $VERNO_MINOR >= {minor}")];
+    let constants = constants::ALL
+        .iter()
+        .filter(|(name, _)| family == Family::Psm2 || !name.starts_with("AM_"));
     claims.extend(
-        constants::ALL
-            .iter()
-            .map(|(name, value)| format!("(uint64_t)${name} == {}ull", *value as u64)),
+        constants.map(|(name, value)| format!("(uint64_t)${name} == {}ull", *value as u64)),
     );
     claims.extend(layout!(ErrHandler:));
     claims.extend(layout!(OptKey: key value));
@@ -101,9 +102,10 @@ fn claims(family: Family) -> Vec<String> {
 fn refuted(family: Family, claims: &[String]) -> String {
     let prefix = family.prefix();
     let header = prefix.trim_end_matches('_');
+    let active = if family == Family::Psm2 { "#include <psm2_am.h>" } else { "" };
     let mut source = format!(
         "#include <stddef.h>\n#include <stdio.h>\n#include <{header}.h>\n#include <{header}_mq.h>\n\
-         #include <{header}_am.h>\nint main(void) {{\n"
+         {active}\nint main(void) {{\n"
     );
     for claim in claims {
         let claim = claim.replace('@', prefix).replace('$', &prefix.to_uppercase());

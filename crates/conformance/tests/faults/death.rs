@@ -105,6 +105,11 @@ fn a_sender_killed_inside_a_message_fails_the_receive_which_returns_its_buffer()
             }
             node.post_recv(Tag(1), buffer).unwrap();
             point.into_iter().for_each(|point| gauge.advance_to(node, point));
+            // One that dies inside the PSM library can leave the queue locked against the later
+            // senders. So all but the last get the time to finish what they were asked for.
+            if matches!(node.lane, PSM2 | PSM) && sender <= POINTS.len() {
+                std::thread::sleep(Duration::from_millis(200));
+            }
             node.rank.kill(sender);
 
             let done = node.wait(None).unwrap();
