@@ -52,6 +52,8 @@ impl Forecast {
             self.fetched = self.run.min(MAX_FETCHED);
             let slots = if self.fills_slots { self.fetched } else { self.fetched / 2 + 1 };
             ring.prefetch_slots_again(slots);
+        } else if self.run > 0 {
+            self.fetched = 0;
         }
         std::mem::take(&mut self.run) == 1
     }

@@ -199,11 +199,14 @@ fn host(hub: &mut Endpoint, count: usize) {
 }
 
 /// Leaves out the PSM library's shared queue, which is of a fixed size but is touched bit by bit.
-fn held_bytes(lane: Lane) -> usize {
+fn held_bytes(node: &mut Node<'_>) -> usize {
+    // A closed verbs link keeps its queues until the device has flushed them.
+    let settling = scaled(node.lane, Duration::ZERO, Duration::from_millis(500));
+    idle(node, settling);
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
     let shared = line.split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10;
-    resident_bytes() - if matches!(lane, PSM2 | PSM) { shared } else { 0 }
+    resident_bytes() - if matches!(node.lane, PSM2 | PSM) { shared } else { 0 }
 }
 
 #[test]
@@ -222,11 +225,11 @@ fn hundreds_of_endpoints_and_thousands_of_visits_leave_nothing() {
         let descriptors = open_descriptors();
         node.meet();
         round(node, crowd);
-        let resident = held_bytes(node.lane);
+        let resident = held_bytes(node);
         (0..visits / BATCH).for_each(|_| round(node, BATCH));
         node.meet();
         assert_eq!(open_descriptors(), descriptors);
-        let growth = held_bytes(node.lane).saturating_sub(resident);
+        let growth = held_bytes(node).saturating_sub(resident);
         assert!(growth < MIB, "{visits} visits left {growth} bytes");
         assert!(node.peers().len() < 300, "{} peers are remembered", node.peers().len());
     });
