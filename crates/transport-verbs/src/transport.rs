@@ -291,7 +291,7 @@ impl Transport for Verbs {
             Sleep::Never
         } else if !is_armed {
             Sleep::AtMost(Duration::from_millis(1))
-        } else if !self.retired.is_empty() && self.links.count > 0 {
+        } else if !self.retired.is_empty() {
             Sleep::AtMost(FLUSH_TIME)
         } else {
             Sleep::UntilWoken

@@ -201,7 +201,7 @@ fn host(hub: &mut Endpoint, count: usize) {
 /// Leaves out the PSM library's shared queue, which is of a fixed size but is touched bit by bit.
 fn held_bytes(node: &mut Node<'_>) -> usize {
     // A closed verbs link keeps its queues until the device has flushed them.
-    let settling = scaled(node.lane, Duration::ZERO, Duration::from_millis(500));
+    let settling = scaled(node.lane, Duration::ZERO, Duration::from_secs(1));
     idle(node, settling);
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
