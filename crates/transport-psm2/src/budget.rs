@@ -6,15 +6,14 @@
 
 use crate::wire::{MAX_WINDOW, PACKET};
 
-/// The longest piece of bulk data in shared memory. Each costs its sender a third of a microsecond.
-pub(crate) const SHARED_PIECE: usize = 256 << 10;
 /// The slots that one ask invites.
-const SLOTS_PER_ASK: usize = SHARED_PIECE.div_ceil(PACKET);
-const ASKS: usize = 4;
+const SLOTS_PER_ASK: usize = 16;
+/// The longest piece of bulk data in shared memory.
+pub(crate) const SHARED_PIECE: usize = SLOTS_PER_ASK * PACKET;
 /// The window of every link, whatever is left. 32 links can have it within the budget.
 const LEAST_WINDOW: u8 = 2;
 /// Asks that only a link without any may take, so that a stalled peer does not hold them all.
-const RESERVED_ASKS: usize = 1;
+const RESERVED_ASKS: usize = 2;
 
 #[derive(Debug)]
 pub(crate) struct Budget {
@@ -24,7 +23,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(crate) fn new() -> Self {
-        Self { packets: (192 - ASKS * SLOTS_PER_ASK) as u8, asks: ASKS }
+        Self { packets: 64, asks: 128 / SLOTS_PER_ASK }
     }
 
     pub(crate) fn take_window(&mut self) -> u8 {
