@@ -96,7 +96,8 @@ fn vectors_match_plain_buffers_and_are_truncated_like_them() {
 
 #[test]
 fn a_large_vector_is_not_copied_together() {
-    const PART: usize = 4 << 20;
+    // Large beside the ring and a sanitizer's own memory.
+    const PART: usize = 16 << 20;
     on_pairs(
         |a, b| {
             let whole = pattern(3 * PART, 1);
