@@ -228,6 +228,7 @@ impl World {
             let value = value - BOOST;
             let remote = |kind| move |op: &Outbound| op.to == node && counter_of(op) == Some(kind);
             match counted {
+                _ if !at.counts => assert_eq!([value, errors], [0, 0], "an unbound counter moved"),
                 Counted::Recv => assert_eq!([value, errors], at.received, "receives at {node}"),
                 Counted::RemoteRead => self.check_count(value, remote(Counted::Read)),
                 Counted::RemoteWrite => self.check_count(value, remote(Counted::Write)),

@@ -2,6 +2,7 @@
 
 mod audit;
 mod completions;
+mod coverage;
 mod dial;
 mod faults;
 mod faulty;
@@ -13,10 +14,12 @@ mod plan;
 mod receives;
 mod regions;
 mod sends;
+mod streams;
 mod world;
 
 use std::{fmt, panic};
 
+pub use coverage::Coverage;
 pub use faulty::faulty_peer;
 
 /// What one seed did.
@@ -29,6 +32,8 @@ pub struct Summary {
     pub operations: usize,
     /// How many frames arrived.
     pub frames: usize,
+    /// What it reached.
+    pub coverage: Coverage,
 }
 
 /// A seed that broke the contract.

@@ -34,12 +34,14 @@ fn main() -> ExitCode {
 fn simulate(Options { seeds, limit, traced }: Options) -> ExitCode {
     let (started, first) = (Instant::now(), seeds.start);
     let (mut passed, mut operations, mut frames, mut most) = (0, 0, 0, 0);
+    let mut coverage = tagwire_sim::Coverage::default();
     for seed in seeds.take_while(|_| started.elapsed() < limit) {
         match if traced { tagwire_sim::trace(seed) } else { tagwire_sim::run(seed) } {
             Ok(summary) => {
                 passed += 1;
                 operations += summary.operations;
                 frames += summary.frames;
+                coverage += summary.coverage;
                 most = summary.endpoints.max(most);
             }
             Err(failure) => {
@@ -48,6 +50,7 @@ fn simulate(Options { seeds, limit, traced }: Options) -> ExitCode {
             }
         }
     }
+    print!("{coverage}");
     println!(
         "{passed} seeds from {first} passed in {:.1?}: {operations} operations, {frames} frames, \
          up to {most} endpoints",

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 
 use tagwire_engine::{
-    Access, Channel, ClaimId, CounterId, OpId, OpKind, Outgoing, RegionId, RemoteKey, Tag, Trigger,
-    Wanted,
+    Access, Channel, ClaimId, CounterId, OpId, OpKind, Outgoing, QueueId, RegionId, RemoteKey, Tag,
+    Trigger, Wanted,
 };
 
 use crate::memory::Buffer;
@@ -127,6 +127,7 @@ pub(crate) struct Receive {
     pub(crate) wanted: Wanted,
     pub(crate) from: Option<usize>,
     pub(crate) shape: Shape,
+    pub(crate) queue: QueueId,
     /// The message that a peek or claim has promised it.
     pub(crate) promised: Option<usize>,
     /// A completed retractable receive's message, and whether it was whole.

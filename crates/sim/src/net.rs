@@ -1,17 +1,22 @@
 //! A network that takes every liberty that the transport contract allows, and holds its callers to
 //! their side of it.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use fastrand::Rng;
 use tagwire_engine::Wire;
 use tagwire_transport::{
-    Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Sent, Sink, Span, SpanMut, View,
+    Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Run, Sent, Sink, Span, SpanMut, View,
 };
 
+use crate::coverage::{Case, Coverage};
 use crate::memory::{addresses, noise, overlap};
 use crate::plan::{chance, pick};
+
+/// The flag of a frame with completion data.
+const WITH_DATA: u8 = 1;
 
 /// How a connection behaves. The small numbers are percentages.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +29,8 @@ struct Manner {
     splits: u8,
     offers: u8,
     spoils_pulls: u8,
+    takes_tiny: u8,
+    offers_runs: u8,
 }
 
 struct Packet {
@@ -43,6 +50,32 @@ struct Pull {
     offer: u64,
     into: SpanMut,
     copied: usize,
+}
+
+/// The first `left` frames of an inbox, as a run.
+struct Backlog<'a> {
+    inbox: &'a mut VecDeque<Packet>,
+    left: usize,
+    /// A preview is only a hint: it shows this many frames, with `skew` added to their words.
+    foreseen: usize,
+    skew: u64,
+    previewed: Cell<bool>,
+}
+
+impl Run for Backlog<'_> {
+    fn preview(&self, most: usize, see: impl FnMut(u64)) {
+        self.previewed.set(true);
+        let shown = self.inbox.iter().take(most.min(self.foreseen));
+        shown.map(|packet| packet.header.word.wrapping_add(self.skew)).for_each(see);
+    }
+
+    fn take_while(&mut self, mut take: impl FnMut(u64, View<'_>) -> bool) {
+        while self.left > 0
+            && self.inbox.pop_front_if(|it| take(it.header.word, it.bytes[..].into())).is_some()
+        {
+            self.left -= 1;
+        }
+    }
 }
 
 /// One end of a connection. A link to oneself is its own other end.
@@ -71,12 +104,14 @@ pub(crate) struct Net {
     pub(crate) calm: bool,
     pub(crate) traced: bool,
     pub(crate) frames: usize,
+    pub(crate) coverage: Coverage,
 }
 
 impl Net {
     pub(crate) fn new(rng: Rng, nodes: usize, traced: bool) -> Self {
         let (ends, links) = (Vec::new(), vec![BTreeMap::new(); nodes]);
-        Self { rng, ends, links, next_offer: 0, calm: false, traced, frames: 0 }
+        let coverage = Coverage::default();
+        Self { rng, ends, links, next_offer: 0, calm: false, traced, frames: 0, coverage }
     }
 
     /// Makes a connection and returns its ends.
@@ -90,6 +125,8 @@ impl Net {
             splits: pick(rng, &[0, 50, 100]),
             offers: pick(rng, &[0, 70, 100]),
             spoils_pulls: pick(rng, &[0, 20]),
+            takes_tiny: pick(rng, &[0, 70, 100]),
+            offers_runs: pick(rng, &[0, 50, 100]),
         };
         let ends = [self.ends.len(), self.ends.len() + usize::from(!to_self)];
         for &other in ends.iter().rev().take(if to_self { 1 } else { 2 }) {
@@ -217,7 +254,40 @@ impl Net {
         }
     }
 
+    /// Offers the sink the run that begins with the oldest frame. Returns whether it took any.
+    fn offer_run(&mut self, link: LinkId, end: usize, sink: &mut impl Sink) -> bool {
+        let (at, rng) = (&mut self.ends[end], &mut self.rng);
+        let Some(first) = at.inbox.front().map(|packet| packet.header) else { return false };
+        if at.delivered > 0 || !chance(rng, at.manner.offers_runs) {
+            return false;
+        }
+        let is_alike = |it: &&Packet| Header { word: first.word, ..it.header } == first;
+        let len = at.inbox.iter().take(pick(rng, &[2, 10, 100, 100])).take_while(is_alike).count();
+        let (foreseen, skew) = (pick(rng, &[0, 3, len, len, 100]), pick(rng, &[0, 0, 0, 1]));
+        let previewed = Cell::new(false);
+        let mut run = Backlog { inbox: &mut at.inbox, left: len, foreseen, skew, previewed };
+        sink.run(link, first, &mut run);
+        let taken = len - run.left;
+        if self.traced && taken > 0 {
+            eprintln!("    {link:?} gets a run of {taken} like {first:?}");
+        }
+        if taken > 1 {
+            // The engine looks ahead only when it has to search for the receives.
+            self.coverage.count(match (run.previewed.get(), first.flags & WITH_DATA != 0) {
+                (false, false) => Case::RunInOrder,
+                (false, true) => Case::RunInOrderWithData,
+                (true, false) => Case::RunOutOfOrder,
+                (true, true) => Case::RunOutOfOrderWithData,
+            });
+        }
+        self.frames += taken;
+        taken > 0
+    }
+
     fn deliver(&mut self, link: LinkId, end: usize, sink: &mut impl Sink) {
+        if self.offer_run(link, end, sink) {
+            return;
+        }
         let (at, rng) = (&mut self.ends[end], &mut self.rng);
         let Some(packet) = at.inbox.front() else { return };
         let rest = View::from(&packet.bytes[at.delivered..]);
@@ -278,10 +348,9 @@ impl Port<'_> {
         let index = self.index(link);
         &mut self.net.ends[index]
     }
-}
 
-impl Wire for Port<'_> {
-    fn send(&mut self, link: LinkId, frame: Frame<'_>, _pace: Pace) -> Sent {
+    /// Takes a frame, and queues it in `queues` percent of cases.
+    fn take(&mut self, link: LinkId, frame: Frame<'_>, queues: u8) -> Sent {
         let (end, net) = (self.index(link), &mut *self.net);
         let (at, other) = (&net.ends[end], &net.ends[net.ends[end].other]);
         assert!(frame.body_len() <= at.manner.max_body, "a frame is too long for its link");
@@ -291,7 +360,7 @@ impl Wire for Port<'_> {
             return Sent::Full;
         }
         let packet = Packet { header: frame.header, bytes: frame.bytes.to_vec(), lent: frame.lent };
-        if chance(&mut net.rng, at.manner.queues) {
+        if chance(&mut net.rng, queues) {
             net.ends[end].queued.push_back(packet);
             return Sent::Queued;
         }
@@ -300,6 +369,22 @@ impl Wire for Port<'_> {
         }
         net.carry(end, packet);
         Sent::Gone
+    }
+}
+
+impl Wire for Port<'_> {
+    fn send_tiny(&mut self, link: LinkId, frame: Frame<'_>) -> bool {
+        let share = self.end(link).manner.takes_tiny;
+        let gone = chance(&mut self.net.rng, share) && self.take(link, frame, 0) == Sent::Gone;
+        if gone {
+            self.net.coverage.count(Case::TinySend);
+        }
+        gone
+    }
+
+    fn send(&mut self, link: LinkId, frame: Frame<'_>, _pace: Pace) -> Sent {
+        let queues = self.end(link).manner.queues;
+        self.take(link, frame, queues)
     }
 
     fn detach(&mut self, link: LinkId) {

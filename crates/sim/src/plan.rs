@@ -16,6 +16,7 @@ pub(crate) enum Step {
     Settle,
     Send,
     Burst,
+    Stream,
     Access,
     Receive,
     Probe,
@@ -32,7 +33,7 @@ pub(crate) enum Step {
 }
 
 /// Each step's weight, and the percentage of seeds that have it.
-const STEPS: [(Step, usize, u8); 21] = [
+const STEPS: [(Step, usize, u8); 22] = [
     (Step::Progress, 400, 100),
     (Step::Pump, 200, 100),
     (Step::Relieve, 30, 70),
@@ -41,6 +42,7 @@ const STEPS: [(Step, usize, u8); 21] = [
     (Step::Settle, 4, 70),
     (Step::Send, 120, 95),
     (Step::Burst, 3, 30),
+    (Step::Stream, 6, 35),
     (Step::Access, 80, 50),
     (Step::Receive, 120, 90),
     (Step::Probe, 40, 50),

@@ -1,7 +1,8 @@
 //! Posting receives, probing, and taking receives back.
 
 use tagwire_engine::{
-    Channel, Error, Ignore, OpId, Probed, Report, Scatter, Tag, Target, Trigger, Wanted, When,
+    Channel, Error, Ignore, OpId, Probed, QueueId, Report, Scatter, Tag, Target, Trigger, Wanted,
+    When,
 };
 
 use crate::memory::Buffer;
@@ -17,7 +18,7 @@ impl World {
         (Wanted { channel, source: from.map(|from| self.peer(node, from)), tag, ignore }, from)
     }
 
-    fn shape(&mut self) -> Shape {
+    pub(crate) fn shape(&mut self) -> Shape {
         if self.plan.has(Step::Retract) && self.rng.bool() {
             return Shape::Retractable;
         }
@@ -30,29 +31,50 @@ impl World {
         pick(&mut self.rng, &[Shape::Vector, Shape::Vector, many, sized, Shape::Discard])
     }
 
-    fn draft_receive(
+    /// A length for a buffer, which mostly is that of the message that it is meant for.
+    pub(crate) fn buffer_len(&mut self, message: Option<usize>) -> usize {
+        match message {
+            Some(message) if chance(&mut self.rng, 80) => self.outbound[message].len,
+            _ => {
+                let draws = pick(&mut self.rng, &[1, 6]);
+                (0..draws).map(|_| self.plan.len(&mut self.rng)).max().unwrap_or(0)
+            }
+        }
+    }
+
+    pub(crate) fn receive_queue(&mut self, node: usize) -> QueueId {
+        self.nodes[node].queues[pick(&mut self.rng, &[1, 1, 2])]
+    }
+
+    pub(crate) fn draft_receive(
         &mut self,
         node: usize,
         (wanted, from): (Wanted, Option<usize>),
         shape: Shape,
-        promised: Option<usize>,
+        len: usize,
         trigger: Option<Trigger>,
     ) -> Receive {
-        let draws = pick(&mut self.rng, &[1, 6]);
-        let drawn = (0..draws).map(|_| self.plan.len(&mut self.rng)).max().unwrap_or(0);
-        let len = match (shape, promised) {
-            (Shape::Sized { .. } | Shape::Discard, _) => 0,
-            (_, Some(message)) if chance(&mut self.rng, 80) => self.outbound[message].len,
-            _ => drawn,
-        };
+        let len = if matches!(shape, Shape::Sized { .. } | Shape::Discard) { 0 } else { len };
         let life = self.life(node, vec![Buffer::blank(len)], trigger);
-        let parts = Vec::new();
-        Receive { life, wanted, from, shape, promised, holding: None, parts }
+        let (queue, parts) = (self.receive_queue(node), Vec::new());
+        Receive { life, wanted, from, shape, queue, promised: None, holding: None, parts }
+    }
+
+    /// A receive for a message that a peek or a claim has shown.
+    fn draft_promised(
+        &mut self,
+        node: usize,
+        wanted: (Wanted, Option<usize>),
+        message: usize,
+    ) -> Receive {
+        let (shape, len) = (self.single_shape(), self.buffer_len(Some(message)));
+        Receive { promised: Some(message), ..self.draft_receive(node, wanted, shape, len, None) }
     }
 
     pub(crate) fn receive(&mut self, node: usize) {
         let (wanted, shape, trigger) = (self.wanted(node), self.shape(), self.trigger(node));
-        let receive = self.draft_receive(node, wanted, shape, None, trigger);
+        let len = self.buffer_len(None);
+        let receive = self.draft_receive(node, wanted, shape, len, trigger);
         self.post_receive(receive);
     }
 
@@ -70,12 +92,11 @@ impl World {
             Shape::Sized { limit } => Target::Sized { limit },
             Shape::Discard => Target::Discard,
         };
-        let queue = self.nodes[receive.life.node].queues[pick(&mut self.rng, &[1, 1, 2])];
-        let context = self.receives.len() as u64;
+        let (queue, context) = (receive.queue, self.receives.len() as u64);
         (target, Report { queue, context, cookie: RECEIVE, when: When::Always })
     }
 
-    fn post_receive(&mut self, receive: Receive) {
+    pub(crate) fn post_receive(&mut self, receive: Receive) {
         let (target, report) = self.target(&receive);
         let (life, wanted) = (&receive.life, receive.wanted);
         let (at, wire) = (&mut self.nodes[life.node], &mut self.net.port(life.node));
@@ -144,14 +165,12 @@ impl World {
     }
 
     fn receive_peeked(&mut self, node: usize, wanted: (Wanted, Option<usize>), message: usize) {
-        let shape = self.single_shape();
-        let receive = self.draft_receive(node, wanted, shape, Some(message), None);
+        let receive = self.draft_promised(node, wanted, message);
         self.post_receive(receive);
     }
 
     fn receive_claimed(&mut self, node: usize, claim: Claim) {
-        let (wanted, shape) = ((claim.wanted, claim.from), self.single_shape());
-        let mut receive = self.draft_receive(node, wanted, shape, Some(claim.message), None);
+        let mut receive = self.draft_promised(node, (claim.wanted, claim.from), claim.message);
         receive.life.posted = Some(claim.at);
         let (target, report) = self.target(&receive);
         let (at, wire) = (&mut self.nodes[node], &mut self.net.port(node));

@@ -21,22 +21,42 @@ impl World {
     }
 
     pub(crate) fn send(&mut self, node: usize) {
-        let (to, index) = (self.partner(node), self.outbound.len());
+        let to = self.partner(node);
+        self.send_to(node, to);
+    }
+
+    /// Returns the message, if the engine accepted it.
+    pub(crate) fn send_to(&mut self, node: usize, to: usize) -> Option<usize> {
         let ((channel, tag), len) = (self.channel_and_tag(), self.plan.len(&mut self.rng));
-        let ambiguous = self.messages.contains_key(&(node, to, signature(channel, tag, len, None)));
-        let data = (ambiguous || chance(&mut self.rng, 20)).then_some(!(index as u64));
         let level = if chance(&mut self.rng, self.plan.acknowledged) {
             pick(&mut self.rng, &[Level::Delivered, Level::Matched])
         } else {
             Level::Reusable
         };
-        let message = Outgoing { channel, tag, data, level };
+        let with_data = chance(&mut self.rng, 20);
+        self.send_message(node, to, Outgoing { channel, tag, data: None, level }, len, with_data)
+    }
+
+    /// Adds completion data if asked to, or if nothing else tells the message from an earlier one.
+    pub(crate) fn send_message(
+        &mut self,
+        node: usize,
+        to: usize,
+        message: Outgoing,
+        len: usize,
+        with_data: bool,
+    ) -> Option<usize> {
+        let (Outgoing { channel, tag, level, .. }, index) = (message, self.outbound.len());
+        let ambiguous = self.messages.contains_key(&(node, to, signature(channel, tag, len, None)));
+        let data = (ambiguous || with_data).then_some(!(index as u64));
+        let message = Outgoing { data, ..message };
         let mut op = self.draft(node, to, OpKind::Send, len, vec![Buffer::of(noise(index, len))]);
         op.message = Some(message);
         op.silent = op.inject && level == Level::Reusable && self.rng.bool();
-        if self.post(op, Action::Send(message)) {
+        self.post(op, Action::Send(message)).then(|| {
             self.messages.insert((node, to, signature(channel, tag, len, data)), index);
-        }
+            index
+        })
     }
 
     /// An operation whose source is the first of `buffers`.

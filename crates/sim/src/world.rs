@@ -40,6 +40,8 @@ pub(crate) struct Node {
     pub(crate) queues: [QueueId; 3],
     /// Indexed like `COUNTED`.
     pub(crate) counters: [CounterId; 6],
+    /// Whether they are bound. The short paths do less if not.
+    pub(crate) counts: bool,
     /// Only the simulation changes it, so the model knows when its triggers fire.
     pub(crate) manual: CounterId,
     pub(crate) alive: bool,
@@ -87,14 +89,16 @@ pub(crate) struct World {
 }
 
 impl Node {
-    fn new(salt: u32, limits: Limits) -> Self {
+    fn new(salt: u32, limits: Limits, counts: bool) -> Self {
         let mut engine = new_engine(salt);
         let queues = [(); 3].map(|()| engine.open_queue());
         let bound = Queues { send: queues[0], recv: queues[1] };
         let endpoint = engine.open_endpoint(limits, bound).expect("the limits are valid");
         let counters = COUNTED.map(|counted| {
             let counter = engine.open_counter();
-            engine.bind_counter(endpoint, counted, counter).expect("both are open");
+            if counts {
+                engine.bind_counter(endpoint, counted, counter).expect("both are open");
+            }
             counter
         });
         Self {
@@ -104,6 +108,7 @@ impl Node {
             limits,
             queues,
             counters,
+            counts,
             alive: true,
             crashed: false,
             closing_endpoint: false,
@@ -122,6 +127,10 @@ impl Node {
         }
     }
 
+    pub(crate) fn polls(&self) -> bool {
+        self.alive
+    }
+
     pub(crate) fn counter(&self, counter: CounterId) -> (u64, u64) {
         self.engine.counter(counter).expect("the counter is open")
     }
@@ -133,7 +142,7 @@ impl World {
         let plan = Plan::new(&mut rng);
         let nodes = (0..plan.endpoints).map(|_| {
             let salt = pick(&mut rng, &[0, 77, u32::MAX - 1]);
-            Node::new(salt, plan.limits(&mut rng))
+            Node::new(salt, plan.limits(&mut rng), chance(&mut rng, 60))
         });
         Self {
             nodes: nodes.collect(),
@@ -171,7 +180,8 @@ impl World {
         }
         self.finish();
         let operations = self.outbound.len() + self.receives.len();
-        Summary { endpoints: self.nodes.len(), operations, frames: self.net.frames }
+        let Net { frames, coverage, .. } = self.net;
+        Summary { endpoints: self.nodes.len(), operations, frames, coverage }
     }
 
     fn step(&mut self, node: usize, step: Step) {
@@ -184,6 +194,7 @@ impl World {
             Step::Settle => self.settle(),
             Step::Send => self.send(node),
             Step::Burst => (0..40).for_each(|_| self.send(node)),
+            Step::Stream => self.stream(node),
             Step::Access => self.access(node),
             Step::Receive => self.receive(node),
             Step::Probe => self.probe(node),
@@ -200,7 +211,7 @@ impl World {
         }
     }
 
-    fn after_step(&mut self, node: usize) {
+    pub(crate) fn after_step(&mut self, node: usize) {
         self.take_notices(node);
         self.go_on_closing(node);
         self.check_bounds(node);

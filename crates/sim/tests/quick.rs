@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+/// The seeds pass, and between them reach every case that is counted.
 fn pass(seeds: Range<u64>) {
+    let mut coverage = tagwire_sim::Coverage::default();
     for seed in seeds {
-        tagwire_sim::run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+        coverage += tagwire_sim::run(seed).unwrap_or_else(|failure| panic!("{failure}")).coverage;
     }
+    assert!(coverage.iter().all(|(_, count)| count >= 5), "a case is hardly reached:\n{coverage}");
 }
 
 #[test]

@@ -1,0 +1,49 @@
+//! Counts how often a run reaches the paths and states that are easy to miss.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+macro_rules! cases {
+    ($($case:ident: $name:literal,)*) => {
+        #[derive(Clone, Copy)]
+        pub(crate) enum Case { $($case),* }
+
+        const NAMES: &[&str] = &[$($name),*];
+    };
+}
+
+cases! {
+    TinySend: "tiny sends",
+    RunInOrder: "runs in order",
+    RunInOrderWithData: "runs in order, with completion data",
+    RunOutOfOrder: "runs out of order",
+    RunOutOfOrderWithData: "runs out of order, with completion data",
+}
+
+/// How often each case was reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Coverage([u64; NAMES.len()]);
+
+impl Coverage {
+    pub(crate) fn count(&mut self, case: Case) {
+        self.0[case as usize] += 1;
+    }
+
+    /// Each case's name and count.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        NAMES.iter().copied().zip(self.0)
+    }
+}
+
+impl AddAssign for Coverage {
+    fn add_assign(&mut self, more: Self) {
+        self.0.iter_mut().zip(more.0).for_each(|(count, more)| *count += more);
+    }
+}
+
+/// A line for each case.
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.iter().try_for_each(|(name, count)| writeln!(f, "{count:>12} {name}"))
+    }
+}
