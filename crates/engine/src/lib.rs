@@ -14,8 +14,12 @@ mod engine;
 mod error;
 mod frames;
 mod inbound;
+mod inject;
 mod inspect;
+#[doc(hidden)]
+pub mod internal;
 mod link;
+mod origin;
 mod outbound;
 mod peer;
 mod pool;

@@ -119,6 +119,7 @@ impl Action {
         match self {
             Self::Send(message) => (message.channel != Channel::Private).then_some(Counted::Send),
             Self::Write { .. } | Self::Atomic { fetch: None, .. } => Some(Counted::Write),
+            Self::Read { key: crate::inject::PING_KEY, into, .. } if into.capacity() == 0 => None,
             Self::Read { .. } | Self::Atomic { .. } => Some(Counted::Read),
             Self::Flush => None,
         }

@@ -97,6 +97,8 @@ impl fmt::Debug for RemoteKey {
 pub(crate) struct Region {
     memory: SpanMut,
     key: RemoteKey,
+    /// The offset at which peers find the first byte.
+    pub(crate) origin: usize,
     access: Access,
     pub(crate) counter: Option<CounterId>,
     /// A pull into it may be under way.
@@ -127,6 +129,7 @@ impl Regions {
         if !region.access.allows(access) {
             return Err(Status::Denied);
         }
+        let offset = offset.checked_sub(region.origin).ok_or(Status::OutOfRange)?;
         if offset.checked_add(len).is_none_or(|end| end > region.memory.len()) {
             return Err(Status::OutOfRange);
         }
@@ -148,7 +151,7 @@ impl Engine {
                 "a region has this key already; choose another",
             ));
         }
-        let region = Region { memory, key, access, counter: None, pulled_into: false };
+        let region = Region { memory, key, origin: 0, access, counter: None, pulled_into: false };
         let id = self.regions.table.insert(region);
         self.regions.by_key.insert(key.0, id);
         Ok(id)

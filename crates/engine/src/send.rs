@@ -238,7 +238,7 @@ impl Engine {
     }
 
     /// Points an inject at a copy of its source and comparands.
-    fn copy_source(&mut self, op: &mut Outbound) -> Result<(), Error> {
+    pub(crate) fn copy_source(&mut self, op: &mut Outbound) -> Result<(), Error> {
         let compare = match &mut op.job {
             Job::User { action: Action::Atomic { compare, .. }, .. } => Some(compare),
             _ => None,

@@ -11,6 +11,9 @@ mod counter;
 pub mod diagnostics;
 mod endpoint;
 mod foreign;
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub mod internal;
 #[allow(unsafe_code)]
 mod loans;
 mod options;

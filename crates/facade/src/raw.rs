@@ -206,6 +206,12 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 impl Worker {
     /// Registers memory that the caller keeps, with a random key unless one is given.
     ///
+    /// On verbs a large region is *pinned*: the adapter is given the physical pages that back it
+    /// now, and peers reach those until it is deregistered. They are locked in memory, and count
+    /// against `ulimit -l`. If the range gets other pages meanwhile, as after `munmap` and `mmap`,
+    /// `mremap`, `MADV_DONTNEED`, or `free` and `malloc`, peers go on reading and writing the old
+    /// ones, and no error says so. Deregister before such a change, and register again after it.
+    ///
     /// ```
     /// # use tagwire::*;
     /// # let mut endpoint = Endpoint::open()?;
@@ -221,8 +227,9 @@ impl Worker {
     ///
     /// # Safety
     /// Until the region is deregistered or the worker dropped, the memory must stay initialised and
-    /// readable, and writable if `access` allows writing. Peers may then change it at any time, so
-    /// a part may be used only while the program knows that no peer is accessing that part.
+    /// readable, and writable if `access` allows writing, and must keep its pages. Peers may change
+    /// it at any time, so a part may be used only while the program knows that no peer is accessing
+    /// that part.
     pub unsafe fn register_raw(
         &mut self,
         memory: *mut [u8],
@@ -246,7 +253,7 @@ unsafe fn span(memory: *const [u8]) -> Span {
 /// # Safety
 /// See the module.
 #[inline]
-unsafe fn span_mut(memory: *mut [u8]) -> SpanMut {
+pub(crate) unsafe fn span_mut(memory: *mut [u8]) -> SpanMut {
     // SAFETY: the caller keeps the module's contract.
     unsafe { SpanMut::from_raw(memory.cast(), memory.len()) }
 }
