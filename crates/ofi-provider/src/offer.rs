@@ -1,10 +1,11 @@
 //! What the provider offers, and how that meets an application's hints.
 
-use tagwire::INJECT_SIZE;
-
 use crate::abi::*;
 
 pub(crate) const NAME: &std::ffi::CStr = c"tagwire";
+/// MPI libraries wait for a completion of anything longer, MPICH for a whole round trip. A new
+/// link's credit covers two of these.
+pub(crate) const INJECT_SIZE: usize = 4096;
 pub(crate) const IOV_LIMIT: usize = 16;
 pub(crate) const MAX_CONTEXTS: usize = 256;
 pub(crate) const MAX_MESSAGE: usize = isize::MAX as usize;
@@ -142,12 +143,12 @@ fn domain(api_version: u32, hints: &fi_domain_attr) -> Option<fi_domain_attr> {
         control_progress: chosen(hints.control_progress, FI_PROGRESS_AUTO),
         data_progress: chosen(hints.data_progress, FI_PROGRESS_MANUAL),
         resource_mgmt: chosen(hints.resource_mgmt, FI_RM_ENABLED),
-        av_type: chosen(hints.av_type, FI_AV_TABLE),
+        av_type: hints.av_type,
         mr_mode: match hints.mr_mode {
-            // Remote addresses are offsets, never virtual addresses.
-            FI_MR_BASIC => return None,
+            FI_MR_BASIC => FI_MR_BASIC,
             mode if mode == FI_MR_SCALABLE || api_version < version(1, 5) => FI_MR_SCALABLE,
-            _ => 0,
+            // It lets verbs pin regions.
+            mode => mode & FI_MR_ALLOCATED,
         },
         mr_key_size: size_of::<u64>(),
         cq_data_size: up_to(hints.cq_data_size, size_of::<u64>())?,
@@ -166,6 +167,22 @@ fn domain(api_version: u32, hints: &fi_domain_attr) -> Option<fi_domain_attr> {
         mr_cnt: up_to(hints.mr_cnt, MANY)?,
         ..fi_domain_attr::default()
     })
+}
+
+/// What an `mr_mode` that the provider has answered means for a domain's regions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Registration {
+    /// The provider chooses keys, and remote addresses are virtual addresses.
+    pub(crate) is_basic: bool,
+    /// The application has promised that a region keeps its pages.
+    pub(crate) may_pin: bool,
+}
+
+impl Registration {
+    pub(crate) fn of(mr_mode: std::ffi::c_int) -> Self {
+        let is_basic = mr_mode == FI_MR_BASIC;
+        Self { is_basic, may_pin: is_basic || mr_mode & FI_MR_ALLOCATED != 0 }
+    }
 }
 
 fn within(flags: u64, offered: u64) -> Option<u64> {
@@ -212,6 +229,21 @@ mod tests {
     }
 
     #[test]
+    fn only_regions_that_keep_their_pages_may_be_pinned() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let may_pin = |hint| {
+            let answer = answer_to(|it| it.domain.mr_mode = hint).unwrap();
+            Registration::of(answer.domain.mr_mode).may_pin
+        };
+        let others = !(FI_MR_BASIC | FI_MR_SCALABLE | FI_MR_ALLOCATED);
+        assert_eq!([0, FI_MR_SCALABLE, others].map(may_pin), [false; 3]);
+        assert_eq!(
+            [FI_MR_BASIC, FI_MR_ALLOCATED, others | FI_MR_ALLOCATED].map(may_pin),
+            [true; 3]
+        );
+    }
+
+    #[test]
     fn what_is_not_offered_is_refused() {
         let _watchdog = tagwire_testkit::watchdog();
         let changes: [fn(&mut Attributes); _] = [
@@ -223,7 +255,6 @@ mod tests {
             |it| it.tx.msg_order = 1 << 4,
             |it| it.rx.comp_order = 1,
             |it| it.rx.iov_limit = IOV_LIMIT + 1,
-            |it| it.domain.mr_mode = FI_MR_BASIC,
             |it| it.domain.cq_data_size = 9,
         ];
         for (index, change) in changes.into_iter().enumerate() {

@@ -2,6 +2,9 @@
 
 use std::ffi::c_int;
 
+/// libfabric 1.17 lacks it.
+pub(crate) const FI_PROGRESS_CONTROL_UNIFIED: c_int = 3;
+
 super::declare_constants! {
     // Capabilities and operation flags.
     u64 {
@@ -69,6 +72,7 @@ super::declare_constants! {
         FI_CLASS_EQ = 13,
         FI_CLASS_CQ = 14,
         FI_CLASS_CNTR = 15,
+        FI_CLASS_POLL = 17,
     }
     u32 {
         FI_FORMAT_UNSPEC = 0,
@@ -84,6 +88,7 @@ super::declare_constants! {
         FI_AV_TABLE = 2,
         FI_MR_BASIC = 1,
         FI_MR_SCALABLE = 2,
+        FI_MR_ALLOCATED = 1 << 5,
         FI_PROGRESS_AUTO = 1,
         FI_PROGRESS_MANUAL = 2,
         FI_THREAD_SAFE = 1,
@@ -105,6 +110,7 @@ super::declare_constants! {
     c_int {
         FI_GETOPSFLAG = 2,
         FI_SETOPSFLAG = 3,
+        FI_ALIAS = 4,
         FI_GETWAIT = 5,
         FI_ENABLE = 6,
         FI_REFRESH = 14,

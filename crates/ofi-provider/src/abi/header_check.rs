@@ -36,6 +36,7 @@ fn assertions(major: u32) -> Vec<String> {
     if major > 1 {
         let end = size_of::<fi_cq_err_entry>();
         all.push(format!("offsetof(struct fi_cq_err_entry, src_addr) == {end}"));
+        all.push(format!("FI_PROGRESS_CONTROL_UNIFIED == {}", super::FI_PROGRESS_CONTROL_UNIFIED));
     }
     all
 }

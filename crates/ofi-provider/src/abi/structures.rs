@@ -150,6 +150,17 @@ super::declare_structures! {
         fid: fid,
         ops: *const fi_ops_cntr,
     }
+    fid_poll {
+        fid: fid,
+        ops: *const fi_ops_poll,
+    }
+    fi_poll_attr {
+        flags: u64,
+    }
+    fi_alias {
+        fid: *mut *mut fid,
+        flags: u64,
+    }
     fid_ep {
         fid: fid,
         ops: *const fi_ops_ep,

@@ -61,6 +61,9 @@ tables! {
     fi_ops_cntr {
         read, readerr, add, set, wait, adderr, seterr
     }
+    fi_ops_poll {
+        poll, poll_add, poll_del
+    }
     fi_ops_ep {
         cancel, getopt, setopt, tx_ctx, rx_ctx, rx_size_left, tx_size_left
     }

@@ -18,6 +18,8 @@ pub(super) struct Counter {
     id: CounterId,
     wait_obj: c_int,
     waiter: Option<Arc<WaitObject>>,
+    /// Each poll set that it is in holds a clone.
+    pub(super) sets: Arc<()>,
 }
 
 static FID_OPS: fi_ops = table!(fi_ops { close: close::<Counter>, control });
@@ -28,6 +30,7 @@ unsafe impl Object for Counter {
     const OPS: *const fi_ops = &FID_OPS;
 
     fn release(&mut self) -> Result<()> {
+        require(Arc::strong_count(&self.sets) == 1, FI_EBUSY)?;
         self.domain.enter().close_counter(self.id)
     }
 }
@@ -39,7 +42,7 @@ impl Counter {
     }
 
     pub(super) fn try_wait(&self) -> Result<()> {
-        let mut state = self.domain.enter();
+        let mut state = self.domain.enter_for_data();
         state.progress();
         let (_, seen) = state.observe(self.id)?;
         state.try_wait(given(self.waiter.as_ref())?, Watch::Counter(self.id, seen))
@@ -48,7 +51,7 @@ impl Counter {
     fn read(&self, part: fn(Count) -> u64) -> u64 {
         let mut number = 0;
         status(|| {
-            let mut state = self.domain.enter();
+            let mut state = self.domain.enter_for_data();
             state.progress();
             state.observe(self.id).map(|(count, _)| number = part(count))
         });
@@ -60,7 +63,10 @@ impl Counter {
         how: fn(&mut Worker, CounterId, u64) -> tagwire::Result<()>,
         by: u64,
     ) -> c_int {
-        status(|| Ok(how(&mut self.domain.enter().worker, self.id, by)?))
+        status(|| {
+            let mut state = self.domain.enter_for_data();
+            state.change_counter(self.id, |worker| how(worker, self.id, by))
+        })
     }
 }
 
@@ -82,6 +88,7 @@ pub(super) extern "C" fn open(
             waiter: waiter.transpose()?,
             id: state.open_counter()?,
             wait_obj,
+            sets: Arc::default(),
         })
     };
     status(|| Counter::publish(opened, make))

@@ -7,10 +7,11 @@ use std::thread::{self, JoinHandle};
 use super::event_queue::EventQueue;
 use super::fabric::Fabric;
 use super::{Object, Out, atomic, close, counter, endpoint, given, info, queue};
-use super::{region, status, vector};
+use super::{poll, region, status, vector};
 use crate::abi::*;
 use crate::errno::{Errno, Result, require, require_flags};
-use crate::lock::OptionalLock;
+use crate::lock::{DomainLock, Serialised};
+use crate::offer::Registration;
 use crate::state::Domain;
 
 #[repr(C)]
@@ -18,6 +19,7 @@ pub(super) struct DomainObject {
     head: fid_domain,
     /// Each object of the domain holds a clone.
     pub(super) domain: Arc<Domain>,
+    pub(super) registration: Registration,
     /// Makes progress under `FI_PROGRESS_AUTO`.
     server: Option<JoinHandle<Result<()>>>,
     _fabric: Arc<()>,
@@ -30,6 +32,7 @@ static OPS: fi_ops_domain = table!(fi_ops_domain {
     endpoint: endpoint::open,
     scalable_ep: endpoint::open_scalable,
     cntr_open: counter::open,
+    poll_open: poll::open,
     query_atomic: atomic::query
 });
 
@@ -57,14 +60,18 @@ pub(super) unsafe extern "C" fn open(
         let api_version = fabric.head.api_version;
         // SAFETY: the manual's contract.
         let info = given(unsafe { info::read(api_version, given(info)?) })?;
-        let is_automatic = info.attributes.domain.data_progress == FI_PROGRESS_AUTO;
-        let is_serialised = info.attributes.domain.threading == FI_THREAD_DOMAIN && !is_automatic;
-        let domain =
-            Arc::new(Domain::new(info.format, api_version, |state| match is_serialised {
-                // SAFETY: the application makes one call at a time, and a call holds one guard at a time.
-                true => unsafe { OptionalLock::unlocked(state) },
-                false => OptionalLock::locked(state),
-            })?);
+        let attr = info.attributes.domain;
+        let is_automatic = attr.data_progress == FI_PROGRESS_AUTO;
+        let is_unified =
+            [attr.control_progress, attr.data_progress].contains(&FI_PROGRESS_CONTROL_UNIFIED);
+        let promise = match attr.threading == FI_THREAD_DOMAIN && !is_automatic {
+            true if is_unified => Serialised::Everything,
+            true => Serialised::Data,
+            false => Serialised::Nothing,
+        };
+        // SAFETY: the threading model is that promise, and a call holds one guard at a time.
+        let protect = |state| unsafe { DomainLock::new(state, promise) };
+        let domain = Arc::new(Domain::new(info.format, api_version, protect)?);
         let server = is_automatic.then(|| {
             let domain = Arc::clone(&domain);
             thread::Builder::new().name("tagwire".into()).spawn(move || domain.serve())
@@ -73,6 +80,7 @@ pub(super) unsafe extern "C" fn open(
         Ok(DomainObject {
             head: fid_domain { fid, ops: &OPS, mr: &region::OPS },
             domain,
+            registration: Registration::of(attr.mr_mode),
             server: server.transpose().or(Err(Errno(FI_ENOMEM)))?,
             _fabric: Arc::clone(&fabric.users),
         })

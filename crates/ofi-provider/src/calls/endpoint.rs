@@ -1,7 +1,9 @@
 //! `fi_endpoint`, and the parts of `fi_cm` that a connectionless endpoint has.
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::counter::Counter;
 use super::domain::DomainObject;
@@ -10,16 +12,21 @@ use super::queue::Queue;
 use super::vector::Vector;
 use super::{Object, Out, array, atomic, close, copy_out, given, info, message, rma, status};
 use crate::abi::*;
-use crate::errno::{Errno, Result, require};
+use crate::errno::{Errno, Result, require, require_flags};
 use crate::names::socket_of;
-use crate::offer::{self, Attributes};
-use crate::state::{Direction, Domain, EndpointKey, Role, Setup};
+use crate::offer::{self, Attributes, RX_DEFAULTS, TX_DEFAULTS};
+use crate::state::{Call, Direction, Domain, EndpointKey, Role, Setup};
 
 #[repr(C)]
 pub(super) struct Endpoint {
     head: fid_ep,
     pub(super) domain: Arc<Domain>,
     pub(super) key: EndpointKey,
+    /// The flags of calls that take none, by [`Direction`]. Aliases differ in nothing else.
+    defaults: [AtomicU64; 2],
+    /// Each alias holds a clone of its endpoint's.
+    aliases: Arc<()>,
+    is_alias: bool,
 }
 
 static FID_OPS: fi_ops = table!(fi_ops { close: close::<Endpoint>, bind, control });
@@ -32,12 +39,22 @@ unsafe impl Object for Endpoint {
     const OPS: *const fi_ops = &FID_OPS;
 
     fn release(&mut self) -> Result<()> {
+        if self.is_alias {
+            return Ok(());
+        }
+        require(Arc::strong_count(&self.aliases) == 1, FI_EBUSY)?;
         self.domain.enter().close_endpoint(self.key)
     }
 }
 
 impl Endpoint {
-    fn new(domain: &Arc<Domain>, key: EndpointKey, fclass: usize, context: *mut c_void) -> Self {
+    fn new(
+        domain: &Arc<Domain>,
+        key: EndpointKey,
+        defaults: [u64; 2],
+        fclass: usize,
+        context: *mut c_void,
+    ) -> Self {
         let head = fid_ep {
             fid: Self::fid(fclass, context),
             ops: &OPS,
@@ -48,7 +65,36 @@ impl Endpoint {
             atomic: &atomic::OPS,
             collective: &COLLECTIVE_OPS,
         };
-        Self { head, domain: Arc::clone(domain), key }
+        let (domain, defaults) = (Arc::clone(domain), defaults.map(AtomicU64::new));
+        Self { head, domain, key, defaults, aliases: Arc::default(), is_alias: false }
+    }
+
+    /// Completes a call with what it takes from this handle.
+    #[inline(always)]
+    pub(super) fn complete(&self, call: Call, direction: Direction) -> Call {
+        call.through(self.head.fid.context as u64, || {
+            self.defaults[direction as usize].load(Relaxed)
+        })
+    }
+
+    fn defaults(&self) -> [u64; 2] {
+        self.defaults.each_ref().map(|flags| flags.load(Relaxed))
+    }
+
+    /// `flags` name a direction, and its new default flags.
+    fn set_defaults(&self, flags: u64) -> Result<()> {
+        let (direction, flags) = (direction_in(flags)?, flags & !(FI_SEND | FI_RECV));
+        let known = if direction == Direction::Transmit { TX_DEFAULTS } else { RX_DEFAULTS };
+        require_flags(flags, known | FI_TRIGGER)?;
+        self.defaults[direction as usize].store(flags, Relaxed);
+        Ok(())
+    }
+
+    fn alias(&self, flags: u64) -> Result<Self> {
+        let fid { fclass, context, .. } = self.head.fid;
+        let mut alias = Self::new(&self.domain, self.key, self.defaults(), fclass, context);
+        (alias.aliases, alias.is_alias) = (Arc::clone(&self.aliases), true);
+        alias.set_defaults(flags).map(|()| alias)
     }
 
     /// # Safety
@@ -66,12 +112,11 @@ impl Endpoint {
             format: info.format,
             source: info.source.map(|address| given(socket_of(&address))).transpose()?,
             is_directed: caps & FI_DIRECTED_RECV != 0,
-            tx_flags: tx.op_flags,
-            rx_flags: rx.op_flags,
         };
         let scalable = Role::Scalable { transmitters: ep.tx_ctx_cnt, receivers: ep.rx_ctx_cnt };
         let role = if fclass == FI_CLASS_SEP { scalable } else { Role::Plain };
-        Ok(Self::new(domain, domain.enter().open_endpoint(role, setup)?, fclass, context))
+        let key = domain.enter().open_endpoint(role, setup)?;
+        Ok(Self::new(domain, key, [tx.op_flags, rx.op_flags], fclass, context))
     }
 
     /// `defaults` is `Some(None)` if the context's attributes cannot be met.
@@ -83,10 +128,12 @@ impl Endpoint {
         context: *mut c_void,
     ) -> Result<Self> {
         let (index, defaults) = (given(index.try_into().ok())?, defaults.map(given).transpose()?);
-        let key = self.domain.enter().open_context(self.key, direction, index, defaults)?;
+        let key = self.domain.enter().open_context(self.key, direction, index)?;
+        let mut both = self.defaults();
+        both[direction as usize] = defaults.unwrap_or(both[direction as usize]);
         let fclass =
             if direction == Direction::Transmit { FI_CLASS_TX_CTX } else { FI_CLASS_RX_CTX };
-        Ok(Self::new(&self.domain, key, fclass, context))
+        Ok(Self::new(&self.domain, key, both, fclass, context))
     }
 }
 
@@ -155,30 +202,37 @@ unsafe extern "C" fn bind(endpoint: &Endpoint, to: *const fid, flags: u64) -> c_
     })
 }
 
-unsafe extern "C" fn control(endpoint: &Endpoint, command: c_int, argument: *mut u64) -> c_int {
-    status(|| {
-        let mut state = endpoint.domain.enter();
-        if command == FI_ENABLE {
-            return state.enable(endpoint.key);
+fn direction_in(flags: u64) -> Result<Direction> {
+    match flags & (FI_SEND | FI_RECV) {
+        FI_SEND => Ok(Direction::Transmit),
+        FI_RECV => Ok(Direction::Receive),
+        _ => Err(Errno(FI_EINVAL)),
+    }
+}
+
+unsafe extern "C" fn control(endpoint: &Endpoint, command: c_int, argument: *mut c_void) -> c_int {
+    // SAFETY: the manual's contract, which gives each command the type of its argument.
+    status(|| unsafe {
+        match command {
+            FI_ENABLE => endpoint.domain.enter().enable(endpoint.key),
+            FI_SETOPSFLAG => endpoint.set_defaults(*given(argument.cast::<u64>().as_ref())?),
+            FI_GETOPSFLAG => {
+                let flags = given(argument.cast::<u64>().as_mut())?;
+                *flags = endpoint.defaults()[direction_in(*flags)? as usize];
+                Ok(())
+            }
+            FI_ALIAS => {
+                let &fi_alias { fid, flags } = given(argument.cast::<fi_alias>().as_ref())?;
+                Endpoint::publish(fid.cast::<MaybeUninit<_>>().as_mut(), || endpoint.alias(flags))
+            }
+            _ => Err(Errno(FI_ENOSYS)),
         }
-        require(matches!(command, FI_GETOPSFLAG | FI_SETOPSFLAG), FI_ENOSYS)?;
-        // SAFETY: these two commands take flags.
-        let flags = given(unsafe { argument.as_mut() })?;
-        let (direction, side) = match *flags & (FI_SEND | FI_RECV) {
-            FI_SEND => (Direction::Transmit, FI_SEND),
-            FI_RECV => (Direction::Receive, FI_RECV),
-            _ => return Err(Errno(FI_EINVAL)),
-        };
-        if command == FI_SETOPSFLAG {
-            return state.set_default_flags(endpoint.key, direction, *flags & !side);
-        }
-        *flags = state.default_flags(endpoint.key, direction);
-        Ok(())
     })
 }
 
 extern "C" fn cancel(endpoint: &Endpoint, context: u64) -> isize {
-    super::posted(|| endpoint.domain.enter().cancel(endpoint.key, context))
+    let names_injects = context == endpoint.head.fid.context as u64;
+    super::posted(|| endpoint.domain.enter().cancel(endpoint.key, context, names_injects))
 }
 
 fn require_known_option(level: c_int, name: c_int) -> Result<()> {

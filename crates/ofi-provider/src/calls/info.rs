@@ -12,8 +12,9 @@ use crate::errno::{Errno, Result, require};
 use crate::names::{Format, socket_of};
 use crate::offer::{self, Attributes, NAME};
 
-/// libfabric skips a provider that is older than the version that the application asks for.
-const NEWEST_LIBFABRIC: u32 = version(2, 6);
+/// libfabric skips a provider that is older than the version that the application asks for, and
+/// MPICH asks for the library's own. Releases of one major version only append to the ABI.
+const NEWEST_LIBFABRIC: u32 = version(2, u16::MAX as u32);
 
 const fn number(text: &str) -> u32 {
     match u32::from_str_radix(text, 10) {
@@ -121,8 +122,11 @@ fn place(
         let end = if flags & FI_SOURCE != 0 { &mut info.source } else { &mut info.destination };
         *end = Some(resolve(info.format, node, service, flags)?);
     }
-    if info.source.is_none() && info.format != Format::Native {
+    // Programs size their buffers for names by the source's length. In the native format, port 0 of
+    // every interface stands for a fresh run address.
+    if info.source.is_none() {
         let destination = info.destination.as_ref().and_then(socket_of);
+        let destination = destination.filter(|_| info.format != Format::Native);
         let is_local = destination.is_some_and(|socket| socket.ip().is_loopback());
         let ip = if is_local { info.format.loopback() } else { info.format.any_ip() };
         info.source = Some(Address::service((ip, 0).into()));

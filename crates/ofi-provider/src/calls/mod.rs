@@ -16,6 +16,7 @@ mod event_queue;
 mod fabric;
 mod info;
 mod message;
+mod poll;
 mod queue;
 mod region;
 mod resolve;

@@ -20,6 +20,8 @@ pub(super) struct Queue {
     signalled: Arc<AtomicBool>,
     wait_obj: c_int,
     waiter: Option<Arc<WaitObject>>,
+    /// Each poll set that it is in holds a clone.
+    pub(super) sets: Arc<()>,
 }
 
 static FID_OPS: fi_ops = table!(fi_ops { close: close::<Queue>, control });
@@ -48,13 +50,14 @@ unsafe impl Object for Queue {
     const OPS: *const fi_ops = &FID_OPS;
 
     fn release(&mut self) -> Result<()> {
+        require(Arc::strong_count(&self.sets) == 1, FI_EBUSY)?;
         self.domain.enter().close_queue(self.key)
     }
 }
 
 impl Queue {
     pub(super) fn try_wait(&self) -> Result<()> {
-        let mut state = self.domain.enter();
+        let mut state = self.domain.enter_for_data();
         state.progress();
         require(!state.take_signal(self.key), FI_EAGAIN)?;
         state.try_wait(given(self.waiter.as_ref())?, Watch::Queue(self.key))
@@ -109,6 +112,7 @@ pub(super) extern "C" fn open(
             key: state.open_queue(Arc::clone(&signalled)),
             signalled,
             wait_obj: attr.wait_obj,
+            sets: Arc::default(),
         })
     };
     status(|| Queue::publish(opened, make))
@@ -132,7 +136,7 @@ unsafe extern "C" fn readfrom<F: Copy>(
     sources: *mut u64,
 ) -> isize {
     counted(|| {
-        let mut state = queue.domain.enter();
+        let mut state = queue.domain.enter_for_data();
         state.progress();
         // SAFETY: the manual's contract.
         unsafe { queue.take(&mut state, entries, sources, room) }
@@ -180,7 +184,7 @@ extern "C" fn signal(queue: &Queue) -> c_int {
 unsafe extern "C" fn readerr(queue: &Queue, to: *mut fi_cq_err_entry, _flags: u64) -> isize {
     counted(|| {
         require(!to.is_null(), FI_EINVAL)?;
-        let mut state = queue.domain.enter();
+        let mut state = queue.domain.enter_for_data();
         let (entry, failure) = state.read_failure(queue.key)?;
         // SAFETY: `to` points to an entry, which starts as a tagged one does, and which the
         // application's version may follow with a source. Its `err_data` is the application's.
@@ -205,9 +209,10 @@ unsafe extern "C" fn strerror(
 ) -> *const c_char {
     let mut text = null();
     status(|| {
-        let state = queue.domain.enter();
+        let (mut state, is_lent) = (queue.domain.enter(), buf.is_null() || len == 0);
+        let cause = state.cause_of(queue.key, Errno(prov_errno), is_lent);
         // SAFETY: the manual's contract.
-        text = unsafe { copy_text(state.cause_of(queue.key, Errno(prov_errno)), buf, len) };
+        text = unsafe { copy_text(cause, buf, len) };
         Ok(())
     });
     text

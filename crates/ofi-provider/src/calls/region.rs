@@ -1,10 +1,11 @@
-//! `fi_mr`. Keys are the application's choice, and remote addresses are offsets.
+//! `fi_mr`. Keys are the application's choice, and remote addresses are offsets, unless it has
+//! asked for `FI_MR_BASIC`.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, slice_from_raw_parts_mut};
 use std::sync::{Arc, OnceLock};
 
-use tagwire::{Access, CounterId, ErrorKind, RegionId, RemoteKey};
+use tagwire::{Access, CounterId, ErrorKind, RegionId, RemoteKey, internal};
 
 use super::counter::Counter;
 use super::domain::DomainObject;
@@ -12,6 +13,7 @@ use super::endpoint::Endpoint;
 use super::{Object, Out, array, close, given, status};
 use crate::abi::*;
 use crate::errno::{Errno, Result, require, require_flags};
+use crate::offer::Registration;
 use crate::state::Domain;
 
 #[repr(C)]
@@ -88,17 +90,22 @@ unsafe extern "C" fn regattr(
         };
         let right = |flag, right| if attr.access & flag != 0 { right } else { Access::NONE };
         let access = right(FI_REMOTE_READ, Access::READ) | right(FI_REMOTE_WRITE, Access::WRITE);
-        let (memory, key) =
-            (slice_from_raw_parts_mut(part.iov_base, part.iov_len), attr.requested_key);
+        let memory = slice_from_raw_parts_mut(part.iov_base, part.iov_len);
+        let Registration { is_basic, may_pin } = object.registration;
+        let chosen = (!is_basic).then_some(RemoteKey::from_bits(attr.requested_key));
+        let origin = if is_basic { part.iov_base as usize } else { 0 };
         let mut state = object.domain.enter();
-        // SAFETY: the application keeps the memory for its peers until it closes the region.
+        // SAFETY: the application keeps the memory for its peers until it closes the region, and
+        // its pages too in the modes that allow pinning.
         let id = (access != Access::NONE).then(|| unsafe {
-            state.worker.register_raw(memory, access, Some(RemoteKey::from_bits(key)))
+            internal::register(&mut state.worker, memory, (access, chosen), origin, may_pin)
         });
         let id = id.transpose().map_err(|error| match error.kind() {
             ErrorKind::Busy => Errno(FI_ENOKEY),
             _ => error.into(),
         })?;
+        let key = id.map(|id| state.worker.key(id)).transpose()?;
+        let key = key.map_or(attr.requested_key, RemoteKey::to_bits);
         let head =
             fid_mr { fid: Region::fid(FI_CLASS_MR, attr.context), mem_desc: null_mut(), key };
         let region =
@@ -129,7 +136,12 @@ unsafe extern "C" fn bind(region: &Region, to: *const fid, flags: u64) -> c_int 
     })
 }
 
-/// A region is enabled from the start, and follows changes to its pages by itself.
-extern "C" fn control(_: &Region, command: c_int, _argument: *mut c_void) -> c_int {
-    status(|| require(matches!(command, FI_ENABLE | FI_REFRESH), FI_ENOSYS))
+/// A region is enabled from the start. Unless it is pinned, it follows changes to its pages.
+extern "C" fn control(region: &Region, command: c_int, _argument: *mut c_void) -> c_int {
+    status(|| {
+        if let (FI_REFRESH, Some(id)) = (command, region.id) {
+            internal::unpin(&mut region.domain.enter().worker, id);
+        }
+        require(matches!(command, FI_ENABLE | FI_REFRESH), FI_ENOSYS)
+    })
 }

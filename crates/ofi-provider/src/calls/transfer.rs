@@ -3,7 +3,7 @@
 use std::ptr::slice_from_raw_parts_mut;
 
 use tagwire::raw::{Destination, Mode, Operation};
-use tagwire::{CounterId, INJECT_SIZE, Ignore, Level, RecvOptions, RemoteKey, RmaOptions};
+use tagwire::{CounterId, Ignore, Level, RecvOptions, RemoteKey, RmaOptions};
 use tagwire::{SendOptions, Tag};
 
 use super::counter::Counter;
@@ -12,7 +12,7 @@ use super::{Object, array, given};
 use crate::abi::*;
 use crate::errno::{Result, require};
 use crate::offer::{IOV_LIMIT, MAX_MESSAGE};
-use crate::state::{Call, State};
+use crate::state::{Call, Direction, State};
 
 /// An application's buffer.
 #[inline(always)]
@@ -90,13 +90,10 @@ unsafe fn trigger(endpoint: &Endpoint, context: u64) -> Result<(CounterId, u64)>
     }
 }
 
-/// `len` is how many bytes the operation reads.
+/// The application may compute for long after any call, so only its word lets an operation wait.
 #[inline(always)]
-fn mode(flags: u64, len: usize) -> Result<Mode> {
-    if flags & FI_INJECT == 0 {
-        return Ok(Mode::Gather);
-    }
-    require(len <= INJECT_SIZE, FI_EMSGSIZE).map(|()| Mode::Inject)
+fn mode(flags: u64) -> Mode {
+    if flags & FI_MORE == 0 { Mode::Now } else { Mode::Gather }
 }
 
 #[inline(always)]
@@ -130,16 +127,19 @@ pub(super) unsafe fn send(
     tag: Option<u64>,
     call: Call,
 ) -> Result<()> {
-    let (data, mut state) = (buffer(start, len)?, endpoint.domain.enter());
+    let call = endpoint.complete(call, Direction::Transmit);
+    let (data, mut state) = (buffer(start, len)?, endpoint.domain.enter_for_data());
     state.transmit(
         endpoint.key,
         call,
         shown(FI_SEND, tag),
+        len,
         #[inline(always)]
         |sender, peer, flags| {
             let options = conduct!(send_options(tag, flags), endpoint, call, flags);
-            // SAFETY: the application leaves the buffer alone until the send completes.
-            Ok(unsafe { sender.send_raw(peer, options, data, mode(flags, len)?) })
+            // SAFETY: the application leaves the buffer alone until the send completes, or
+            // `transmit` makes an inject let go of it.
+            Ok(unsafe { sender.send_raw(peer, options, data, mode(flags)) })
         },
     )
 }
@@ -158,12 +158,14 @@ pub(super) unsafe fn send_vectored(
         // SAFETY: the manual's contract.
         return unsafe { send(endpoint, (only.iov_base, only.iov_len), tag, call) };
     }
-    let (parts, mut state) = (Parts::of(list?)?, endpoint.domain.enter());
-    state.transmit(endpoint.key, call, shown(FI_SEND, tag), |sender, peer, flags| {
+    let call = endpoint.complete(call, Direction::Transmit);
+    let (parts, mut state) = (Parts::of(list?)?, endpoint.domain.enter_for_data());
+    state.transmit(endpoint.key, call, shown(FI_SEND, tag), parts.len, |sender, peer, flags| {
         let options = conduct!(send_options(tag, flags), endpoint, call, flags);
         let operation = Operation::Send(options, parts.to_read());
-        // SAFETY: the application leaves the buffers alone until the send completes.
-        Ok(unsafe { sender.post_raw(peer, operation, mode(flags, parts.len)?) })
+        // SAFETY: the application leaves the buffers alone until the send completes, or `transmit`
+        // makes an inject let go of them.
+        Ok(unsafe { sender.post_raw(peer, operation, mode(flags)) })
     })
 }
 
@@ -180,11 +182,14 @@ pub(super) unsafe fn access<'a>(
     describe: impl FnOnce(RmaOptions) -> Operation<'a>,
 ) -> Result<()> {
     require(call.data.is_none() || kind == FI_RMA | FI_WRITE, FI_EBADFLAGS)?;
-    endpoint.domain.enter().transmit(endpoint.key, call, (kind, 0), |sender, peer, flags| {
+    let call = endpoint.complete(call, Direction::Transmit);
+    let mut state = endpoint.domain.enter_for_data();
+    state.transmit(endpoint.key, call, (kind, 0), len, |sender, peer, flags| {
         let at = RmaOptions::new(RemoteKey::from_bits(key), offset as usize);
         let operation = describe(conduct!(at, endpoint, call, flags));
-        // SAFETY: the application leaves the buffers alone until the operation completes.
-        Ok(unsafe { sender.post_raw(peer, operation, mode(flags, len)?) })
+        // SAFETY: the application leaves the buffers alone until the operation completes, or
+        // `transmit` makes an inject let go of those that it reads.
+        Ok(unsafe { sender.post_raw(peer, operation, mode(flags)) })
     })
 }
 
@@ -203,8 +208,9 @@ pub(super) unsafe fn receive(
     let wanted = pattern.map_or(RecvOptions::untagged(), |(tag, ignore)| {
         RecvOptions::tagged(Tag(tag)).ignore(Ignore(ignore))
     });
+    let call = endpoint.complete(call, Direction::Receive);
     let shown = shown(FI_RECV, pattern.map(|(tag, _)| tag));
-    let mut state = endpoint.domain.enter();
+    let mut state = endpoint.domain.enter_for_data();
     let (wanted, flags) = state.prepare_receive(endpoint.key, call, wanted, pattern.is_some())?;
     // SAFETY: the manual's contract: the buffers are the receive's until it completes.
     unsafe {

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_int};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use slab::Slab;
 use tagwire::{Completion, Error, ErrorKind, OpId, OpKind, Peer, QueueId, Worker};
 
@@ -54,7 +54,9 @@ struct Queue {
     front: VecDeque<(Entry, Option<Failure>)>,
     signalled: Arc<AtomicBool>,
     /// The cause of the last error that was read with each code.
-    causes: HashMap<Errno, CString>,
+    causes: HashMap<Errno, Arc<CStr>>,
+    /// The causes that the application has pointers to.
+    lent: HashSet<Arc<CStr>>,
 }
 
 /// A posted multi-receive. Its entries need the buffer's address, which the worker's lack.
@@ -211,8 +213,8 @@ impl Completions {
 
 impl State {
     pub(crate) fn open_queue(&mut self, signalled: Arc<AtomicBool>) -> QueueKey {
-        let (id, front, causes) = (self.worker.open_queue(), VecDeque::new(), HashMap::default());
-        QueueKey(self.completions.queues.insert(Queue { id, front, signalled, causes }))
+        let (id, (front, causes, lent)) = (self.worker.open_queue(), Default::default());
+        QueueKey(self.completions.queues.insert(Queue { id, front, signalled, causes, lent }))
     }
 
     pub(crate) fn close_queue(&mut self, key: QueueKey) -> Result<()> {
@@ -292,18 +294,31 @@ impl State {
             return Err(Errno(FI_EAGAIN));
         };
         if let Some(Ok(text)) = failure.cause.as_ref().map(|it| CString::new(it.to_string())) {
-            queue.causes.insert(failure.code, text);
+            queue.causes.insert(failure.code, text.into());
         }
         Ok((entry, failure))
     }
 
-    /// Why the last error that was read with this code came about.
-    pub(crate) fn cause_of(&self, key: QueueKey, code: Errno) -> &CStr {
-        match self.completions.queues[key.0].causes.get(&code) {
+    /// Why the last error that was read with this code came about. A text that `is_lent` stays
+    /// where it is until the queue closes.
+    pub(crate) fn cause_of(&mut self, key: QueueKey, code: Errno, is_lent: bool) -> &CStr {
+        let Queue { causes, lent, .. } = &mut self.completions.queues[key.0];
+        match causes.get(&code) {
+            Some(text) if is_lent => {
+                // An equal text that is there already stays.
+                lent.insert(Arc::clone(text));
+                lent.get(text).unwrap_or(text)
+            }
             Some(text) => text,
             None if code == Errno(FI_ENOMSG) => c"no message matches the peek",
             None => c"this queue has had no error with this code",
         }
+    }
+
+    /// Whether a read would find something.
+    pub(crate) fn poll_queue(&self, key: QueueKey) -> bool {
+        let queue = &self.completions.queues[key.0];
+        !queue.front.is_empty() || self.worker.queue_len(queue.id) != Ok(0)
     }
 
     /// Whether `fi_cq_signal` was called since this was last asked.

@@ -36,13 +36,16 @@ impl Bindings {
 pub(super) struct Counter {
     /// What the application last learnt of it.
     seen: Count,
+    /// What a poll set compares it with.
+    polled: Count,
     regions: usize,
 }
 
 impl State {
     pub(crate) fn open_counter(&mut self) -> Result<CounterId> {
         let id = self.worker.open_counter();
-        self.counters.insert(id, Counter { seen: self.worker.count(id)?, regions: 0 });
+        let seen = self.worker.count(id)?;
+        self.counters.insert(id, Counter { seen, polled: seen, regions: 0 });
         Ok(id)
     }
 
@@ -59,6 +62,25 @@ impl State {
         let count = self.worker.count(id)?;
         let counter = self.counters.get_mut(&id);
         Ok((count, counter.map_or(count, |it| std::mem::replace(&mut it.seen, count))))
+    }
+
+    /// Whether a counter has changed since this was last asked, other than by the application.
+    pub(crate) fn poll_counter(&mut self, id: CounterId) -> bool {
+        let Ok(count) = self.worker.count(id) else { return false };
+        self.counters
+            .get_mut(&id)
+            .is_some_and(|it| std::mem::replace(&mut it.polled, count) != count)
+    }
+
+    /// Makes a change of the application's own, which poll sets do not report.
+    pub(crate) fn change_counter(
+        &mut self,
+        id: CounterId,
+        change: impl FnOnce(&mut Worker) -> tagwire::Result<()>,
+    ) -> Result<()> {
+        change(&mut self.worker)?;
+        self.poll_counter(id);
+        Ok(())
     }
 
     /// Notes that a region is bound to a counter now, or is no longer.

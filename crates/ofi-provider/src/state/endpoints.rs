@@ -15,7 +15,6 @@ use crate::abi::*;
 use crate::errno::{Errno, Result, require, require_flags};
 use crate::events::Events;
 use crate::names::Format;
-use crate::offer::{RX_DEFAULTS, TX_DEFAULTS};
 
 /// How long a closing transmit context waits for its operations to leave.
 const PARTING_TIME: Duration = Duration::from_secs(1);
@@ -42,8 +41,6 @@ pub(crate) struct Setup {
     pub(crate) format: Format,
     pub(crate) source: Option<SocketAddr>,
     pub(crate) is_directed: bool,
-    pub(crate) tx_flags: u64,
-    pub(crate) rx_flags: u64,
 }
 
 /// The transmitting or the receiving half of an endpoint.
@@ -53,7 +50,6 @@ pub(super) struct Side {
     pub(super) queue: Option<QueueKey>,
     /// `FI_COMPLETION`, unless completions are selective or have no queue.
     pub(super) implied: u64,
-    pub(super) defaults: u64,
 }
 
 #[derive(Debug)]
@@ -80,8 +76,8 @@ impl Endpoint {
     fn new(role: Role, setup: Setup, port: usize, owned: Vec<usize>) -> Self {
         Self {
             port,
-            tx: Side { defaults: setup.tx_flags, ..Side::default() },
-            rx: Side { defaults: setup.rx_flags, ..Side::default() },
+            tx: Side::default(),
+            rx: Side::default(),
             relayed: None,
             setup,
             is_enabled: false,
@@ -108,10 +104,6 @@ impl Endpoint {
             Role::Context { direction: Direction::Transmit, .. } => TRANSMIT,
             Role::Context { direction: Direction::Receive, .. } => RECEIVE,
         }
-    }
-
-    fn side(&mut self, direction: Direction) -> &mut Side {
-        if direction == Direction::Transmit { &mut self.tx } else { &mut self.rx }
     }
 }
 
@@ -151,7 +143,6 @@ impl State {
         of: EndpointKey,
         direction: Direction,
         index: usize,
-        defaults: Option<u64>,
     ) -> Result<EndpointKey> {
         let (parent, role) = (&self.endpoints[of.0], Role::Context { of, direction, index });
         let Role::Scalable { transmitters, .. } = parent.role else { return Err(Errno(FI_EINVAL)) };
@@ -162,8 +153,6 @@ impl State {
         let mut context = Endpoint::new(role, parent.setup, port.ok_or(Errno(FI_EINVAL))?, vec![]);
         require(self.endpoints.iter().all(|(_, other)| other.role != role), FI_EBUSY)?;
         context.min_multi_recv = parent.min_multi_recv;
-        let side = context.side(direction);
-        side.defaults = defaults.unwrap_or(side.defaults);
         Ok(EndpointKey(self.endpoints.insert(context)))
     }
 
@@ -308,21 +297,6 @@ impl State {
         side.queue.map_or(self.nowhere, |queue| self.completions.id_of(queue))
     }
 
-    /// The flags of calls that take none.
-    pub(crate) fn default_flags(&mut self, key: EndpointKey, direction: Direction) -> u64 {
-        self.endpoints[key.0].side(direction).defaults
-    }
-
-    pub(crate) fn set_default_flags(
-        &mut self,
-        key: EndpointKey,
-        direction: Direction,
-        flags: u64,
-    ) -> Result<()> {
-        let known = if direction == Direction::Transmit { TX_DEFAULTS } else { RX_DEFAULTS };
-        require_flags(flags, known).map(|()| self.endpoints[key.0].side(direction).defaults = flags)
-    }
-
     pub(crate) fn min_multi_recv(&mut self, key: EndpointKey) -> &mut usize {
         &mut self.endpoints[key.0].min_multi_recv
     }
@@ -343,6 +317,7 @@ impl State {
             }
         }
         if let Some(queues) = endpoint.relayed {
+            self.forget_stalls(id);
             let mut port = self.worker.endpoint(id)?;
             let peers = port.peers();
             let _then_they_are_dropped =
@@ -357,7 +332,9 @@ impl State {
     }
 
     fn close_port(&mut self, port: usize) {
+        let id = self.ports.remove(port).id;
+        self.forget_stalls(id);
         // Peers that never take what was sent to them do not make `fi_close` fail.
-        let _closed_either_way = self.worker.close_endpoint(self.ports.remove(port).id);
+        let _closed_either_way = self.worker.close_endpoint(id);
     }
 }

@@ -3,6 +3,7 @@
 mod completions;
 mod counters;
 mod endpoints;
+mod injects;
 mod posting;
 mod sleep;
 mod vectors;
@@ -22,7 +23,7 @@ pub(crate) use vectors::VectorKey;
 
 use crate::errno::{Errno, Result};
 use crate::events::Events;
-use crate::lock::{Guard, OptionalLock};
+use crate::lock::{DomainLock, Guard};
 use crate::names::Format;
 
 /// MPI libraries poll without pause, so a peer on the same core would get one turn in each time
@@ -30,7 +31,7 @@ use crate::names::Format;
 const POLLS_PER_YIELD: u32 = 512;
 
 pub(crate) struct Domain {
-    state: OptionalLock<State>,
+    state: DomainLock<State>,
     pub(crate) format: Format,
     pub(crate) api_version: u32,
     waker: Waker,
@@ -45,6 +46,9 @@ pub(crate) struct State {
     completions: completions::Completions,
     counters: HashMap<CounterId, counters::Counter>,
     sleepers: sleep::Sleepers,
+    stalls: injects::Stalls,
+    /// An operation with `FI_MORE` may wait for the next one.
+    has_gathered: bool,
     idle_polls: u32,
     /// The queue of endpoints that have not been given one.
     nowhere: QueueId,
@@ -56,11 +60,13 @@ impl Domain {
     pub(crate) fn new(
         format: Format,
         api_version: u32,
-        protect: impl FnOnce(State) -> OptionalLock<State>,
+        protect: impl FnOnce(State) -> DomainLock<State>,
     ) -> Result<Self> {
         let mut worker = Worker::new().map_err(Errno::announced)?;
         let (waker, nowhere) = (worker.waker().map_err(Errno::announced)?, worker.open_queue());
         let state = State {
+            stalls: injects::Stalls::new(worker.open_queue()),
+            has_gathered: false,
             worker,
             endpoints: Slab::new(),
             ports: Slab::new(),
@@ -76,9 +82,15 @@ impl Domain {
         Ok(Self { state: protect(state), format, api_version, waker })
     }
 
-    #[inline(always)]
+    /// For a control call, which any thread may make at any time.
     pub(crate) fn enter(&self) -> Visit<'_> {
-        Visit(self.state.lock())
+        Visit(self.state.lock(|| self.wake()))
+    }
+
+    /// For a call that transfers data or reads completions, which the threading model governs.
+    #[inline(always)]
+    pub(crate) fn enter_for_data(&self) -> Visit<'_> {
+        Visit(self.state.lock_for_data())
     }
 
     /// Makes everything that sleeps on the domain look at its condition again. It takes no lock.

@@ -1,9 +1,8 @@
 //! What a data transfer call needs from its endpoint, before and after the worker has it.
 
-use std::time::Duration;
-
 use tagwire::{
     Claim, Endpoint, Error, ErrorKind, OpId, Peer, QueueId, RecvOptions, Result as Posted, Worker,
+    internal,
 };
 
 use super::completions::{Completions, Failure, MultiReceive};
@@ -11,10 +10,7 @@ use super::endpoints::Side;
 use super::{EndpointKey, Entry, State};
 use crate::abi::*;
 use crate::errno::{Errno, Result, require, require_flags};
-use crate::offer::{LEVELS, RX_DEFAULTS, TX_DEFAULTS};
-
-/// How long an inject waits for a peer that is slow to connect or to make room.
-const INJECT_PATIENCE: Duration = Duration::from_millis(5);
+use crate::offer::{INJECT_SIZE, LEVELS, RX_DEFAULTS, TX_DEFAULTS};
 
 const TX_FLAGS: u64 = TX_DEFAULTS | FI_MORE | FI_REMOTE_CQ_DATA | FI_FENCE | FI_TRIGGER;
 const PROBES: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD;
@@ -24,7 +20,7 @@ const RX_FLAGS: u64 = RX_DEFAULTS | FI_MORE | FI_TRIGGER | PROBES | FI_REMOTE_CQ
 /// Where an operation's flags come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Flags {
-    Defaults,
+    Defaults(u64),
     Given(u64),
     /// One of the `inject` calls, which never have a completion.
     Inject,
@@ -42,7 +38,7 @@ pub(crate) struct Call {
 impl Call {
     #[inline(always)]
     pub(crate) fn plain(addr: u64, context: u64) -> Self {
-        Self { addr, context, data: None, flags: Flags::Defaults }
+        Self { addr, context, data: None, flags: Flags::Defaults(0) }
     }
 
     #[inline(always)]
@@ -61,11 +57,21 @@ impl Call {
         Self { data: Some(data), ..self }
     }
 
+    /// Adds the default flags, or the endpoint's context to a call that takes none.
+    #[inline(always)]
+    pub(crate) fn through(self, context: u64, defaults: impl FnOnce() -> u64) -> Self {
+        match self.flags {
+            Flags::Defaults(_) => Self { flags: Flags::Defaults(defaults()), ..self },
+            Flags::Given(_) => self,
+            Flags::Inject => Self { context, ..self },
+        }
+    }
+
     /// Has `FI_COMPLETION` exactly if a success gets an entry.
     #[inline(always)]
     fn flags(&self, side: &Side, known: u64) -> Result<u64> {
         match self.flags {
-            Flags::Defaults => Ok(side.defaults | side.implied),
+            Flags::Defaults(flags) => Ok(flags | side.implied),
             Flags::Given(flags) => require_flags(flags, known).map(|()| flags | side.implied),
             Flags::Inject => Ok(FI_INJECT),
         }
@@ -87,13 +93,14 @@ impl super::endpoints::Endpoint {
 
 impl State {
     /// Has `post` start an operation towards a peer, given its flags. `shown` is the flags and the
-    /// tag of its completion.
+    /// tag of its completion, and `len` is how many bytes it reads.
     #[inline(always)]
     pub(crate) fn transmit(
         &mut self,
         key: EndpointKey,
         call: Call,
         shown: (u64, u64),
+        len: usize,
         post: impl FnOnce(&mut Endpoint<&mut Worker>, Peer, u64) -> Result<Posted<OpId>>,
     ) -> Result<()> {
         let endpoint = &self.endpoints[key.0];
@@ -106,14 +113,26 @@ impl State {
             Some(peer) => (port.id, peer),
             None => (port.id, self.receiver_at(endpoint.port, call.addr)?),
         };
+        require(flags & FI_INJECT == 0 || len <= INJECT_SIZE, FI_EMSGSIZE)?;
+        let is_unreported = call.flags == Flags::Inject;
+        if is_unreported
+            && (len > tagwire::INJECT_SIZE || internal::is_congested(&self.worker, peer))
+        {
+            self.admit_inject((id, peer), shown.0, len)?;
+        }
         let (mut sender, mut posted_flags) = (self.worker.endpoint(id)?, flags);
         if let Some(queue) = relay {
             (sender, posted_flags) = (sender.reporting_to(queue)?, flags | FI_COMPLETION);
         }
-        match post(&mut sender, peer, posted_flags)? {
-            Ok(op) if op != OpId::FINISHED && call.flags == Flags::Inject => self.push_out(peer),
-            Ok(_) => {}
-            Err(error) => return self.refused(key, call.context, shown, error),
+        let posted = match post(&mut sender, peer, posted_flags)? {
+            Ok(op) if op == OpId::FINISHED || flags & FI_INJECT == 0 => Ok(()),
+            Ok(op) if is_unreported => self.settle_inject((id, peer), op)?,
+            Ok(op) => internal::release_source(&mut self.worker, op),
+            Err(error) => Err(error),
+        };
+        self.gather(flags);
+        if let Err(error) = posted {
+            return self.refused(key, call.context, shown, error);
         }
         if relay.is_some() {
             self.completions.relay(&mut self.worker);
@@ -121,14 +140,15 @@ impl State {
         Ok(())
     }
 
-    /// A program may stop making progress once its inject has returned, so one that could not leave
-    /// at once is given a moment. Behind others it is not: they have shown that the peer is busy.
-    #[cold]
-    fn push_out(&mut self, peer: Peer) {
-        match self.worker.backlog(peer) {
-            0 => {}
-            1 => drop(self.worker.wait_until(INJECT_PATIENCE, |it| it.backlog(peer) == 0)),
-            _ => drop(self.worker.progress()),
+    /// Sends what waits for company, for any peer, unless these flags announce more.
+    #[inline(always)]
+    fn gather(&mut self, flags: u64) {
+        if flags & FI_MORE != 0 {
+            self.has_gathered = true;
+        } else if self.has_gathered {
+            std::hint::cold_path();
+            self.has_gathered = false;
+            let _a_forked_child_has_nothing_to_send = self.worker.send_gathered();
         }
     }
 
@@ -165,7 +185,7 @@ impl State {
     /// Completes `wanted` with a receive's source and context, and gives its flags.
     #[inline(always)]
     pub(crate) fn prepare_receive(
-        &self,
+        &mut self,
         key: EndpointKey,
         call: Call,
         wanted: RecvOptions,
@@ -177,7 +197,7 @@ impl State {
         }
         let mut flags =
             call.flags(&endpoint.rx, if is_tagged { RX_FLAGS } else { RX_FLAGS & !PROBES })?;
-        if is_tagged && call.flags == Flags::Defaults {
+        if is_tagged && matches!(call.flags, Flags::Defaults(_)) {
             flags &= !FI_MULTI_RECV;
         }
         let is_claimed = flags & (FI_PEEK | FI_CLAIM) == FI_CLAIM;
@@ -187,6 +207,7 @@ impl State {
             wanted =
                 wanted.source(peer.map_or_else(|| self.sender_at(endpoint.port, call.addr), Ok)?);
         }
+        self.gather(flags);
         Ok((if flags & FI_COMPLETION == 0 { wanted.silent() } else { wanted }, flags))
     }
 
@@ -274,22 +295,28 @@ impl State {
         self.endpoints[key.0].claims.remove(&context).ok_or(Errno(FI_EINVAL))
     }
 
-    /// Cancels one operation with this context, if one can still be.
-    pub(crate) fn cancel(&mut self, key: EndpointKey, context: u64) -> Result<()> {
+    /// Cancels one operation with this context, if one can still be. Injects cannot, though they
+    /// have the endpoint's context.
+    pub(crate) fn cancel(
+        &mut self,
+        key: EndpointKey,
+        context: u64,
+        names_injects: bool,
+    ) -> Result<()> {
         let mut multis = self.completions.multi_receives.iter().map(|(_, multi)| multi);
         let multi = multis.rfind(|it| it.endpoint == key && it.context == context).map(|it| it.op);
-        let mut found = Vec::from_iter(multi);
+        let mut found = Vec::new();
         match self.endpoints[key.0].relayed {
-            None => found.extend(self.port_of(key)?.find(context).first()),
+            None => found = self.port_of(key)?.find(context),
             Some(queues) => {
                 for queue in queues {
                     found.extend(self.port_of(key)?.reporting_to(queue)?.find(context));
                 }
-                found.truncate(1);
             }
         }
-        // Injects have no context, and cannot be cancelled.
-        found.into_iter().filter(|_| context != 0).try_for_each(|op| Ok(self.worker.cancel(op)?))
+        let is_inject = |op| names_injects && internal::has_copy(&self.worker, op);
+        let chosen = multi.into_iter().chain(found.into_iter().find(|&op| !is_inject(op)));
+        chosen.filter(|_| context != 0).try_for_each(|op| Ok(self.worker.cancel(op)?))
     }
 
     #[inline(always)]

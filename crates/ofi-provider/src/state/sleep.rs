@@ -143,11 +143,16 @@ impl State {
         asleep.extract_if(.., is_met).for_each(|(object, _)| object.bell.ring());
     }
 
-    /// Waits as the worker does, which needs the domain to itself.
-    fn block(&mut self, watch: Watch, timeout: Option<Duration>) -> Result<()> {
+    /// Waits as the worker does, which needs the domain to itself, or until that `is_wanted`.
+    fn block(
+        &mut self,
+        watch: Watch,
+        timeout: Option<Duration>,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<()> {
         let waited = self.worker.wait_until(timeout, |worker| {
             self.completions.relay(worker);
-            watch.is_met(worker, &self.completions, false)
+            watch.is_met(worker, &self.completions, false) || is_wanted()
         });
         waited.or_else(|error| require(error.kind() == ErrorKind::TimedOut, Errno::of(&error).0))
     }
@@ -163,7 +168,7 @@ impl Domain {
     ) -> Result<T> {
         let (mut start, mut slept_on) = (None, None);
         loop {
-            let mut state = self.enter();
+            let mut state = self.enter_for_data();
             if let Some(object) = slept_on.take() {
                 state.dismiss(&object);
                 state.sleepers.spare.push(object);
@@ -177,7 +182,7 @@ impl Domain {
             let left = timeout.map(|timeout| timeout.saturating_sub(waited));
             require(left != Some(Duration::ZERO), FI_ETIMEDOUT)?;
             if !self.state.is_shared() {
-                state.block(watch, left)?;
+                state.block(watch, left, || self.state.is_wanted())?;
             } else if waited >= SPIN && state.worker.wait_mode() != WaitMode::Poll {
                 let spare = state.sleepers.spare.pop();
                 let object = spare.map_or_else(|| WaitObject::new(&state.worker), Ok)?;

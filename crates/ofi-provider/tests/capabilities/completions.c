@@ -234,3 +234,48 @@ TEST(an_error_entry_has_a_source_for_callers_of_version_1_20,
     EQUAL(fi_cq_readerr(n.rx, &error.entry, 0), 1);
     EQUAL(error.source, FI_VERSION_GE(fi_version(), FI_VERSION(1, 20)) ? n.peer : 404);
 }
+
+static uint64_t defaults_of(struct fid_ep *ep, uint64_t direction) {
+    OK(fi_control(&ep->fid, FI_GETOPSFLAG, &direction));
+    return direction & FI_COMPLETION;
+}
+
+TEST(an_alias_has_default_flags_of_its_own) {
+    struct node n = PAIR(.caps = FI_MSG, .bind = FI_SELECTIVE_COMPLETION);
+    struct fid_ep *loud;
+    EQUAL(fi_ep_alias(n.ep, &loud, FI_TRANSMIT | FI_RECV), -FI_EINVAL);
+    OK(fi_ep_alias(n.ep, &loud, FI_TRANSMIT | FI_COMPLETION));
+    keep(&loud->fid);
+    EQUAL(defaults_of(loud, FI_TRANSMIT), FI_COMPLETION);
+    EQUAL(defaults_of(loud, FI_RECV), 0);
+    OK(fi_control(&loud->fid, FI_SETOPSFLAG, &(uint64_t){FI_RECV | FI_COMPLETION}));
+    EQUAL(defaults_of(n.ep, FI_TRANSMIT) | defaults_of(n.ep, FI_RECV), 0);
+    struct fid_ep *both[] = {n.ep, loud};
+    EACH (ep, both) {
+        POST(fi_recv(*ep, blank(4), 4, NULL, ANY, *ep));
+        POST(fi_send(*ep, "both", 4, NULL, n.peer, *ep));
+    }
+    DONE(n.tx, loud, FI_MSG | FI_SEND);
+    DONE(n.rx, loud, FI_MSG | FI_RECV);
+    EMPTY(n.tx);
+    EMPTY(n.rx);
+    EQUAL(fi_close(&n.ep->fid), -FI_EBUSY);
+    close_now(&loud->fid);
+    meet();
+    greet(&n);
+}
+
+TEST(the_text_of_an_error_outlasts_later_errors, .alone = true) {
+    struct node n = NODE(.caps = FI_MSG);
+    OK(fi_enable(n.ep));
+    const char *texts[20], *first = NULL;
+    EACH (text, texts) {
+        POST(fi_recv(n.ep, blank(4), 4, NULL, ANY, text));
+        OK(fi_cancel(&n.ep->fid, text));
+        struct fi_cq_err_entry error = FAILED(n.rx, text, FI_ECANCELED);
+        *text = fi_cq_strerror(n.rx, error.prov_errno, error.err_data, NULL, 0);
+        first = first ?: strdup(*text);
+        for (const char **earlier = texts; earlier <= text; earlier++)
+            OK(strcmp(*earlier, first));
+    }
+}

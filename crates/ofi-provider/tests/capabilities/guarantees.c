@@ -193,7 +193,7 @@ TEST(a_death_fails_every_other_kind_of_operation, .fatal = true, .tagwire_only =
 TEST(closing_delivers_what_was_injected, .tagwire_only = "the manual lets it drop them") {
     struct node n = PAIR(.caps = FI_MSG);
     for (int i = 0; rank == 0 && i < 100; i++)
-        POST(fi_inject(n.ep, &i, sizeof i, n.peer));
+        POST(fi_sendmsg(n.ep, MSG(&i, sizeof i, n.peer), FI_INJECT));
     meet_idly();
     if (rank == 0)
         close_all();
@@ -205,20 +205,21 @@ TEST(closing_delivers_what_was_injected, .tagwire_only = "the manual lets it dro
 }
 
 TEST(a_full_send_queue_says_to_try_again, .tagwire_only = "a thread empties its queue") {
-    struct node n = PAIR(.caps = FI_MSG);
+    struct node n = PAIR(.caps = FI_MSG, .bind = FI_SELECTIVE_COMPLETION);
     size_t accepted = 0, got;
+    struct fi_msg *next = MSG(&accepted, sizeof accepted, n.peer);
     ssize_t result;
     if (rank == 0) {
-        while ((result = fi_inject(n.ep, &accepted, sizeof accepted, n.peer)) == 0)
+        while ((result = fi_sendmsg(n.ep, next, FI_INJECT)) == 0)
             CHECK(++accepted <= 2 * n.info->tx_attr->size);
         CHECK(result == -FI_EAGAIN && accepted >= n.info->tx_attr->size);
         tell(&accepted, sizeof accepted);
-        POST(fi_inject(n.ep, &accepted, sizeof accepted, n.peer));
+        POST(fi_sendmsg(n.ep, next, FI_INJECT));
         return;
     }
     hear(&accepted, sizeof accepted);
     for (size_t i = 0; i <= accepted; i++) {
-        POST(fi_recv(n.ep, &got, sizeof got, NULL, ANY, NULL));
+        POST(fi_recvmsg(n.ep, MSG(&got, sizeof got, ANY), FI_COMPLETION));
         drain(n.rx, 1);
         EQUAL(got, i);
     }

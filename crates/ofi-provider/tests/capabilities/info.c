@@ -1,4 +1,8 @@
 // What fi_getinfo(3) answers.
+#include <dlfcn.h>
+
+#include <rdma/providers/fi_prov.h>
+
 #include "node.h"
 
 #define PRIMARY (FI_MSG | FI_RMA | FI_TAGGED | FI_ATOMIC | FI_NAMED_RX_CTX | FI_DIRECTED_RECV)
@@ -113,4 +117,38 @@ TEST(a_caller_of_an_early_version_is_served) {
     EQUAL(info->domain_attr->mr_mode, FI_MR_SCALABLE);
     struct node n = PAIR(.info = info);
     greet(&n);
+}
+
+TEST(every_later_release_of_libfabric_2_is_served, .alone = true,
+     .tagwire_only = "it is part of its libfabric") {
+    char *path;
+    CHECK(asprintf(&path, "%s/libtagwire-fi.so", getenv("FI_PROVIDER_PATH")) > 0);
+    void *library = dlopen(path, RTLD_NOW);
+    CHECK(library);
+    struct fi_provider *(*entry)(void) = dlsym(library, "fi_prov_ini");
+    // The library skips a provider whose version is below the one that is asked for.
+    uint32_t last = FI_VERSION(2, 0xffff);
+    EQUAL(entry()->fi_version, last);
+    struct fi_info *info;
+    OK(entry()->getinfo(last, NULL, NULL, 0, NULL, &info));
+    fi_freeinfo(info);
+}
+
+TEST(an_answer_has_a_source_as_long_as_a_name) {
+    struct node n = PAIR(.caps = FI_MSG);
+    CHECK(n.info->src_addr);
+    EQUAL(n.info->src_addrlen, name_of(n.ep).len);
+    // It serves any number of endpoints, and as a hint.
+    struct node second = PAIR(.info = query(fi_dupinfo(n.info)));
+    greet(&n);
+    greet(&second);
+}
+
+TEST(a_type_of_address_vector_is_given_only_if_asked_for, .alone = true) {
+    const enum fi_av_type types[] = {FI_AV_UNSPEC, FI_AV_MAP, FI_AV_TABLE};
+    EACH (type, types) {
+        struct fi_info *hints = hints_for(FI_MSG);
+        hints->domain_attr->av_type = *type;
+        EQUAL(query(hints)->domain_attr->av_type, *type);
+    }
 }

@@ -147,7 +147,6 @@ TEST(calls_that_tagwire_lacks_are_not_implemented, .alone = true, .tagwire_only 
     EQUAL(fi_join(n.ep, name.bytes, 0, &(struct fid_mc *){0}, NULL), -FI_ENOSYS);
     EQUAL(fi_srx_context(n.domain, n.info->rx_attr, &(struct fid_ep *){0}, NULL), -FI_ENOSYS);
     EQUAL(fi_wait_open(n.fabric, &(struct fi_wait_attr){0}, &(struct fid_wait *){0}), -FI_ENOSYS);
-    EQUAL(fi_poll_open(n.domain, &(struct fi_poll_attr){0}, &(struct fid_poll *){0}), -FI_ENOSYS);
     EQUAL(fi_av_open(n.domain, &(struct fi_av_attr){.name = "shared"}, &(struct fid_av *){0}, NULL),
           -FI_ENOSYS);
 }

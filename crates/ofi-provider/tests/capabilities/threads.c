@@ -125,3 +125,56 @@ TEST(a_receive_of_a_waiting_message_wakes_another_thread) {
     EQUAL(woken(&receiver), 1);
     OK(memcmp(got, "here", 4));
 }
+
+struct churn {
+    struct node *node;
+    uint64_t first_key;
+    atomic_bool *is_over;
+    atomic_int rounds;
+    pthread_t thread;
+};
+
+// Control calls of each kind that changes the domain's tables.
+static void *churn(void *argument) {
+    struct churn *it = argument;
+    static char memory[64];
+    for (; !*it->is_over; it->rounds++) {
+        for (int i = 0; i < 100; i++)
+            expose(it->node, memory, sizeof memory, FI_REMOTE_READ, it->first_key + i);
+        for (int i = 0; i < 10; i++) {
+            open_cq(it->node, FI_CQ_FORMAT_TAGGED, FI_WAIT_NONE);
+            open_counter(it->node, FI_WAIT_NONE);
+        }
+        close_all();
+        usleep(20);
+    }
+    return NULL;
+}
+
+TEST(control_calls_need_no_lock_where_data_calls_do) {
+    struct node n = PAIR(.caps = FI_TAGGED | FI_RMA, .threading = FI_THREAD_DOMAIN);
+    atomic_bool is_over = false;
+    struct churn churns[] = {{.node = &n, .first_key = 0, .is_over = &is_over},
+                             {.node = &n, .first_key = 1000, .is_over = &is_over}};
+    EACH (it, churns)
+        OK(pthread_create(&it->thread, NULL, churn, it));
+    exchange(&(struct job){&n, 0});
+    while (churns[0].rounds < 10 * (int)ROUNDS || churns[1].rounds < 10 * (int)ROUNDS)
+        progress();
+    is_over = true;
+    EACH (it, churns)
+        OK(pthread_join(it->thread, NULL));
+}
+
+TEST(a_control_call_does_not_wait_for_a_sleeping_data_call, .alone = true) {
+    struct node n = NODE(.caps = FI_MSG, .threading = FI_THREAD_DOMAIN, .wait = FI_WAIT_UNSPEC);
+    OK(fi_enable(n.ep));
+    struct sleeper receiver = {.cq = n.rx};
+    put_to_sleep(&receiver);
+    for (int key = 0; key < 2; key++) {
+        expose(&n, blank(8), 8, FI_REMOTE_READ, key);
+        await_sleep(receiver.id);
+    }
+    OK(fi_cq_signal(n.rx));
+    CHECK(woken(&receiver) < 0);
+}

@@ -117,3 +117,25 @@ TEST(a_triggered_send_can_be_cancelled, .tagwire_only = "it cancels only receive
     OK(fi_cntr_add(counter, 1));
     greet(&n);
 }
+
+TEST(an_alias_may_trigger_by_default) {
+    struct node n = PAIR(.caps = FI_MSG | FI_TRIGGER);
+    struct fid_cntr *counter = open_counter(&n, FI_WAIT_UNSPEC);
+    struct fid_ep *alias;
+    OK(fi_ep_alias(n.ep, &alias, FI_TRANSMIT | FI_TRIGGER));
+    keep(&alias->fid);
+    char got[2];
+    void *context = when(counter, 1);
+    POST(fi_send(alias, "b", 1, NULL, n.peer, context));
+    POST(fi_send(n.ep, "a", 1, NULL, n.peer, &n));
+    DONE(n.tx, &n, FI_MSG | FI_SEND);
+    // Its receives keep the endpoint's flags.
+    for (int i = 0; i < 2; i++)
+        POST(fi_recv(alias, &got[i], 1, NULL, ANY, NULL));
+    drain(n.rx, 1);
+    EMPTY(n.tx);
+    OK(fi_cntr_add(counter, 1));
+    DONE(n.tx, context, FI_MSG | FI_SEND);
+    drain(n.rx, 1);
+    OK(memcmp(got, "ab", 2));
+}
