@@ -48,13 +48,16 @@ impl Job {
             TIME_LIMIT,
             "unshare",
             "--net",
+            "--uts",
             "--pid",
             "--fork",
             "--kill-child",
             "--mount-proc",
         ]);
         // The libraries name shared files by process id, which jobs in such namespaces have in common.
-        let prepare = r#"ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@""#;
+        // `MPI_Comm_join` is tested on a socket that is bound to the host's name.
+        let prepare = r#"ip link set lo up && hostname localhost &&
+            mount -t tmpfs tmpfs /dev/shm && exec "$@""#;
         job.env("TMPDIR", "/dev/shm").args(["sh", "-c", prepare, "sh"]);
         self.choose_provider(&mut job, provider);
         // The launchers would mix the ranks' lines.

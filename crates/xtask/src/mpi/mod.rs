@@ -26,6 +26,7 @@ pub(crate) const NEEDS: &[Need] = &[
     Need::Root,
     Need::Program { name: "ip", debian: "iproute2" },
     Need::Program { name: "unshare", debian: "util-linux" },
+    Need::Program { name: "hostname", debian: "hostname" },
     Need::Program { name: "timeout", debian: "coreutils" },
     Need::Debian("openmpi-bin"),
     Need::Debian("libopenmpi-dev"),
@@ -47,6 +48,8 @@ const COLLECTIVES: Program =
     Program::Mpi4py { name: "collectives", modules: &["test_cco"], tests: 526 };
 const RMA: Program =
     Program::Mpi4py { name: "rma", modules: &["test_rma", "test_win"], tests: 150 };
+const SPAWN: Program = Program::Mpi4py { name: "spawn", modules: &["test_spawn"], tests: 44 };
+const DYNAMIC: Program = Program::Mpi4py { name: "dynproc", modules: &["test_dynproc"], tests: 4 };
 
 /// Each library and number of ranks, with the transports and the programs to run on it.
 type Plan = &'static [(Mpi, usize, &'static [&'static str], &'static [Program])];
@@ -54,7 +57,8 @@ type Plan = &'static [(Mpi, usize, &'static [&'static str], &'static [Program])]
 const ALWAYS: Plan = &[
     (Mpi::OpenMpi4, 2, &["shm", "tcp"], &[Program::C]),
     (Mpi::Mpich, 2, &["shm", "tcp"], &[P2P, COLLECTIVES, RMA]),
-    (Mpi::OpenMpi5, 2, &["shm"], &[P2P, COLLECTIVES]),
+    (Mpi::OpenMpi5, 2, &["shm"], &[P2P, COLLECTIVES, SPAWN, DYNAMIC]),
+    (Mpi::OpenMpi5, 2, &["tcp"], &[SPAWN, DYNAMIC]),
 ];
 const LONG: Plan = &[(Mpi::Mpich, 4, &["shm"], &[P2P, COLLECTIVES])];
 
