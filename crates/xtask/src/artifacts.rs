@@ -38,7 +38,12 @@ impl Artifact {
 
 /// Runs a `cargo test` command short of the tests, and lists their binaries.
 pub fn tests(cargo: &mut Command) -> Result<Vec<Artifact>> {
-    build(cargo.arg("--no-run"), |message| message["profile"]["test"] == true)
+    tests_among(cargo.arg("--no-run"))
+}
+
+/// Runs a `cargo build` command, and lists the test binaries among its products.
+pub fn tests_among(cargo: &mut Command) -> Result<Vec<Artifact>> {
+    build(cargo, |message| message["profile"]["test"] == true)
 }
 
 /// Runs a `cargo build` command, and lists the examples among its products.
@@ -48,7 +53,7 @@ pub fn examples(cargo: &mut Command) -> Result<Vec<Artifact>> {
 
 /// Runs a `cargo build` command, and lists the programs among its products.
 pub fn programs(cargo: &mut Command) -> Result<Vec<Artifact>> {
-    build(cargo, |message| message["target"]["kind"][0] == "bin")
+    build(cargo, |it| it["target"]["kind"][0] == "bin" && it["profile"]["test"] != true)
 }
 
 fn build(cargo: &mut Command, wanted: fn(&Value) -> bool) -> Result<Vec<Artifact>> {

@@ -1,5 +1,7 @@
 //! The workspace's crates, as `cargo metadata` describes them.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -10,6 +12,14 @@ use crate::shell;
 pub struct Package {
     /// The package's name.
     pub name: String,
+    /// The folder of its manifest.
+    pub folder: PathBuf,
+    /// Whether it goes to a registry.
+    pub is_published: bool,
+    /// The name of its library, if it has one.
+    pub library: Option<String>,
+    /// Whether it builds a command or a shared object.
+    pub is_program: bool,
     /// Its normal and build dependencies, on any target and under any feature.
     pub dependencies: Vec<String>,
     /// Its features, without `default`.
@@ -31,7 +41,12 @@ pub struct Example {
 
 /// Lists the workspace's crates.
 pub fn packages() -> Result<Vec<Package>> {
-    parse(&shell::read(&mut shell::cargo("metadata --no-deps --format-version 1"))?)
+    packages_in(shell::root())
+}
+
+/// Lists the crates of the workspace whose root is `folder`.
+pub fn packages_in(folder: &Path) -> Result<Vec<Package>> {
+    parse(&shell::read(shell::cargo("metadata --no-deps --format-version 1").current_dir(folder))?)
 }
 
 fn parse(metadata: &str) -> Result<Vec<Package>> {
@@ -50,8 +65,17 @@ fn package(json: &Value) -> Package {
     let dependencies = items(&json["dependencies"]).filter(|it| it["kind"] != "dev");
     let features = json["features"].as_object().into_iter().flat_map(|it| it.keys());
     let examples = items(&json["targets"]).filter(|it| it["kind"][0] == "example");
+    let target = |kinds: &[&str]| {
+        let has_kind = |it: &&Value| texts(&it["kind"]).iter().any(|it| kinds.contains(&&**it));
+        items(&json["targets"]).find(has_kind)
+    };
+    let manifest = Path::new(json["manifest_path"].as_str().unwrap_or_default());
     Package {
         name: name(json),
+        folder: manifest.parent().unwrap_or(manifest).into(),
+        is_published: json["publish"].is_null(),
+        library: target(&["lib", "rlib"]).map(name),
+        is_program: target(&["bin", "cdylib"]).is_some(),
         dependencies: dependencies.map(name).collect(),
         features: features.filter(|it| *it != "default").cloned().collect(),
         examples: examples.map(example).collect(),

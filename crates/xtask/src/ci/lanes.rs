@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Session, examples, features, launchers, libfabric, packaging, sanitizer};
+use super::{
+    Session, compatibility, examples, features, launchers, libfabric, packaging, sanitizer,
+};
 use crate::needs::Need;
 use crate::shell::{self, cargo};
 use crate::{artifacts, matrix};
@@ -99,6 +101,12 @@ pub(super) const LANES: &[Lane] = &[
         about: "the crates package, install and serve new projects",
         needs: packaging::NEEDS,
         run: packaging::run,
+    },
+    Lane {
+        name: "compatibility",
+        about: "each release's API, programs and endpoints work with today's",
+        needs: compatibility::NEEDS,
+        run: compatibility::run,
     },
     Lane {
         name: "matrix",

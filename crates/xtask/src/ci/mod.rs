@@ -1,5 +1,6 @@
 //! `cargo xtask ci`: runs lanes of checks and sums them up.
 
+mod compatibility;
 mod examples;
 pub(crate) mod features;
 mod lanes;
@@ -59,7 +60,7 @@ fn parse(arguments: &[String]) -> Result<(bool, Vec<&'static Lane>)> {
 }
 
 fn usage() -> String {
-    let rows = LANES.iter().map(|lane| format!("\n  {:<12}{}", lane.name, lane.about));
+    let rows = LANES.iter().map(|lane| format!("\n  {:<15}{}", lane.name, lane.about));
     format!(
         "usage: cargo xtask ci [--install] [LANE...]\n\n  \
          --install   install what the lanes need, and allow no skip\n\nlanes:{}",

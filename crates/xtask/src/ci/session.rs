@@ -34,6 +34,14 @@ impl Session {
         Ok(remedies.is_empty())
     }
 
+    /// Notes that `part` cannot run for a reason that no installation mends, or fails if asked to
+    /// allow no skip.
+    pub(crate) fn skip(&mut self, part: &str, remedy: &str) -> Result<()> {
+        ensure!(!self.install, "{part} cannot run, and --install allows no skip: {remedy}");
+        self.skipped_parts.push(format!("{part}: {remedy}"));
+        Ok(())
+    }
+
     pub(crate) fn run(&mut self, command: &mut Command) -> Result<()> {
         self.run_watching(command, |_| {})?;
         self.check_skips()

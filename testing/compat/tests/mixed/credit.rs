@@ -1,0 +1,62 @@
+//! Flow control under small limits.
+
+use tagwire::{Level, SendOptions};
+use tagwire_testkit::pattern;
+
+use crate::support::{Node, TAG, nap, on_casts, on_pairs_with};
+
+const ENVELOPES: usize = 64;
+const BUDGET: usize = 64 << 10;
+
+#[test]
+#[ignore = "needs a release's build"]
+fn a_flood_exhausts_its_credit_and_loses_nothing() {
+    const COUNT: u64 = 600;
+    let len = |number| [8, 100, 5000, 40_000][number as usize % 4];
+    on_pairs_with(
+        |builder| builder.envelopes(ENVELOPES).budget(BUDGET),
+        |a, b| {
+            for number in 0..COUNT {
+                a.post_send(b, TAG, pattern(len(number), number)).unwrap();
+            }
+            (0..COUNT).for_each(|_| drop(a.success()));
+        },
+        |b, _| {
+            while b.usage().unwrap().envelopes < ENVELOPES * 3 / 4 {
+                nap(b);
+            }
+            for number in 0..COUNT {
+                let usage = b.usage().unwrap();
+                assert!(usage.envelopes <= ENVELOPES && usage.bytes <= BUDGET, "{usage:?}");
+                b.expect(TAG, len(number), number);
+            }
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs a release's build"]
+fn a_quiet_peer_returns_its_credit_for_a_busy_one() {
+    // More than the quiet peer's first window leaves over.
+    const COUNT: u64 = ENVELOPES as u64 * 3 / 4;
+    const SERVER: usize = 0;
+    const QUIET: usize = 1;
+    const BUSY: usize = 2;
+    on_casts(3, |rank, transport, builder| {
+        let mut node = Node::join(rank, transport, &builder.envelopes(ENVELOPES).budget(BUDGET));
+        let (index, peers) = (node.rank.index(), node.peers.clone());
+        // In the second round, the peer that returned its credit has to ask for some again.
+        for (sender, count) in [(QUIET, 1), (BUSY, COUNT), (QUIET, COUNT)] {
+            for seed in (0..count).filter(|_| index == sender) {
+                let delivered = SendOptions::tagged(TAG).level(Level::Delivered);
+                node.send(peers[SERVER], delivered, &pattern(8, seed)).unwrap();
+            }
+            node.meet();
+            for seed in (0..count).filter(|_| index == SERVER) {
+                node.expect((peers[sender], TAG), 8, seed);
+            }
+            node.meet();
+        }
+        node.finish();
+    });
+}
