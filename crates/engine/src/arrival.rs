@@ -2,16 +2,16 @@
 
 use tagwire_transport::{Header, LinkError, LinkId, PullId, Run, Sink, SpanMut, View, outlined};
 
-use crate::budget::{Credit, charge};
+use crate::budget::Credit;
 use crate::engine::Chore;
-use crate::frames::{MAX_PUSH, Status, Transfer, Violation, flag, kind};
-use crate::inbound::{Ack, Flow, Inbound, Purpose};
-use crate::link::Phase;
+use crate::frames::{Features, MAX_PUSH, Status, Transfer, Violation, flag, kind};
+use crate::inbound::{Ack, Flow, Purpose};
+use crate::link::{Named, Phase};
 use crate::outbound::{Job, Stage};
-use crate::probe::{Body, Waiting};
 use crate::receive::Message;
 use crate::slab::{self, InKey, OutKey};
-use crate::{Action, Channel, Engine, Error, ErrorKind, Scatter, Tag};
+use crate::unexpected::{Body, Payload, Place};
+use crate::{Action, Channel, Engine, Error, ErrorKind, Peer, Tag, Wire};
 
 const TOO_SHORT: Violation = Violation("a frame is too short for its kind");
 
@@ -115,7 +115,7 @@ impl Engine {
         let link = &mut self.links[frame.link];
         if frame.header.kind == kind::HELLO && !link.greeted && frame.header.short >= 1 {
             // A later version speaks this one to us.
-            link.greeted = true;
+            (link.greeted, link.features) = (true, Features(self.features.0 & frame.header.word));
             return Ok(());
         }
         match frame.header.kind {
@@ -148,13 +148,14 @@ impl Engine {
         let data = frame.has(flag::DATA).then(|| frame.read()).transpose()?;
         let message = self.admit(&frame, frame.rest(), data, true)?;
         if frame.missing > 0 {
-            let key = self.new_inbound(frame.link, None, message.len, Flow::Frames, Ack::Never)?;
+            self.hold(message.peer);
+            let key = self.new_inbound(frame.link, None, message.len, Flow::Frames, Ack::Never);
             return self.route(key, message, frame);
         }
-        if let Some(receiver) = self.match_posted(&message) {
+        if let Some(receiver) = self.match_posted(&message, true) {
             self.fill_receive(receiver, &message, frame.body);
         } else if let Some(waiting) = self.keep(message, frame.body) {
-            self.shelve(waiting);
+            self.shelve(waiting, false);
         } else {
             self.fail_soon(frame.link, Error::out_of_memory());
         }
@@ -166,7 +167,7 @@ impl Engine {
         let data = frame.has(flag::DATA).then_some(transfer.data);
         let message = self.admit(&frame, transfer.len, data, !frame.has(flag::HELD))?;
         if frame.has(flag::HELD) && !frame.has(flag::OFFERED) && transfer.len <= MAX_PUSH {
-            self.widen(frame.link, charge(transfer.len));
+            self.widen(frame.link, Credit::for_message(transfer.len).bytes);
         }
         let key = self.open_transfer(&mut frame, transfer)?;
         self.route(key, message, frame)
@@ -192,17 +193,15 @@ impl Engine {
 
     /// Gives a message that comes as a transfer to a receive, or lets it wait.
     fn route(&mut self, key: InKey, message: Message, frame: Arrived<'_>) -> Result<(), Violation> {
-        if let Some(receiver) = self.match_posted(&message) {
+        if let Some(receiver) = self.match_posted(&message, false) {
             self.attach(key, message, receiver);
         } else if self.inbound[key].flow != Flow::Frames {
-            self.shelve(Waiting { message, body: Body::Transfer(key) });
-            if message.len <= MAX_PUSH {
-                self.fetch_later(message.endpoint, key);
-            }
-        } else if let Some(block) = self.endpoints[message.endpoint].budget.hold_block(message.len)
-        {
-            self.inbound[key].land_in(block);
-            self.shelve(Waiting { message, body: Body::Transfer(key) });
+            let waiting = self.suspend(key, message);
+            self.shelve(waiting, false);
+        } else if let Some(store) = self.endpoints[message.endpoint].budget.hold(message.len) {
+            self.inbound[key].land_in(store);
+            let waiting = self.suspend(key, message);
+            self.shelve(waiting, false);
             self.proceed(key);
         } else {
             self.fail_soon(frame.link, Error::out_of_memory());
@@ -228,40 +227,11 @@ impl Engine {
             (false, false) => Ack::Never,
         };
         let flow = if held { Flow::Held(offer) } else { Flow::Frames };
-        self.new_inbound(frame.link, Some(transfer.id), transfer.len, flow, ack)
-    }
-
-    fn new_inbound(
-        &mut self,
-        id: LinkId,
-        name: Option<u64>,
-        len: usize,
-        flow: Flow,
-        ack: Ack,
-    ) -> Result<InKey, Violation> {
-        if name.is_some_and(|name| self.named.contains_key(&(id, name))) {
+        if self.links[frame.link].named.contains_key(&transfer.id) {
             return Err(Violation("it gave two transfers one name"));
         }
-        let (endpoint, peer) = (self.links[id].endpoint, self.links[id].peer);
-        self.hold(peer);
-        let key = self.inbound.insert(Inbound {
-            endpoint,
-            peer,
-            link: Some(id),
-            name,
-            len,
-            wanted: len,
-            landed: 0,
-            flow,
-            ack,
-            landing: Scatter::default(),
-            block: None,
-            purpose: Purpose::Dropped(Status::Ok),
-        });
-        if let Some(name) = name {
-            self.named.insert((id, name), key);
-        }
-        Ok(key)
+        self.hold(self.links[frame.link].peer);
+        Ok(self.new_inbound(frame.link, Some(transfer.id), transfer.len, flow, ack))
     }
 
     /// Lands the payload of a frame whose length has been checked.
@@ -280,12 +250,15 @@ impl Engine {
     }
 
     fn on_data(&mut self, frame: Arrived<'_>) -> Result<(), Violation> {
-        let key = self.named.get(&(frame.link, frame.header.word)).copied().filter(|&key| {
-            let inbound = &self.inbound[key];
-            inbound.flow == Flow::Frames && frame.rest() <= inbound.wanted - inbound.landed
-        });
-        self.land_frame(key.ok_or(Violation("it sent data that nothing waits for"))?, frame);
-        Ok(())
+        if let Some(&Named::Transfer(key)) = self.links[frame.link].named.get(&frame.header.word)
+            && let inbound = &self.inbound[key]
+            && inbound.flow == Flow::Frames
+            && frame.rest() <= inbound.wanted - inbound.landed
+        {
+            self.land_frame(key, frame);
+            return Ok(());
+        }
+        Err(Violation("it sent data that nothing waits for"))
     }
 
     /// This side's operation that the frame names. `None` if it has ended, as after a timeout.
@@ -339,7 +312,7 @@ impl Engine {
     }
 
     fn on_answer(&mut self, frame: Arrived<'_>) -> Result<(), Violation> {
-        let status = parse_status(frame.header)?;
+        let status = self.status_in(&frame)?;
         let Some(key) = self.named_op(&frame)? else { return Ok(()) };
         let op = &mut self.outbound[key];
         let begun = op.has_begun();
@@ -369,30 +342,59 @@ impl Engine {
     }
 
     fn on_second_thoughts(&mut self, frame: Arrived<'_>) -> Result<(), Violation> {
-        let status = parse_status(frame.header)?;
-        let Some(&key) = self.named.get(&(frame.link, frame.header.word)) else { return Ok(()) };
-        let inbound = &mut self.inbound[key];
-        if frame.header.kind == kind::WITHDRAW {
-            if status == Status::Ok {
+        let (status, name) = (self.status_in(&frame)?, frame.header.word);
+        let link = &self.links[frame.link];
+        let (endpoint, peer) = (link.endpoint, link.peer);
+        match (frame.header.kind, link.named.get(&name).copied()) {
+            (_, None) => {}
+            (kind::WITHDRAW, _) if status == Status::Ok => {
                 return Err(Violation("it withdrew a transfer without a reason"));
             }
-            // A whole message is as good as any other, whatever its sender now thinks.
-            if inbound.flow == Flow::Complete {
-                self.disown(key);
-            } else {
-                self.chores.push_back(Chore::Withdrawn { inbound: key, status });
+            (kind::WITHDRAW, Some(Named::Waiting(place))) => {
+                self.withdraw_waiting(frame.link, name, place, status);
             }
-        } else if let (Purpose::Unmatched(..), Flow::Held(_)) = (&inbound.purpose, &inbound.flow) {
-            inbound.ack = Ack::OnArrival;
-            self.answer(key, Status::Cancelled);
-            self.fail_inbound(key, Error::cancelled());
+            (kind::WITHDRAW, _) => self.chores.push_back(Chore::Withdrawn { peer, name, status }),
+            (_, Some(Named::Waiting(place @ Place::Queue(..))))
+                if self.waiting_at(endpoint, place).is_some_and(|it| !it.1.is_whole()) =>
+            {
+                self.untie(peer, name, Ack::OnArrival, Status::Cancelled);
+                self.lose(endpoint, place, Error::cancelled(), false);
+            }
+            _ => {}
         }
         Ok(())
     }
-}
 
-fn parse_status(header: Header) -> Result<Status, Violation> {
-    Status::parse(header.short).ok_or(Violation("it sent no known status"))
+    /// The rest of a transfer will not come. It may have changed since its sender said so.
+    pub(crate) fn withdrawn(&mut self, wire: &mut impl Wire, peer: Peer, name: u64, why: Status) {
+        let (Some(id), Err(error)) = (self.link_of(peer), why.outcome()) else { return };
+        match self.links[id].named.get(&name).copied() {
+            Some(Named::Transfer(key)) => {
+                self.stop_pull(wire, key);
+                self.fail_inbound(key, error, false);
+            }
+            Some(Named::Waiting(place)) => self.withdraw_waiting(id, name, place, why),
+            None => {}
+        }
+    }
+
+    fn withdraw_waiting(&mut self, id: LinkId, name: u64, place: Place, why: Status) {
+        let endpoint = self.links[id].endpoint;
+        self.links[id].forget_name(name);
+        match (self.payload_mut(endpoint, place), why.outcome()) {
+            (Some(Payload { body: Body::AtSender(_), .. }), Err(error)) => {
+                self.lose(endpoint, place, error, false);
+            }
+            // A whole message is as good as any other, whatever its sender now thinks.
+            (Some(payload), _) => payload.ack = None,
+            (None, _) => {}
+        }
+    }
+
+    fn status_in(&self, frame: &Arrived<'_>) -> Result<Status, Violation> {
+        let status = Status::parse(frame.header.short, self.links[frame.link].features);
+        status.ok_or(Violation("it sent no known status"))
+    }
 }
 
 fn protocol_error(what: impl std::fmt::Display) -> Error {

@@ -1,17 +1,22 @@
 //! An endpoint's bounds on what peers can make it hold.
 
-use std::collections::VecDeque;
 use std::ops::{AddAssign, SubAssign};
 
-use tagwire_transport::LinkId;
-
+use crate::Peer;
 use crate::block::Block;
 use crate::frames::{INJECT_SIZE, MAX_PUSH};
 use crate::pool::Pool;
+use crate::recall::Holders;
+use crate::roster::Roster;
+use crate::store::Store;
 
 /// A peer that holds fewer envelopes than this may draw on the reserve, so that one peer's flood
 /// does not silence the others.
 pub(crate) const FLOOR: usize = 8;
+
+/// A window with which a stream runs at full speed on one host. A link gets that much whatever was
+/// promised to others, or a part of the limits if those are low.
+const WORKING_WINDOW: Credit = Credit { envelopes: 512, bytes: 1 << 20 };
 
 /// The most free blocks to keep for reuse, in bytes.
 const MAX_CACHED: usize = 16 << 20;
@@ -45,15 +50,26 @@ impl Credit {
     pub(crate) const NONE: Self = Self { envelopes: 0, bytes: 0 };
     pub(crate) const ENVELOPE: Self = Self { envelopes: 1, bytes: 0 };
 
-    /// The cost of sending a message with its payload: what it takes if it has to wait.
+    /// The cost of an eager message. The protocol rounds its length up to a power of two.
     #[inline]
     pub(crate) fn for_message(len: usize) -> Self {
-        Self { envelopes: 1, bytes: charge(len) }
+        let is_rounded = len > INJECT_SIZE && len <= MAX_PUSH;
+        Self { envelopes: 1, bytes: if is_rounded { len.next_power_of_two() } else { charge(len) } }
     }
 
     #[inline]
     pub(crate) fn covers(self, cost: Self) -> bool {
         self.envelopes >= cost.envelopes && self.bytes >= cost.bytes
+    }
+
+    pub(crate) fn min(self, other: Self) -> Self {
+        Self { envelopes: self.envelopes.min(other.envelopes), bytes: self.bytes.min(other.bytes) }
+    }
+
+    /// What this has beyond `other`.
+    pub(crate) fn beyond(self, other: Self) -> Self {
+        let envelopes = self.envelopes.saturating_sub(other.envelopes);
+        Self { envelopes, bytes: self.bytes.saturating_sub(other.bytes) }
     }
 }
 
@@ -73,16 +89,10 @@ impl SubAssign for Credit {
     }
 }
 
-/// The bytes of budget that a payload takes: the size of its block.
+/// The bytes of budget that a waiting payload takes. Its envelope covers a tiny one.
 #[inline]
 pub(crate) fn charge(len: usize) -> usize {
-    if len <= INJECT_SIZE {
-        0
-    } else if len <= MAX_PUSH {
-        len.next_power_of_two()
-    } else {
-        len
-    }
+    if len <= INJECT_SIZE { 0 } else { len }
 }
 
 #[derive(Debug)]
@@ -90,34 +100,54 @@ pub(crate) struct Budget {
     pub(crate) limits: Limits,
     /// Taken by what has arrived.
     pub(crate) held: Credit,
-    /// Promised to peers and not yet spent.
+    /// Promised to peers, and neither spent nor lapsed.
     pub(crate) granted: Credit,
-    /// Links that asked for envelopes and got none, oldest first.
-    pub(crate) starved: VecDeque<LinkId>,
+    pub(crate) lapsed: Credit,
+    /// All the lapsed credit that peers have come back with.
+    pub(crate) revived: Credit,
+    /// How many links have asked for envelopes and got none.
+    pub(crate) wanting: usize,
+    /// Their peers, oldest first, and those among them that may draw on the reserve.
+    pub(crate) starved: Roster<Peer>,
+    pub(crate) needy: Roster<Peer>,
     /// The next pump offers envelopes to the starved.
     pub(crate) feeding: bool,
     /// A busy link got fewer bytes than it would use.
     pub(crate) squeezed: bool,
+    /// The length of a message that would be fetched but for unspent credit.
+    pub(crate) awaited_bytes: usize,
+    pub(crate) holders: Holders,
     pool: Pool,
 }
 
 impl Budget {
     pub(crate) fn new(limits: Limits) -> Self {
-        let (held, granted, starved) = (Credit::NONE, Credit::NONE, VecDeque::new());
-        let pool = Pool::default();
-        Self { limits, held, granted, starved, feeding: false, squeezed: false, pool }
+        Self {
+            limits,
+            held: Credit::NONE,
+            granted: Credit::NONE,
+            lapsed: Credit::NONE,
+            revived: Credit::NONE,
+            wanting: 0,
+            starved: Roster::default(),
+            needy: Roster::default(),
+            feeding: false,
+            squeezed: false,
+            awaited_bytes: 0,
+            holders: Holders::default(),
+            pool: Pool::default(),
+        }
     }
 
     /// Bytes that are neither taken nor promised.
     pub(crate) fn free_bytes(&self) -> usize {
-        self.limits.budget.saturating_sub(self.held.bytes + self.granted.bytes)
+        self.limits.budget.saturating_sub(self.held.bytes.saturating_add(self.granted.bytes))
     }
 
-    /// How many bytes a link that has `granted` may get. At most half of the budget is ever
-    /// promised, and a link gets a quarter of what the others leave of that half.
-    pub(crate) fn grantable_bytes(&self, granted: usize) -> usize {
-        let share = (self.limits.budget / 2).saturating_sub(self.granted.bytes - granted) / 4;
-        share.saturating_sub(granted).min(self.free_bytes())
+    /// Envelopes that are neither taken nor promised: outside the reserve, and in all.
+    pub(crate) fn free_envelopes(&self) -> (usize, usize) {
+        let used = self.held.envelopes + self.granted.envelopes;
+        (self.regular_envelopes().saturating_sub(used), self.limits.envelopes.saturating_sub(used))
     }
 
     /// The envelopes outside the reserve, which is the last eighth.
@@ -130,27 +160,62 @@ impl Budget {
         self.held.envelopes >= self.regular_envelopes()
     }
 
-    /// How many envelopes a link that has `granted` and takes up `held` may get.
-    pub(crate) fn grantable_envelopes(&self, granted: usize, held: usize) -> usize {
-        let limit = self.limits.envelopes;
-        let used = self.held.envelopes + self.granted.envelopes;
-        let share = (limit / 2).saturating_sub(self.granted.envelopes - granted) / 4;
-        let regular = share.max(FLOOR).saturating_sub(granted);
-        let regular = regular.min(self.regular_envelopes().saturating_sub(used));
-        regular.max(FLOOR.saturating_sub(granted + held).min(limit.saturating_sub(used)))
+    /// Whether the program receives about as fast as messages come.
+    pub(crate) fn keeps_up(&self) -> bool {
+        self.held.envelopes <= self.limits.envelopes / 4
+            && self.held.bytes <= self.limits.budget / 4
     }
 
-    /// A block for `len` bytes of a peer's payload, charged to the budget.
-    pub(crate) fn hold_block(&mut self, len: usize) -> Option<Block> {
+    pub(crate) fn working_window(&self) -> Credit {
+        let part = Credit { envelopes: self.limits.envelopes / 8, bytes: self.limits.budget / 16 };
+        WORKING_WINDOW.min(part)
+    }
+
+    /// How much more a link may get that has `granted`, and whose peer takes up `held` envelopes.
+    /// Its share is a quarter of what the others leave of half the limits, or the working window.
+    pub(crate) fn grantable(&self, granted: Credit, held: usize) -> Credit {
+        let half = Credit { envelopes: self.limits.envelopes / 2, bytes: self.limits.budget / 2 };
+        let left = half.beyond(self.granted.beyond(granted)).beyond(self.lapsed);
+        let least = self.working_window();
+        let share = Credit {
+            envelopes: (left.envelopes / 4).max(least.envelopes).max(FLOOR),
+            bytes: (left.bytes / 4).max(least.bytes),
+        };
+        let (regular, all) = self.free_envelopes();
+        let bytes = self.free_bytes().saturating_sub(self.awaited_bytes);
+        let more = share.beyond(granted).min(Credit { envelopes: regular, bytes });
+        let reserved = FLOOR.saturating_sub(granted.envelopes + held).min(all);
+        Credit { envelopes: more.envelopes.max(reserved), ..more }
+    }
+
+    /// Whether a peer waits for credit that others were asked to give back.
+    pub(crate) fn awaits_recalls(&self) -> bool {
+        (self.wanting > 0 || self.awaited_bytes > 0) && self.holders.has_recalled()
+    }
+
+    /// A store for `len` bytes of a peer's payload, charged to the budget.
+    #[inline]
+    pub(crate) fn hold(&mut self, len: usize) -> Option<Store> {
         let spare = self.limits.budget.saturating_sub(self.held.bytes.saturating_add(charge(len)));
-        let block = self.pool.take(len, spare)?;
-        self.held.bytes += charge(block.capacity());
-        Some(block)
+        let mut store = Store::new(Some(self.pool.take(len, spare)?), len);
+        self.charge_for(&mut store);
+        Some(store)
     }
 
-    pub(crate) fn release_block(&mut self, block: Block) {
-        self.held.bytes -= charge(block.capacity());
-        self.return_block(block);
+    #[inline]
+    pub(crate) fn charge_for(&mut self, store: &mut Store) {
+        if !store.is_charged && !store.is_lost() {
+            store.is_charged = true;
+            self.held.bytes += charge(store.len());
+        }
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, mut store: Store) {
+        if store.is_charged {
+            self.held.bytes -= charge(store.len());
+        }
+        store.take_block().into_iter().for_each(|block| self.return_block(block));
     }
 
     /// A block for this side's own use, which the budget does not cover.

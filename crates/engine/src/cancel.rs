@@ -3,15 +3,13 @@
 use tagwire_tag_match::{Pattern, PostedKey};
 
 use crate::frames::{Status, header, kind};
-use crate::inbound::{Flow, Purpose};
+use crate::inbound::Purpose;
 use crate::outbound::Stage;
-use crate::probe::{Body, Waiting};
-use crate::receive::{Message, Origin, PostedRecv, RecvStage};
+use crate::receive::{PostedRecv, RecvStage};
 use crate::request::Op;
-use crate::slab::{Handle, InKey, RecvKey};
+use crate::slab::Handle;
 use crate::{
-    Action, Channel, EndpointId, Engine, Error, OpId, Peer, QueueId, Report, Scatter, Target,
-    Wanted, Wire,
+    Action, Channel, EndpointId, Engine, Error, OpId, Peer, QueueId, Report, Wanted, Wire,
 };
 
 impl Engine {
@@ -24,7 +22,7 @@ impl Engine {
             Op::Posted(endpoint, channel, key) => {
                 self.end_posted(endpoint, channel, key, Error::cancelled());
             }
-            Op::Receive(key) => drop(self.end_receive(key, Err(Error::cancelled()))),
+            Op::Receive(key) => drop(self.give_up_unmatched(key, Error::cancelled())),
             Op::Outbound(key) => match self.outbound.get(key) {
                 Some(op) if !op.has_begun() => self.finish_outbound(key, Err(Error::cancelled())),
                 Some(op) => {
@@ -53,7 +51,8 @@ impl Engine {
                 found.push(OpId(Op::Posted(endpoint, channel, key)));
             }
         }
-        let receives = self.receives.select(|it| it.endpoint == endpoint && test(&it.report));
+        let receives = (self.receives)
+            .select(|it| it.endpoint == endpoint && !it.is_dropper() && test(&it.report));
         found.extend(receives.into_iter().map(|key| OpId(Op::Receive(key))));
         let ops = self
             .outbound
@@ -84,18 +83,45 @@ impl Engine {
         error: &Error,
     ) {
         for op in self.find_ops(endpoint, &test) {
-            match op.0 {
-                Op::Finished => {}
-                Op::Posted(_, channel, key) => {
-                    self.end_posted(endpoint, channel, key, error.clone())
-                }
-                Op::Receive(key) => drop(self.end_receive(key, Err(error.clone()))),
-                Op::Outbound(key) => self.withdraw(wire, key, Status::Withdrawn, error.clone()),
+            self.recall_unless_landing(wire, op, error);
+        }
+        self.recall_landing(wire, endpoint, test, error);
+        self.answer_now(wire);
+    }
+
+    /// Returns whether that has ended the operation.
+    pub(crate) fn recall_unless_landing(
+        &mut self,
+        wire: &mut impl Wire,
+        op: OpId,
+        error: &Error,
+    ) -> bool {
+        match op.0 {
+            Op::Finished => false,
+            Op::Posted(endpoint, channel, key) => {
+                self.end_posted(endpoint, channel, key, error.clone())
+            }
+            Op::Receive(key) => self.give_up_unmatched(key, error.clone()),
+            Op::Outbound(key) => {
+                self.withdraw(wire, key, Status::Withdrawn, error.clone());
+                true
             }
         }
+    }
+
+    /// Ends the receives whose messages are landing, and whose reports pass `test`.
+    pub(crate) fn recall_landing(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        test: impl Fn(&Report) -> bool,
+        error: &Error,
+    ) {
         let mut landing: Vec<_> = (self.inbound.iter())
             .filter_map(|(key, inbound)| match &inbound.purpose {
-                Purpose::Matched(message, receiver) if test(&receiver.report) => {
+                Purpose::Matched(message, receiver)
+                    if !receiver.report.goes_nowhere() && test(&receiver.report) =>
+                {
                     (inbound.endpoint == endpoint).then_some((message.arrival, key))
                 }
                 _ => None,
@@ -105,11 +131,11 @@ impl Engine {
         for (_, key) in landing {
             self.unmatch(wire, key, error.clone());
         }
-        self.answer_now(wire);
     }
 
-    /// Accepts the message of a completed [`Target::Retractable`] receive, and counts it. Returns
-    /// the buffer of a [`Target::RetractableSized`] one.
+    /// Accepts the message of a completed [`Target::Retractable`](crate::Target::Retractable)
+    /// receive, and counts it. Returns the buffer of a
+    /// [`Target::RetractableSized`](crate::Target::RetractableSized) one.
     pub fn settle(&mut self, op: OpId) -> Option<Vec<u8>> {
         let Op::Receive(key) = op.0 else { return None };
         let RecvStage::Finished { message, available } = self.receives.get(key)?.stage else {
@@ -120,80 +146,18 @@ impl Engine {
         Some(block?.into_vec(available))
     }
 
-    /// Takes a [`Target::Retractable`] receive back at any stage; its memory must be as the engine
-    /// left it. Its message, if it has one, waits for another receive. If it had not completed,
-    /// it completes now as cancelled.
+    /// Takes a [`Target::Retractable`](crate::Target::Retractable) receive back at any stage; its
+    /// memory must be as the engine left it. Its message, if it has one, waits for another receive.
+    /// If it had not completed, it completes now as cancelled.
     pub fn retract(&mut self, wire: &mut impl Wire, op: OpId) {
         let Op::Receive(key) = op.0 else { return };
         let Some(receive) = self.receives.get(key) else { return };
         match receive.stage {
-            RecvStage::Finished { message, available } => {
-                self.put_back(key, message, available);
-                self.receives.remove(key);
-            }
-            RecvStage::Matched => {
-                let landing = self.inbound.select(|inbound| {
-                    matches!(&inbound.purpose, Purpose::Matched(_, receiver)
-                        if matches!(receiver.origin, Origin::Retractable(of) if of == key))
-                });
-                landing.into_iter().for_each(|it| self.unmatch(wire, it, Error::cancelled()));
-            }
-            _ => drop(self.end_receive(key, Err(Error::cancelled()))),
+            RecvStage::Finished { message, available } => self.put_back(key, message, available),
+            RecvStage::Matched(Some(landing)) => self.unmatch(wire, landing, Error::cancelled()),
+            _ => drop(self.give_up_unmatched(key, Error::cancelled())),
         }
         self.answer_now(wire);
-    }
-
-    /// Offers a message to other receives, with the `len` bytes of it that a retractable one holds.
-    fn put_back(&mut self, key: RecvKey, message: Message, len: usize) {
-        if let Target::Retractable(memory) = &self.receives[key].target
-            && let Some(at) = self.endpoints.get_mut(message.endpoint)
-            && let Some(block) = at.budget.hold_block(len)
-        {
-            memory.copy_to(len, &mut Scatter::from(block.span()));
-            self.hold(message.peer);
-            self.rematch(Waiting { message, body: Body::Stored { block, len } });
-        }
-    }
-
-    /// Fails the receive that a message is landing in, and lets the message land in a block.
-    fn unmatch(&mut self, wire: &mut impl Wire, key: InKey, error: Error) {
-        self.stop_pull(wire, key);
-        let inbound = &mut self.inbound[key];
-        let Purpose::Matched(message, receiver) =
-            std::mem::replace(&mut inbound.purpose, Purpose::Claimed)
-        else {
-            return;
-        };
-        let budget = &mut self.endpoints[inbound.endpoint].budget;
-        if let Flow::Held(_) = inbound.flow {
-            (inbound.landing, inbound.wanted) = (Scatter::default(), inbound.len);
-            inbound.block.take().into_iter().for_each(|block| budget.release_block(block));
-            if message.len <= crate::frames::MAX_PUSH {
-                self.fetch_later(message.endpoint, key);
-            }
-        } else if inbound.block.is_none() {
-            // What fell beyond a short buffer is gone, so the message has been truncated for good.
-            let intact = inbound.landed <= receiver.capacity && inbound.wanted == inbound.len;
-            let Some(block) = intact.then(|| budget.hold_block(inbound.wanted)).flatten() else {
-                let kept = inbound.landed.min(receiver.capacity);
-                self.discard_inbound(wire, key, Status::Ok);
-                let Origin::Retractable(of) = receiver.origin else {
-                    return self.finish_receive(receiver, &message, Ok(kept));
-                };
-                self.put_back(of, message, kept);
-                return self.finish_receive(receiver, &message, Err(error));
-            };
-            inbound.land_in(block);
-        }
-        self.finish_receive(receiver, &message, Err(error));
-        self.rematch(Waiting { message, body: Body::Transfer(key) });
-    }
-
-    fn rematch(&mut self, waiting: Waiting) {
-        match self.match_posted(&waiting.message) {
-            Some(receiver) => self.deliver(waiting, receiver),
-            None => self.shelve(waiting),
-        }
     }
 
     /// The endpoint's posted receives, each channel in the order posted.
@@ -207,29 +171,25 @@ impl Engine {
         })
     }
 
-    /// Fails a posted receive.
+    /// Fails a receive if it is still posted. Returns whether it was.
     pub(crate) fn end_posted(
         &mut self,
         endpoint: EndpointId,
         channel: Channel,
         key: PostedKey,
         error: Error,
-    ) {
-        let Some(at) = self.endpoints.get_mut(endpoint) else { return };
+    ) -> bool {
+        let Some(at) = self.endpoints.get_mut(endpoint) else { return false };
         let posted = &mut at.channels[channel as usize].posted;
-        match posted.get(key).copied() {
-            Some(PostedRecv::Plain { report, .. }) => {
-                let Some(Pattern { source, tag, ignore }) = posted.pattern(key) else { return };
+        match (posted.get(key).copied(), posted.pattern(key)) {
+            (Some(PostedRecv::Plain { report, .. }), Some(Pattern { source, tag, ignore })) => {
                 posted.remove(key);
-                self.fail_unmatched(
-                    endpoint,
-                    Wanted { channel, source, tag, ignore },
-                    report,
-                    error,
-                );
+                let wanted = Wanted { channel, source, tag, ignore };
+                self.fail_unmatched(endpoint, wanted, report, error);
+                true
             }
-            Some(PostedRecv::Special(key)) => drop(self.end_receive(key, Err(error))),
-            None => {}
+            (Some(PostedRecv::Special(key)), _) => self.end_receive(key, Err(error)),
+            _ => false,
         }
     }
 }

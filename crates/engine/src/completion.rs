@@ -55,6 +55,16 @@ pub struct Report {
     pub when: When,
 }
 
+/// For what the engine does on nobody's behalf.
+pub(crate) const NOWHERE: Report =
+    Report { queue: QueueId::NONE, context: 0, cookie: 0, when: When::Failed };
+
+impl Report {
+    pub(crate) fn goes_nowhere(&self) -> bool {
+        self.queue == QueueId::NONE
+    }
+}
+
 /// The queues that an endpoint is bound to. They may be the same.
 #[derive(Clone, Copy, Debug)]
 pub struct Queues {

@@ -56,11 +56,13 @@ pub(crate) struct Counters {
     next_serial: u64,
     /// Operations whose threshold was reached, for the next pump to post.
     pub(crate) fired: VecDeque<Op>,
+    /// How often any counter has changed.
+    pub(crate) changes: u64,
 }
 
 impl Counters {
     pub(crate) fn new(salt: u32) -> Self {
-        Self { table: Slab::new(salt), next_serial: 0, fired: VecDeque::new() }
+        Self { table: Slab::new(salt), next_serial: 0, fired: VecDeque::new(), changes: 0 }
     }
 
     pub(crate) fn check(&self, counter: CounterId) -> Result<(), Error> {
@@ -94,6 +96,7 @@ impl Counters {
     ) -> Result<(), Error> {
         let counter = self.table.get_mut(counter).ok_or_else(unknown_counter)?;
         change(&mut counter.value, &mut counter.errors);
+        self.changes += 1;
         while let Some(first) = counter.waiting.first_entry()
             && first.key().0 <= counter.value
         {
@@ -113,6 +116,12 @@ impl Counters {
             counter.waiting.insert((trigger.threshold, serial), op);
         }
         Armed { trigger, serial }
+    }
+
+    /// The operations that wait for a counter, or for the pump that posts them.
+    pub(crate) fn armed(&self) -> impl Iterator<Item = Op> {
+        let waiting = self.table.sorted().flat_map(|(_, counter)| counter.waiting.values());
+        self.fired.iter().chain(waiting).copied()
     }
 
     pub(crate) fn disarm(&mut self, armed: Armed) {

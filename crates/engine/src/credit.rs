@@ -1,29 +1,53 @@
-//! Flow control: credit starts small, follows use, and is called back when others need it.
+//! Flow control: credit starts small and follows use.
 
 use tagwire_transport::{Header, LinkId};
 
 use crate::budget::{Credit, FLOOR};
 use crate::engine::Chore;
 use crate::frames::{Violation, header, kind};
-use crate::link::Phase;
+use crate::link::{Link, Phase};
+use crate::recall::{Holding, Recall};
 use crate::{EndpointId, Engine, Peer};
 
-const FIRST_WINDOW: Credit = Credit { envelopes: 32, bytes: 8 << 10 };
+pub(crate) const FIRST_WINDOW: Credit = Credit { envelopes: 32, bytes: 8 << 10 };
 const MAX_WINDOW: Credit = Credit { envelopes: 8192, bytes: 8 << 20 };
+
+/// What this side has promised to take from the peer.
+#[derive(Debug, Default)]
+pub(crate) struct Window {
+    /// Neither lapsed nor spent, as far as this side has seen.
+    pub(crate) granted: Credit,
+    /// What the next grant fills `granted` up to.
+    size: Credit,
+    /// The next grant is due when `granted` falls below this.
+    pub(crate) low: Credit,
+    pub(crate) due: bool,
+    /// The peer has no envelopes and has asked for some.
+    wanted: bool,
+    /// It is on the endpoint's lists of those names.
+    starved: bool,
+    needy: bool,
+    pub(crate) recall: Recall,
+}
 
 impl Engine {
     /// Takes the cost of a request that has arrived out of what its sender was granted.
+    #[inline]
     pub(crate) fn spend(&mut self, id: LinkId, cost: Credit) -> Result<(), Violation> {
-        let link = &mut self.links[id];
-        if !link.window.granted.covers(cost) {
-            return Err(Violation("it sent more than its credit allows"));
+        if !self.links[id].window.granted.covers(cost) {
+            self.revive(id);
+            if !self.links[id].window.granted.covers(cost) {
+                return Err(Violation("it sent more than its credit allows"));
+            }
         }
+        let link = &mut self.links[id];
+        let endpoint = link.endpoint;
         link.window.granted -= cost;
-        self.endpoints[link.endpoint].budget.granted -= cost;
+        self.endpoints[endpoint].budget.granted -= cost;
         if !link.window.granted.covers(link.window.low) {
             self.widen(id, 0);
         }
-        self.feed_later(self.links[id].endpoint);
+        self.feed_later(endpoint);
         Ok(())
     }
 
@@ -38,7 +62,7 @@ impl Engine {
         }
         if needed > 0 || window.granted.bytes < window.low.bytes {
             size.bytes = (size.bytes * if window.due { 1 } else { 2 }).max(4 * needed);
-            window.active = true;
+            window.recall.note_use_of_bytes();
         }
         size.envelopes = size.envelopes.clamp(FIRST_WINDOW.envelopes, MAX_WINDOW.envelopes);
         size.bytes = size.bytes.clamp(FIRST_WINDOW.bytes, MAX_WINDOW.bytes);
@@ -50,33 +74,65 @@ impl Engine {
 
     /// Fills the link's window as far as the budget allows.
     pub(crate) fn grant(&mut self, id: LinkId) {
-        let link = &mut self.links[id];
-        let (window, endpoint) = (&mut link.window, link.endpoint);
-        let budget = &mut self.endpoints[endpoint].budget;
-        let had = window.granted;
-        let room = budget.grantable_envelopes(had.envelopes, self.peers[link.peer].held as usize);
-        let bytes_short = window.size.bytes.saturating_sub(had.bytes);
-        let more = Credit {
-            envelopes: window.size.envelopes.saturating_sub(had.envelopes).min(room),
-            bytes: bytes_short.min(budget.grantable_bytes(had.bytes)),
-        };
-        budget.squeezed |= window.active && more.bytes < bytes_short;
+        self.revive(id);
+        let Link { peer, endpoint, ref window, .. } = self.links[id];
+        let (had, size, held) = (window.granted, window.size, self.peers[peer].held as usize);
+        let budget = &self.endpoints[endpoint].budget;
+        let lacking = size.min(budget.working_window()).beyond(had);
+        let lacking = lacking.beyond(budget.grantable(had, held));
+        if lacking != Credit::NONE {
+            self.make_way_for(id, lacking);
+        }
+        let (window, budget) = (&mut self.links[id].window, &mut self.endpoints[endpoint].budget);
+        let more = size.beyond(had).min(budget.grantable(had, held));
         budget.granted += more;
         window.granted += more;
+        budget.squeezed |= window.recall.uses_bytes() && window.granted.bytes < size.bytes;
         let Credit { envelopes, bytes } = window.granted;
         window.low = Credit { envelopes: envelopes - envelopes / 3, bytes: bytes - bytes / 3 };
         window.due = false;
-        window.wanted &= more.envelopes == 0;
-        if window.wanted && !std::mem::replace(&mut window.starved, true) {
-            budget.starved.push_back(id);
-            self.feed_later(endpoint);
+        if window.wanted && more.envelopes > 0 {
+            (window.wanted, budget.wanting) = (false, budget.wanting - 1);
+        } else if window.wanted {
+            self.starve(id);
         }
         if more != Credit::NONE {
+            self.list_holder(id);
             self.links.tell(id, credit_header(kind::CREDIT, more), &[]);
         }
     }
 
+    /// Queues a link that has asked for envelopes in vain.
+    fn starve(&mut self, id: LinkId) {
+        let Link { peer, endpoint, ref mut window, .. } = self.links[id];
+        let is_needy = (self.peers[peer].held as usize) < FLOOR;
+        let is_newly_starved = !std::mem::replace(&mut window.starved, true);
+        let is_newly_needy = is_needy && !std::mem::replace(&mut window.needy, true);
+        let budget = &mut self.endpoints[endpoint].budget;
+        let is_linked = |peer| self.peers.get(peer).is_some_and(|slot| slot.link().is_some());
+        if is_newly_starved {
+            budget.starved.add(peer, is_linked);
+        }
+        if is_newly_needy {
+            budget.needy.add(peer, is_linked);
+        }
+        if is_newly_starved || is_newly_needy {
+            self.feed_later(endpoint);
+        }
+    }
+
+    /// Takes back all that a failing link was granted.
+    pub(crate) fn close_window(&mut self, id: LinkId) {
+        let Link { endpoint, ref mut window, .. } = self.links[id];
+        let (window, budget) = (std::mem::take(window), &mut self.endpoints[endpoint].budget);
+        budget.granted -= window.granted;
+        budget.lapsed -= window.recall.lapsed();
+        budget.wanting -= usize::from(window.wanted);
+        self.feed_later(endpoint);
+    }
+
     /// Counts an envelope that stays here for a while.
+    #[inline]
     pub(crate) fn hold(&mut self, peer: Peer) {
         let Some(slot) = self.peers.get_mut(peer) else { return };
         slot.held += 1;
@@ -87,62 +143,72 @@ impl Engine {
     pub(crate) fn release(&mut self, peer: Peer) {
         let Some(slot) = self.peers.get_mut(peer) else { return };
         slot.held -= 1;
-        let endpoint = slot.endpoint;
-        self.endpoints[endpoint].budget.held -= Credit::ENVELOPE;
+        let (endpoint, link) = (slot.endpoint, slot.link());
+        let at = &mut self.endpoints[endpoint];
+        at.budget.held -= Credit::ENVELOPE;
+        if at.budget.wanting > 0 {
+            at.leftovers.note_progress();
+            if let Some(id) =
+                link.filter(|&id| self.links[id].window.starved && self.links[id].window.wanted)
+            {
+                self.starve(id);
+            }
+            self.feed_later(endpoint);
+        }
         self.reap(peer);
-        self.feed_later(endpoint);
     }
 
     /// Envelopes may have come free: if links wait for some, the next pump looks.
     #[inline]
     pub(crate) fn feed_later(&mut self, endpoint: EndpointId) {
         let budget = &mut self.endpoints[endpoint].budget;
-        if !budget.starved.is_empty() && !std::mem::replace(&mut budget.feeding, true) {
+        if budget.wanting > 0 && !std::mem::replace(&mut budget.feeding, true) {
             self.chores.push_back(Chore::Feed(endpoint));
         }
     }
 
-    /// Grants to the starved in turn, and calls idle credit back if some still get none.
+    /// Grants to the starved in turn, and calls unspent credit back if some still get none.
     pub(crate) fn feed(&mut self, endpoint: EndpointId) {
-        let Some(at) = self.endpoints.get(endpoint) else { return };
-        let mut below_floor = false;
-        for _ in 0..at.budget.starved.len() {
-            let Some(id) = self.endpoints[endpoint].budget.starved.pop_front() else { break };
-            self.links[id].window.starved = false;
-            self.grant(id);
-            let link = &self.links[id];
-            below_floor |= link.window.starved && (self.peers[link.peer].held as usize) < FLOOR;
+        if self.endpoints.get(endpoint).is_none() {
+            return;
         }
-        let budget = &mut self.endpoints[endpoint].budget;
-        budget.feeding = false;
-        if !budget.starved.is_empty() {
-            // Quiet peers keep a few only if the starved could not have those anyway.
-            let spared = if below_floor || !budget.is_into_reserve() { 0 } else { FLOOR };
-            self.recall(endpoint, |granted, _| granted.envelopes > spared);
-        }
-    }
-
-    /// Calls bytes back from links that have stopped using them, if a busy link runs short.
-    pub(crate) fn recall_idle_bytes(&mut self, endpoint: EndpointId) {
-        if std::mem::take(&mut self.endpoints[endpoint].budget.squeezed) {
-            self.recall(endpoint, |granted, active| {
-                !std::mem::take(active) && granted.bytes > FIRST_WINDOW.bytes
-            });
-        }
-    }
-
-    fn recall(&mut self, endpoint: EndpointId, mut chosen: impl FnMut(Credit, &mut bool) -> bool) {
-        for id in self.links.ids() {
-            let Some(link) = self.links.get_mut(id) else { continue };
-            let window = &mut link.window;
-            if link.endpoint == endpoint
-                && !matches!(link.phase, Phase::Closed | Phase::Failing)
-                && chosen(window.granted, &mut window.active)
-                && !std::mem::replace(&mut window.recalling, true)
-            {
-                self.links.tell(id, header(kind::RECALL, 0), &[]);
+        loop {
+            let budget = &mut self.endpoints[endpoint].budget;
+            let (next, is_needy) = match budget.free_envelopes() {
+                (_, 0) => break,
+                (0, _) => (budget.needy.pop(), true),
+                _ => (budget.starved.pop(), false),
+            };
+            let Some(peer) = next else { break };
+            let Some(id) = self.link_of(peer) else { continue };
+            let window = &mut self.links[id].window;
+            *(if is_needy { &mut window.needy } else { &mut window.starved }) = false;
+            if window.wanted {
+                self.grant(id);
             }
         }
+        let has_needy = self.has_needy(endpoint);
+        let budget = &mut self.endpoints[endpoint].budget;
+        budget.feeding = false;
+        if budget.wanting > 0 && !budget.starved.is_empty() {
+            // Quiet peers keep a few only if the starved could not have those anyway.
+            let spares_few = !has_needy && budget.is_into_reserve();
+            let from = if spares_few { Holding::ManyEnvelopes } else { Holding::Envelopes };
+            self.recall_all(endpoint, from);
+        }
+    }
+
+    /// Whether a peer that holds next to no envelopes waits for some.
+    pub(crate) fn has_needy(&mut self, endpoint: EndpointId) -> bool {
+        let waits = |peer| {
+            let Some(slot) = self.peers.get(peer) else { return false };
+            let Some(link) = slot.link().and_then(|id| self.links.get_mut(id)) else {
+                return false;
+            };
+            link.window.needy = link.window.wanted && (slot.held as usize) < FLOOR;
+            link.window.needy
+        };
+        self.endpoints[endpoint].budget.needy.first(waits).is_some()
     }
 
     /// Answers a recall with all the credit that is left.
@@ -154,34 +220,53 @@ impl Engine {
     }
 
     pub(crate) fn on_credit_frame(&mut self, id: LinkId, frame: Header) -> Result<(), Violation> {
-        let link = &mut self.links[id];
         let amount = Credit { envelopes: frame.id as usize, bytes: frame.word as usize };
         match frame.kind {
             kind::CREDIT => {
+                let link = &mut self.links[id];
                 link.credit += amount;
                 link.credit.envelopes = link.credit.envelopes.min(u32::MAX as usize);
                 link.asked_for_credit &= amount.envelopes == 0;
             }
-            kind::RECALL => link.recalled = true,
-            // Envelopes that are granted but unspent are on their way to the asker.
-            kind::WANT if link.window.granted.envelopes > 0 => {}
-            kind::WANT => {
-                link.window.wanted = true;
-                self.widen(id, 0);
-            }
-            _ => {
-                let window = &mut link.window;
-                if !std::mem::take(&mut window.recalling) || !window.granted.covers(amount) {
-                    return Err(Violation("it returned credit that it did not have"));
-                }
-                window.granted -= amount;
-                (window.size, window.low) = (FIRST_WINDOW, Credit::NONE);
-                let endpoint = link.endpoint;
-                self.endpoints[endpoint].budget.granted -= amount;
-                self.feed_later(endpoint);
-            }
+            kind::RECALL => self.links[id].recalled = true,
+            kind::WANT => self.on_want(id),
+            _ => self.on_return(id, amount)?,
         }
         self.links.list(id);
+        Ok(())
+    }
+
+    fn on_want(&mut self, id: LinkId) {
+        self.revive(id);
+        let Link { endpoint, ref mut window, .. } = self.links[id];
+        // Envelopes that are granted but unspent are on their way to the asker.
+        if window.granted.envelopes == 0 {
+            let is_new = !std::mem::replace(&mut window.wanted, true);
+            self.endpoints[endpoint].budget.wanting += usize::from(is_new);
+            self.widen(id, 0);
+        }
+    }
+
+    fn on_return(&mut self, id: LinkId, amount: Credit) -> Result<(), Violation> {
+        let Link { endpoint, phase, ref mut window, .. } = self.links[id];
+        let budget = &mut self.endpoints[endpoint].budget;
+        let lapsed = window.recall.answer();
+        if let Some(lapsed) = lapsed {
+            window.granted += lapsed;
+            budget.granted += lapsed;
+            budget.lapsed -= lapsed;
+            budget.revived += lapsed.beyond(amount);
+        }
+        if lapsed.is_none() || !window.granted.covers(amount) {
+            return Err(Violation("it returned credit that it did not have"));
+        }
+        window.granted -= amount;
+        budget.granted -= amount;
+        (window.size, window.low) = (Credit { bytes: 0, ..FIRST_WINDOW }, Credit::NONE);
+        // If only its bytes were needed, its next message should not have to wait for this side.
+        window.due |= budget.wanting == 0 && budget.keeps_up() && phase == Phase::Open;
+        self.list_holder(id);
+        self.feed_later(endpoint);
         Ok(())
     }
 }

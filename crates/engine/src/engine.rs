@@ -3,24 +3,29 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use tagwire_tag_match::{Posted, Unexpected};
-use tagwire_transport::{LinkId, Pace};
+use tagwire_tag_match::Posted;
+use tagwire_transport::Pace;
 
 use crate::block::Block;
 use crate::budget::Budget;
 use crate::completion::QueueTable;
 use crate::counter::{Bindings, Counters};
-use crate::frames::Status;
+use crate::directed::Directed;
+use crate::early_fetch::Fetchables;
+use crate::frames::{Features, Status};
 use crate::inbound::Inbound;
+use crate::leftovers::Leftovers;
 use crate::link::Links;
 use crate::outbound::Outbound;
 use crate::peer::PeerSlot;
-use crate::probe::Waiting;
 use crate::receive::{PostedRecv, Receive};
 use crate::region::Regions;
 use crate::request::Op;
+use crate::roster::Roster;
 use crate::slab::{InKey, OutKey, RecvKey, SizedKey, Slab};
-use crate::{ClaimId, EndpointId, Error, Limits, Peer, Queues, Traffic, Wire};
+use crate::store::MakeSpill;
+use crate::unexpected::{UnexpectedQueue, Waiting};
+use crate::{Channel, ClaimId, EndpointId, Error, Limits, Peer, Queues, Traffic, Wire};
 
 /// Something that the engine's owner must do or know.
 #[derive(Debug)]
@@ -52,15 +57,19 @@ pub(crate) enum Chore {
     Pull(InKey),
     Fetched { op: OutKey, wanted: usize },
     Done { op: OutKey, status: Status },
-    Withdrawn { inbound: InKey, status: Status },
+    Withdrawn { peer: Peer, name: u64, status: Status },
+    Revisit { endpoint: EndpointId, channel: Channel, source: Peer },
     Feed(EndpointId),
     Fail { peer: Peer, error: Error },
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Matching {
     pub(crate) posted: Posted<Peer, PostedRecv>,
-    pub(crate) unexpected: Unexpected<Peer, Waiting>,
+    pub(crate) unexpected: UnexpectedQueue,
+    pub(crate) directed: Directed,
+    /// The posted receives that take only whole messages.
+    pub(crate) only_whole: Roster<RecvKey>,
 }
 
 #[derive(Debug)]
@@ -70,8 +79,10 @@ pub(crate) struct Endpoint {
     pub(crate) budget: Budget,
     pub(crate) counters: Bindings,
     pub(crate) queues: Queues,
-    /// Unmatched messages of eager size whose data waits at their senders, oldest first.
-    pub(crate) fetchable: VecDeque<InKey>,
+    pub(crate) fetchable: Fetchables,
+    /// Receives that were given up, and wait to drop their messages.
+    pub(crate) droppers: Roster<RecvKey>,
+    pub(crate) leftovers: Leftovers,
 }
 
 /// The protocol state of one worker: its endpoints, peers, operations, queues, counters and regions.
@@ -90,8 +101,6 @@ pub struct Engine {
 
     pub(crate) outbound: Slab<OutKey, Outbound>,
     pub(crate) inbound: Slab<InKey, Inbound>,
-    /// Inbound transfers under the names that their senders use.
-    pub(crate) named: HashMap<(LinkId, u64), InKey>,
     pub(crate) receives: Slab<RecvKey, Receive>,
     pub(crate) claims: Slab<ClaimId, Waiting>,
     pub(crate) sized: Slab<SizedKey, (Block, usize)>,
@@ -102,6 +111,10 @@ pub struct Engine {
     pub(crate) undelivered: Vec<Error>,
     /// Where a frame's copied bytes are put together.
     pub(crate) scratch: Vec<u8>,
+
+    pub(crate) features: Features,
+    pub(crate) make_spill: Option<MakeSpill>,
+    pub(crate) allows_lapses: bool,
 }
 
 impl Engine {
@@ -131,7 +144,6 @@ impl Engine {
             regions: Regions::new(salt),
             outbound: Slab::new(salt),
             inbound: Slab::new(salt),
-            named: HashMap::default(),
             receives: Slab::new(salt),
             claims: Slab::new(salt),
             sized: Slab::new(salt),
@@ -139,6 +151,9 @@ impl Engine {
             notices: VecDeque::new(),
             undelivered: Vec::new(),
             scratch: Vec::new(),
+            features: Features::NONE,
+            make_spill: None,
+            allows_lapses: false,
         }
     }
 
@@ -150,12 +165,21 @@ impl Engine {
             let text = "the envelope limit must be 1 to 2^31 - 1, and the send queue at least 1";
             return Err(Error::invalid(text));
         }
+        let endpoint = self.endpoints.next_handle();
+        let matching = |channel| Matching {
+            posted: Posted::new(),
+            unexpected: UnexpectedQueue::new(endpoint, channel),
+            directed: Directed::default(),
+            only_whole: Roster::default(),
+        };
         Ok(self.endpoints.insert(Endpoint {
-            channels: Default::default(),
+            channels: Channel::ALL.map(matching),
             budget: Budget::new(limits),
             counters: Bindings::default(),
             queues,
-            fetchable: VecDeque::new(),
+            fetchable: Fetchables::default(),
+            droppers: Roster::default(),
+            leftovers: Leftovers::default(),
         }))
     }
 
@@ -210,11 +234,10 @@ impl Engine {
     /// Housekeeping that can wait: fetches unmatched messages of eager size while the budget has
     /// room, and calls idle credit back. Call it when idle, and every few milliseconds when busy.
     pub fn relieve(&mut self) {
-        for index in 0..self.endpoints.slots() {
-            if let Some(endpoint) = self.endpoints.handle_at(index) {
-                self.fetch_unmatched(endpoint);
-                self.recall_idle_bytes(endpoint);
-            }
+        for nth in 0..self.endpoints.len() {
+            let endpoint = self.endpoints.nth(nth);
+            self.fetch_unmatched(endpoint);
+            self.recall_idle_bytes(endpoint);
         }
     }
 
@@ -241,12 +264,8 @@ impl Engine {
             Chore::Pull(key) => self.start_pull(wire, key),
             Chore::Fetched { op, wanted } => self.start_stream(wire, op, wanted),
             Chore::Done { op, status } => self.retire(wire, op, status.outcome()),
-            Chore::Withdrawn { inbound, status } => {
-                if let Err(error) = status.outcome() {
-                    self.stop_pull(wire, inbound);
-                    self.fail_inbound(inbound, error);
-                }
-            }
+            Chore::Withdrawn { peer, name, status } => self.withdrawn(wire, peer, name, status),
+            Chore::Revisit { endpoint, channel, source } => self.revisit(endpoint, channel, source),
             Chore::Feed(endpoint) => self.feed(endpoint),
             Chore::Fail { peer, error } => self.fail_peer(wire, peer, error),
         }

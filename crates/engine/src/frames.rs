@@ -55,6 +55,24 @@ pub(crate) mod flag {
     pub(crate) const FETCHING: u8 = 32;
 }
 
+/// Extensions of the protocol. Each side announces its own in `HELLO`, and a link uses those that
+/// both have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features(pub(crate) u64);
+
+impl Features {
+    /// Plain version 1.
+    pub const NONE: Self = Self(0);
+    /// `DONE` may say that the receiver had no memory for a message.
+    pub const NO_MEMORY: Self = Self(1);
+    /// All that this release knows.
+    pub const ALL: Self = Self::NO_MEMORY;
+
+    pub(crate) fn has(self, feature: Self) -> bool {
+        self.0 & feature.0 == feature.0
+    }
+}
+
 /// Begins the body of `LONG`, `WRITE`, `READ`, `ATOMIC` and `REPLY`.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -77,12 +95,19 @@ pub(crate) enum Status {
     UnknownKey = 3,
     OutOfRange = 4,
     Denied = 5,
+    NoMemory = 6,
 }
 
 impl Status {
-    pub(crate) fn parse(code: u16) -> Option<Self> {
+    pub(crate) fn parse(code: u16, features: Features) -> Option<Self> {
         use Status::*;
-        [Ok, Cancelled, Withdrawn, UnknownKey, OutOfRange, Denied].get(usize::from(code)).copied()
+        let all = [Ok, Cancelled, Withdrawn, UnknownKey, OutOfRange, Denied, NoMemory];
+        all.get(usize::from(code)).copied().filter(|&status| status.known_to(features) == status)
+    }
+
+    /// What to tell a peer with these features.
+    pub(crate) fn known_to(self, features: Features) -> Self {
+        if self == Self::NoMemory && !features.has(Features::NO_MEMORY) { Self::Ok } else { self }
     }
 
     pub(crate) fn outcome(self) -> Result<(), Error> {
@@ -100,6 +125,7 @@ impl Status {
             Self::OutOfRange => {
                 (ErrorKind::OutOfRange, "the offset and length reach beyond the end of the region")
             }
+            Self::NoMemory => (ErrorKind::System, "its system had no memory for this message"),
             Self::Denied => (
                 ErrorKind::Denied,
                 "the region's rights do not allow this access; the target must register it with more",

@@ -1,18 +1,18 @@
-//! Transfers towards this side that take more than one step: long messages, writes and replies.
+//! Transfers towards this side whose data is on the move: long messages, writes and replies.
 
-use tagwire_tag_match::UnexpectedKey;
 use tagwire_transport::{LinkId, Offer, PullId, View};
 
-use crate::block::Block;
-use crate::budget::charge;
 use crate::engine::Chore;
-use crate::frames::{Status, header, kind, status_header};
-use crate::receive::{Message, Receiver};
+use crate::frames::{Status, header, kind};
+use crate::link::Named;
+use crate::receive::{Message, Origin, Receiver, RecvStage};
 use crate::slab::{self, Handle, InKey, OutKey};
-use crate::{Channel, Counted, EndpointId, Engine, Error, Peer, RegionId, Scatter, Wire};
+use crate::store::Store;
+use crate::unexpected::{Body, Payload, Place, Waiting};
+use crate::{Counted, EndpointId, Engine, Error, Peer, RegionId, Scatter, Wire};
 
 /// Where the data is.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Flow {
     /// At the sender, until this side asks.
     Held(Option<Offer>),
@@ -20,9 +20,6 @@ pub(crate) enum Flow {
     PullDue(Offer),
     Pulling,
     Frames,
-    Complete,
-    /// Lost, after the message was claimed.
-    Failed(Error),
 }
 
 /// When the sender needs a `DONE`.
@@ -35,8 +32,7 @@ pub(crate) enum Ack {
 
 #[derive(Debug)]
 pub(crate) enum Purpose {
-    Unmatched(Channel, UnexpectedKey),
-    Claimed,
+    Unmatched(Place),
     Matched(Message, Receiver),
     Write {
         region: RegionId,
@@ -64,27 +60,97 @@ pub(crate) struct Inbound {
     pub(crate) flow: Flow,
     pub(crate) ack: Ack,
     pub(crate) landing: Scatter,
-    /// The memory behind `landing`, if the data began to come before a receive matched it.
-    pub(crate) block: Option<Block>,
+    /// Takes the data in place of a receive's memory.
+    pub(crate) store: Option<Store>,
+    /// A receive has given it up, and the next may too. So it stays in its store until it is whole.
+    pub(crate) was_given_up: bool,
+    pub(crate) is_early_fetch: bool,
     pub(crate) purpose: Purpose,
 }
 
 impl Inbound {
-    pub(crate) fn land_in(&mut self, block: Block) {
-        let mut landing = Scatter::from(block.span().take(self.wanted));
-        self.landing.copy_to(self.landed, &mut landing);
-        (self.landing, self.block) = (landing, Some(block));
+    /// Moves what has landed to `store`, which takes the rest too. Returns the one it replaces.
+    pub(crate) fn land_in(&mut self, mut store: Store) -> Option<Store> {
+        self.landing = store.take_over(&self.landing, self.landed);
+        self.store.replace(store)
+    }
+
+    fn capacity(&self) -> usize {
+        match &self.store {
+            Some(store) if store.is_lost() => 0,
+            Some(store) => store.len(),
+            None => self.landing.capacity(),
+        }
     }
 }
 
 impl Engine {
+    /// Makes the state for a transfer, with nowhere to land yet. The caller sees to its envelope.
+    pub(crate) fn new_inbound(
+        &mut self,
+        id: LinkId,
+        name: Option<u64>,
+        len: usize,
+        flow: Flow,
+        ack: Ack,
+    ) -> InKey {
+        let link = &mut self.links[id];
+        let key = self.inbound.insert(Inbound {
+            endpoint: link.endpoint,
+            peer: link.peer,
+            link: Some(id),
+            name,
+            len,
+            wanted: len,
+            landed: 0,
+            flow,
+            ack,
+            landing: Scatter::default(),
+            store: None,
+            was_given_up: false,
+            is_early_fetch: false,
+            purpose: Purpose::Dropped(Status::Ok),
+        });
+        match name {
+            Some(name) => drop(link.named.insert(name, Named::Transfer(key))),
+            None => link.unnamed = Some(key),
+        }
+        key
+    }
+
+    /// Makes a transfer of a message that has waited at its sender.
+    pub(crate) fn resume(
+        &mut self,
+        message: &Message,
+        name: u64,
+        ack: Option<Ack>,
+        offer: Option<Offer>,
+    ) -> InKey {
+        let id = self.link_of(message.peer).expect("it is lost when its link ends");
+        self.new_inbound(id, Some(name), message.len, Flow::Held(offer), ack.unwrap_or(Ack::Never))
+    }
+
+    /// The transfer's message as one that waits. While its data is at the sender, that takes the
+    /// place of the transfer, which is far larger.
+    pub(crate) fn suspend(&mut self, key: InKey, message: Message) -> Waiting {
+        let Inbound { flow: Flow::Held(offer), name: Some(name), ack, .. } = self.inbound[key]
+        else {
+            return Waiting { message, payload: Body::Landing(key).into() };
+        };
+        self.end_early_fetch(key);
+        if let Some(Inbound { store: Some(store), .. }) = self.inbound.remove(key) {
+            self.endpoints[message.endpoint].budget.release(store);
+        }
+        Waiting { message, payload: Payload { name, ack: Some(ack), body: Body::AtSender(offer) } }
+    }
+
     /// The landing is settled: asks for the data if it waits at the sender, or finishes if it has
     /// all come.
     pub(crate) fn proceed(&mut self, key: InKey) {
         let inbound = &mut self.inbound[key];
         match inbound.flow {
             Flow::Held(offer) => {
-                inbound.wanted = inbound.len.min(inbound.landing.capacity());
+                inbound.wanted = inbound.len.min(inbound.capacity());
                 if inbound.wanted == 0 {
                     inbound.ack = inbound.ack.max(Ack::OnArrival);
                     self.complete_inbound(key);
@@ -97,9 +163,7 @@ impl Engine {
                     self.fetch(key);
                 }
             }
-            Flow::Frames | Flow::Complete if inbound.landed == inbound.wanted => {
-                self.complete_inbound(key);
-            }
+            Flow::Frames if inbound.landed == inbound.wanted => self.complete_inbound(key),
             _ => {}
         }
     }
@@ -114,7 +178,7 @@ impl Engine {
 
     pub(crate) fn start_pull(&mut self, wire: &mut impl Wire, key: InKey) {
         let Some(inbound) = self.inbound.get_mut(key) else { return };
-        let (&Flow::PullDue(offer), Some(id)) = (&inbound.flow, inbound.link) else { return };
+        let (Flow::PullDue(offer), Some(id)) = (inbound.flow, inbound.link) else { return };
         if wire.pull(id, PullId(key.bits()), offer, inbound.landing.front().take(inbound.wanted)) {
             inbound.flow = Flow::Pulling;
         } else {
@@ -151,6 +215,9 @@ impl Engine {
     pub(crate) fn land(&mut self, key: InKey, bytes: View<'_>) {
         if let Some(inbound) = self.inbound.get_mut(key) {
             inbound.landing.write(bytes);
+            if let Some(store) = &mut inbound.store {
+                store.spill(inbound.landed, bytes);
+            }
             self.count_landed(key, bytes.len());
         }
     }
@@ -166,24 +233,25 @@ impl Engine {
     /// A receive has matched the transfer's message.
     pub(crate) fn attach(&mut self, key: InKey, message: Message, mut receiver: Receiver) {
         let inbound = &mut self.inbound[key];
-        match &inbound.flow {
-            Flow::Failed(error) => {
-                // A discard misses nothing.
-                let is_discard = matches!(receiver.origin, crate::receive::Origin::Discard);
-                let arrived = if is_discard { Ok(0) } else { Err(error.clone()) };
-                self.drop_inbound(key);
-                return self.finish_receive(receiver, &message, arrived);
-            }
-            // The block has all the data, or is being pulled into: it is copied at the end.
-            Flow::Complete | Flow::Pulling | Flow::PullDue(_) => {}
-            Flow::Held(_) | Flow::Frames => {
-                let mut landing = std::mem::take(&mut receiver.into);
-                inbound.landing.copy_to(inbound.landed, &mut landing);
-                inbound.landing = landing;
-                if let Some(block) = inbound.block.take() {
-                    self.endpoints[inbound.endpoint].budget.release_block(block);
-                }
-            }
+        let budget = &mut self.endpoints[inbound.endpoint].budget;
+        let stays_in_store = inbound.store.as_ref().is_some_and(|store| {
+            let is_pulled_into = matches!(inbound.flow, Flow::Pulling | Flow::PullDue(_));
+            let is_cut_off = store.len() < inbound.wanted;
+            is_pulled_into || is_cut_off || inbound.was_given_up || receiver.makes_buffer
+        });
+        if stays_in_store {
+            // The receive gets all of it at the end.
+        } else if receiver.makes_buffer {
+            let len = receiver.capacity;
+            inbound.land_in(Store::new(crate::block::Block::new(len), len));
+        } else if inbound.store.as_ref().is_none_or(Store::is_block) {
+            let mut landing = std::mem::take(&mut receiver.into);
+            inbound.landing.copy_to(inbound.landed, &mut landing);
+            inbound.landing = landing;
+            inbound.store.take().into_iter().for_each(|store| budget.release(store));
+        }
+        if let Origin::Retractable(of) = receiver.origin {
+            self.receives[of].stage = RecvStage::Matched(Some(key));
         }
         inbound.purpose = Purpose::Matched(message, receiver);
         self.proceed(key);
@@ -194,115 +262,91 @@ impl Engine {
         self.stop_pull(wire, key);
         if let Some(inbound) = self.inbound.get_mut(key) {
             (inbound.landing, inbound.purpose) = (Scatter::default(), Purpose::Dropped(status));
+            if let Some(store) = inbound.store.take() {
+                self.endpoints[inbound.endpoint].budget.release(store);
+            }
             self.proceed(key);
         }
     }
 
     fn complete_inbound(&mut self, key: InKey) {
-        let inbound = &mut self.inbound[key];
-        inbound.flow = Flow::Complete;
-        let status = match &mut inbound.purpose {
-            Purpose::Unmatched(..) | Purpose::Claimed if inbound.ack == Ack::OnMatch => return,
-            Purpose::Unmatched(..) | Purpose::Claimed => return self.answer(key, Status::Ok),
-            Purpose::Matched(_, receiver) if inbound.block.is_some() => {
-                inbound.landing.copy_to(inbound.landed, &mut receiver.into);
+        self.end_early_fetch(key);
+        let Some(inbound) = self.inbound.remove(key) else { return };
+        let Inbound { endpoint, peer, name, ack, store, .. } = inbound;
+        let status = match (inbound.purpose, store) {
+            (Purpose::Unmatched(place), Some(store)) => {
+                return self.store_whole(endpoint, place, store, name.map(|name| (name, ack)));
+            }
+            (Purpose::Matched(message, receiver), Some(store)) => {
+                self.empty_store(receiver, &message, store)
+            }
+            (Purpose::Matched(message, receiver), None) => {
+                self.finish_receive(receiver, &message, Ok(inbound.landed));
                 Status::Ok
             }
-            Purpose::Dropped(status) => *status,
-            _ => Status::Ok,
-        };
-        self.answer(key, status);
-        let Some(inbound) = self.drop_inbound(key) else { return };
-        match inbound.purpose {
-            Purpose::Matched(message, receiver) => {
-                self.finish_receive(receiver, &message, Ok(inbound.landed));
-            }
-            Purpose::Write { region, offset, data } => {
-                self.count_access(inbound.endpoint, Counted::RemoteWrite, Some(region));
+            (Purpose::Write { region, offset, data }, _) => {
+                self.count_access(endpoint, Counted::RemoteWrite, Some(region));
                 if data.is_some() {
-                    self.report_write(inbound.endpoint, inbound.peer, offset, inbound.len, data);
+                    self.report_write(endpoint, peer, offset, inbound.len, data);
                 }
+                Status::Ok
             }
-            Purpose::Reply(op) => self.finish_outbound(op, Ok(())),
-            _ => {}
+            (Purpose::Reply(op), _) => {
+                self.finish_outbound(op, Ok(()));
+                Status::Ok
+            }
+            (Purpose::Dropped(status), _) => status,
+            (Purpose::Unmatched(_), None) => Status::Ok,
+        };
+        if let Some(name) = name {
+            self.untie(peer, name, ack, status);
         }
+        self.release(peer);
     }
 
-    /// Tells the sender the outcome, if it waits for that, and has no more to do with it.
-    pub(crate) fn answer(&mut self, key: InKey, status: Status) {
-        let inbound = &self.inbound[key];
-        if let (Some(id), Some(name), true) =
-            (inbound.link, inbound.name, inbound.ack != Ack::Never)
-        {
-            self.links.tell(id, status_header(kind::DONE, name, status), &[]);
+    /// An unmatched message has landed, and needs its transfer no more.
+    fn store_whole(
+        &mut self,
+        endpoint: EndpointId,
+        place: Place,
+        mut store: Store,
+        tie: Option<(u64, Ack)>,
+    ) {
+        let Some((message, _)) = self.waiting_at(endpoint, place) else { return };
+        let status = if store.is_lost() { Status::NoMemory } else { Status::Ok };
+        self.endpoints[endpoint].budget.charge_for(&mut store);
+        let mut whole = Payload::from(Body::Stored(store));
+        match tie {
+            Some((name, Ack::OnMatch)) => (whole.name, whole.ack) = (name, Some(Ack::OnMatch)),
+            Some((name, ack)) => self.untie(message.peer, name, ack, status),
+            None => {}
         }
-        self.disown(key);
+        if let Some(payload) = self.payload_mut(endpoint, place) {
+            *payload = whole;
+        }
+        self.note_place(&message, place);
+        self.revisit_later(&message);
     }
 
-    pub(crate) fn disown(&mut self, key: InKey) {
-        let inbound = &mut self.inbound[key];
-        if let (Some(id), Some(name)) = (inbound.link.take(), inbound.name.take()) {
-            self.named.remove(&(id, name));
+    /// Ends a transfer whose data will not come. No pull may be under way. `keeps_place` is for an
+    /// unmatched message, as in [`Engine::lose`].
+    pub(crate) fn fail_inbound(&mut self, key: InKey, error: Error, keeps_place: bool) {
+        self.end_early_fetch(key);
+        let Some(inbound) = self.inbound.remove(key) else { return };
+        let Inbound { endpoint, peer, .. } = inbound;
+        if let (Some(id), Some(name)) = (inbound.link, inbound.name) {
+            self.links[id].forget_name(name);
         }
-    }
-
-    /// Ends a transfer whose data will not come. No pull may be under way.
-    pub(crate) fn fail_inbound(&mut self, key: InKey, error: Error) {
-        let Some(inbound) = self.inbound.get_mut(key) else { return };
-        if let Purpose::Claimed = inbound.purpose {
-            inbound.flow = Flow::Failed(error);
-            return self.disown(key);
-        }
-        let Some(inbound) = self.drop_inbound(key) else { return };
+        inbound.store.into_iter().for_each(|it| self.endpoints[endpoint].budget.release(it));
         match inbound.purpose {
-            Purpose::Unmatched(channel, shelved) => {
-                self.channel(inbound.endpoint, channel).unexpected.remove(shelved);
-            }
+            Purpose::Unmatched(place) => return self.lose(endpoint, place, error, keeps_place),
             Purpose::Matched(message, receiver) => {
                 self.finish_receive(receiver, &message, Err(error))
             }
-            Purpose::Write { .. } => self.count(inbound.endpoint, Counted::RemoteWrite, false),
+            Purpose::Write { .. } => self.count(endpoint, Counted::RemoteWrite, false),
             Purpose::Reply(op) => self.finish_outbound(op, Err(error)),
-            Purpose::Claimed | Purpose::Dropped(_) => {}
+            Purpose::Dropped(_) => {}
         }
-    }
-
-    fn drop_inbound(&mut self, key: InKey) -> Option<Inbound> {
-        self.disown(key);
-        let mut inbound = self.inbound.remove(key)?;
-        if let Some(block) = inbound.block.take() {
-            self.endpoints[inbound.endpoint].budget.release_block(block);
-        }
-        self.release(inbound.peer);
-        Some(inbound)
-    }
-
-    /// Notes an unmatched message whose sender would rather not wait for a receive.
-    pub(crate) fn fetch_later(&mut self, endpoint: EndpointId, key: InKey) {
-        let at = &mut self.endpoints[endpoint];
-        if at.fetchable.len() > 2 * at.budget.held.envelopes {
-            at.fetchable.retain(|&key| self.inbound.get(key).is_some());
-        }
-        at.fetchable.push_back(key);
-    }
-
-    /// Programs often send head to head before either side receives. That works while there is room.
-    pub(crate) fn fetch_unmatched(&mut self, endpoint: EndpointId) {
-        while let at = &mut self.endpoints[endpoint]
-            && let Some(&key) = at.fetchable.front()
-        {
-            let Some(inbound) =
-                self.inbound.get_mut(key).filter(|it| matches!(it.flow, Flow::Held(_)))
-            else {
-                at.fetchable.pop_front();
-                continue;
-            };
-            let has_room = charge(inbound.len) <= at.budget.free_bytes();
-            let Some(block) = has_room.then(|| at.budget.hold_block(inbound.len)).flatten() else {
-                return;
-            };
-            inbound.land_in(block);
-            self.proceed(key);
-        }
+        self.release(peer);
     }
 }

@@ -63,10 +63,7 @@ pub fn take_back(engine: &mut Engine, op: OpId) -> bool {
     (*action, report.when) = (Action::Flush, When::Failed);
     let id = *id;
     engine.finish_outbound(key, Ok(()));
-    let link = &mut engine.links[id];
-    if link.ordered.pop_back_if(|last| *last == key).is_some() {
-        link.stale_in_ordered -= 1;
-    }
+    engine.links[id].ordered.pop_back_if(|last| *last == key);
     true
 }
 

@@ -4,11 +4,11 @@ use std::fmt;
 use std::ops::AddAssign;
 
 use crate::engine::unknown_endpoint;
-use crate::inbound::{Flow, Purpose};
+use crate::inbound::Purpose;
 use crate::link::Link;
 use crate::outbound::{Job, Outbound, Stage};
-use crate::probe::{Body, Waiting};
-use crate::receive::{PostedRecv, RecvStage};
+use crate::receive::{Message, PostedRecv, RecvStage};
+use crate::unexpected::{Body, Payload};
 use crate::{Action, Channel, EndpointId, Engine, Error, OpKind, Peer, Tag};
 
 /// Messages and remote accesses, with their payload bytes.
@@ -113,7 +113,7 @@ impl Engine {
 
     /// How many operations wait to leave for the peer.
     pub fn backlog(&self, peer: Peer) -> usize {
-        self.link_of(peer).map_or(0, |id| self.links[id].ordered.len())
+        self.link_of(peer).map_or(0, |id| self.links[id].in_order)
     }
 
     /// How much of an endpoint's limits peers take up.
@@ -133,16 +133,22 @@ impl Engine {
             waits_for,
         };
         let mut all = Vec::new();
-        let ops = self.outbound.iter().filter(|(_, op)| op.endpoint == endpoint);
+        let ops = self.outbound.sorted().filter(|(_, op)| op.endpoint == endpoint);
         all.extend(ops.filter_map(|(_, op)| self.describe_outbound(op)));
         all.extend(self.posted(endpoint).map(|(channel, _, pattern, recv)| {
             let len = match recv {
                 PostedRecv::Plain { into, .. } => Some(into.len()),
                 PostedRecv::Special(_) => None,
             };
-            receive(channel, pattern.source, pattern.tag, len, "a matching message")
+            let waits_for = match recv {
+                PostedRecv::Special(key) if self.receives[key].is_dropper() => {
+                    "a matching message to drop, since it was given up"
+                }
+                _ => "a matching message",
+            };
+            receive(channel, pattern.source, pattern.tag, len, waits_for)
         }));
-        for (_, it) in self.receives.iter().filter(|(_, it)| it.endpoint == endpoint) {
+        for (_, it) in self.receives.sorted().filter(|(_, it)| it.endpoint == endpoint) {
             if let RecvStage::Armed(_) = it.stage {
                 all.push(receive(
                     it.wanted.channel,
@@ -153,7 +159,7 @@ impl Engine {
                 ));
             }
         }
-        for (_, inbound) in self.inbound.iter().filter(|(_, it)| it.endpoint == endpoint) {
+        for (_, inbound) in self.inbound.sorted().filter(|(_, it)| it.endpoint == endpoint) {
             if let Purpose::Matched(it, _) = &inbound.purpose {
                 let waits_for = "the rest of its message; the sender must make progress";
                 all.push(receive(it.channel, Some(it.peer), it.tag, Some(it.len), waits_for));
@@ -161,9 +167,9 @@ impl Engine {
         }
         let channels = self.endpoints.get(endpoint).into_iter().flat_map(|at| &at.channels);
         let unexpected = channels.flat_map(|matching| matching.unexpected.iter());
-        all.extend(unexpected.map(|(_, _, waiting)| self.describe_waiting(waiting, false)));
-        let claimed = self.claims.iter().filter(|(_, it)| it.message.endpoint == endpoint);
-        all.extend(claimed.map(|(_, waiting)| self.describe_waiting(waiting, true)));
+        all.extend(unexpected.map(|(message, payload)| describe_waiting(&message, payload, false)));
+        let claimed = self.claims.sorted().filter(|(_, it)| it.message.endpoint == endpoint);
+        all.extend(claimed.map(|(_, it)| describe_waiting(&it.message, &it.payload, true)));
         all
     }
 
@@ -210,18 +216,16 @@ impl Engine {
             _ => ROOM,
         }
     }
+}
 
-    fn describe_waiting(&self, waiting: &Waiting, claimed: bool) -> Pending {
-        let at_sender = matches!(waiting.body, Body::Transfer(key) if matches!(self.inbound[key].flow, Flow::Held(_)));
-        let waits_for = match (claimed, at_sender) {
-            (true, _) => "the receive or discard of its claim",
-            (false, true) => "a matching receive, with its data still at the sender",
-            (false, false) => "a matching receive",
-        };
-        let it = &waiting.message;
-        let (tag, is_private) = (shown(it.channel, it.tag), it.channel == Channel::Private);
-        Pending { kind: None, peer: Some(it.peer), tag, is_private, len: Some(it.len), waits_for }
-    }
+fn describe_waiting(it: &Message, payload: &Payload, claimed: bool) -> Pending {
+    let waits_for = match (claimed, &payload.body) {
+        (true, _) => "the receive or discard of its claim",
+        (false, Body::AtSender(_)) => "a matching receive, with its data still at the sender",
+        (false, _) => "a matching receive",
+    };
+    let (tag, is_private) = (shown(it.channel, it.tag), it.channel == Channel::Private);
+    Pending { kind: None, peer: Some(it.peer), tag, is_private, len: Some(it.len), waits_for }
 }
 
 fn shown(channel: Channel, tag: Tag) -> Option<Tag> {

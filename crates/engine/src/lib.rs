@@ -9,32 +9,42 @@ mod cancel;
 mod completion;
 mod counter;
 mod credit;
+mod directed;
+mod early_fetch;
 #[allow(unsafe_code)]
 mod engine;
 mod error;
 mod frames;
+mod give_up;
 mod inbound;
 mod inject;
 mod inspect;
 #[doc(hidden)]
 pub mod internal;
+mod leftovers;
 mod link;
 mod origin;
 mod outbound;
 mod peer;
 mod pool;
 mod probe;
+mod recall;
 mod receive;
 mod region;
 mod request;
+mod roster;
 mod segments;
 mod send;
 mod short;
 #[allow(unsafe_code)]
 mod slab;
+mod store;
 mod target;
 mod teardown;
 mod transmit;
+mod unexpected;
+mod waiting;
+mod whole;
 mod wire;
 
 pub use atomic::{AtomicOp, Scalar};

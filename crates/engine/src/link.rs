@@ -3,13 +3,21 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 use tagwire_transport::{Frame, Header, LinkId, Pace, Sent};
 
 use crate::budget::Credit;
-use crate::frames::Status;
+use crate::credit::Window;
+use crate::early_fetch::EarlyFetches;
+use crate::frames::{Features, Status};
+use crate::roster::Roster;
 use crate::slab::{InKey, OutKey};
+use crate::unexpected::Place;
 use crate::{EndpointId, Peer, Traffic, Wire};
+
+/// A link gives back the room for more names than this once it has none.
+const MAX_IDLE_NAMES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -30,22 +38,11 @@ pub(crate) struct Control {
     pub(crate) body: SmallVec<[u8; 16]>,
 }
 
-/// What this side has promised to take from the peer.
-#[derive(Debug, Default)]
-pub(crate) struct Window {
-    /// Not yet spent, as far as this side has seen.
-    pub(crate) granted: Credit,
-    /// What the next grant fills `granted` up to.
-    pub(crate) size: Credit,
-    /// The next grant is due when `granted` falls below this.
-    pub(crate) low: Credit,
-    pub(crate) due: bool,
-    /// The peer has no envelopes and has asked for some.
-    pub(crate) wanted: bool,
-    pub(crate) starved: bool,
-    pub(crate) recalling: bool,
-    /// It has spent bytes since idle credit was last looked for.
-    pub(crate) active: bool,
+/// What a peer's name for a transfer stands for here.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Named {
+    Transfer(InKey),
+    Waiting(Place),
 }
 
 #[derive(Debug)]
@@ -61,13 +58,22 @@ pub(crate) struct Link {
     pub(crate) recalled: bool,
     pub(crate) window: Window,
     pub(crate) greeted: bool,
+    /// Those that both ends have.
+    pub(crate) features: Features,
 
     pub(crate) control: VecDeque<Control>,
     /// Operations that leave in the order posted. Keys of ended ones are skipped.
     pub(crate) ordered: VecDeque<OutKey>,
-    pub(crate) stale_in_ordered: usize,
-    /// Data that the peer has asked for.
+    /// How many of those have not ended.
+    pub(crate) in_order: usize,
+    /// Transfers whose data may be overtaken. They take turns.
     pub(crate) streams: VecDeque<OutKey>,
+    /// The bytes that the first of them has sent in its turn.
+    pub(crate) turn_bytes: usize,
+    /// The next frame is a stream's, if it has one. Else it is an ordered operation's.
+    pub(crate) is_streams_turn: bool,
+    /// Operations that have begun and may come to be in none of the queues.
+    pub(crate) awaiting: Roster<OutKey>,
     /// The link is on the engine's list for the next pump.
     pub(crate) listed: bool,
 
@@ -86,6 +92,10 @@ pub(crate) struct Link {
     /// Reads that were given up and whose replies may still come.
     pub(crate) orphaned_reads: usize,
 
+    pub(crate) named: HashMap<u64, Named>,
+    /// The last transfer without a name: a short message that came in parts.
+    pub(crate) unnamed: Option<InKey>,
+    pub(crate) early_fetches: EarlyFetches,
     /// Takes the rest of a frame that is arriving in parts.
     pub(crate) receiving: Option<InKey>,
     /// The outcome so far of an atomic that is arriving in pieces.
@@ -105,10 +115,14 @@ impl Link {
             recalled: false,
             window: Window::default(),
             greeted: false,
+            features: Features::NONE,
             control: VecDeque::new(),
             ordered: VecDeque::new(),
-            stale_in_ordered: 0,
+            in_order: 0,
             streams: VecDeque::new(),
+            turn_bytes: 0,
+            is_streams_turn: true,
+            awaiting: Roster::default(),
             listed: false,
             queued: 0,
             departed: 0,
@@ -118,8 +132,18 @@ impl Link {
             begun: 0,
             begun_rma: 0,
             orphaned_reads: 0,
+            named: HashMap::default(),
+            unnamed: None,
+            early_fetches: EarlyFetches::default(),
             receiving: None,
             atomic_status: Status::Ok,
+        }
+    }
+
+    pub(crate) fn forget_name(&mut self, name: u64) {
+        self.named.remove(&name);
+        if self.named.is_empty() && self.named.capacity() > MAX_IDLE_NAMES {
+            self.named = HashMap::default();
         }
     }
 
@@ -175,11 +199,6 @@ impl Links {
     #[inline]
     pub(crate) fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
         self.table.get_mut(id.index())?.as_mut()
-    }
-
-    /// Every number in use, and some that are free.
-    pub(crate) fn ids(&self) -> impl Iterator<Item = LinkId> + use<> {
-        (0..self.table.len() as u32).map(LinkId)
     }
 
     /// Has the next pump look at the link.

@@ -8,8 +8,7 @@ use crate::frames::{Status, kind, status_header};
 use crate::link::{Links, Phase};
 use crate::slab::{Handle, InKey, OutKey};
 use crate::{
-    Action, Channel, Counted, Detail, EndpointId, Engine, Error, Gather, OpKind, Peer, RegionId,
-    Report, Wire,
+    Action, Channel, Counted, Detail, EndpointId, Engine, Error, Gather, OpKind, Peer, Report, Wire,
 };
 
 #[derive(Debug)]
@@ -17,7 +16,7 @@ pub(crate) enum Job {
     /// This side's user asked for it.
     User { action: Action, report: Report, fence: bool },
     /// Answers the peer's read named `to`.
-    Reply { to: u64, region: RegionId },
+    Reply { to: u64 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +51,8 @@ pub(crate) struct Outbound {
     pub(crate) awaits_answer: bool,
     /// The peer knows it by name, so it can be withdrawn.
     pub(crate) named: bool,
+    /// It counts among the link's ordered operations.
+    pub(crate) is_in_order: bool,
     /// The link's count of departed frames at which the wire lets go of `source`.
     pub(crate) departs_at: u64,
 }
@@ -76,6 +77,7 @@ impl Outbound {
             unsent: len,
             awaits_answer: false,
             named: false,
+            is_in_order: false,
             departs_at: 0,
         }
     }
@@ -251,13 +253,10 @@ impl Engine {
 fn leave_link(links: &mut Links, id: LinkId, op: &Outbound) {
     let link = &mut links[id];
     link.unfinished -= 1;
-    match op.action() {
-        Some(action) if op.has_begun() => {
-            link.begun -= 1;
-            link.begun_rma -= usize::from(action.is_rma());
-        }
-        Some(_) => link.stale_in_ordered += 1,
-        None => {}
+    link.in_order -= usize::from(op.is_in_order);
+    if let Some(action) = op.action().filter(|_| op.has_begun()) {
+        link.begun -= 1;
+        link.begun_rma -= usize::from(action.is_rma());
     }
     // A fence, a flush or a goodbye may have waited for this.
     if !link.ordered.is_empty() || link.phase == Phase::Closing {

@@ -117,7 +117,8 @@ impl Engine {
     pub fn link_up(&mut self, id: LinkId, max_body: usize) {
         let Some(link) = self.links.get_mut(id) else { return };
         link.max_body = max_body.clamp(Header::WHOLE_BODY, crate::frames::MAX_PUSH);
-        self.links.tell(id, Header { short: PROTOCOL_VERSION, ..header(kind::HELLO, 0) }, &[]);
+        let hello = Header { short: PROTOCOL_VERSION, ..header(kind::HELLO, self.features.0) };
+        self.links.tell(id, hello, &[]);
         self.widen(id, 0);
     }
 

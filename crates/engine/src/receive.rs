@@ -5,9 +5,11 @@ use tagwire_transport::{Pace, SpanMut, View, outlined};
 
 use crate::block::Block;
 use crate::counter::Armed;
+use crate::internal::Habits;
 use crate::link::Phase;
 use crate::request::Op;
-use crate::slab::{self, Handle, RecvKey};
+use crate::slab::{self, Handle, InKey, RecvKey};
+use crate::unexpected::Slot;
 use crate::{
     Channel, Counted, Detail, EndpointId, Engine, Error, OpId, OpKind, Peer, Report, Scatter, Tag,
     Target, Trigger, Wanted, When, Wire,
@@ -48,6 +50,7 @@ pub(crate) struct Receive {
     pub(crate) endpoint: EndpointId,
     pub(crate) wanted: Wanted,
     pub(crate) target: Target,
+    pub(crate) habits: Habits,
     pub(crate) report: Report,
     pub(crate) stage: RecvStage,
     /// For a multi-receive: the bytes given out, and the messages still landing.
@@ -57,14 +60,21 @@ pub(crate) struct Receive {
     pub(crate) block: Option<Block>,
 }
 
+impl Receive {
+    /// It was given up, and stays only to drop its message.
+    pub(crate) fn is_dropper(&self) -> bool {
+        self.report.goes_nowhere()
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum RecvStage {
     Armed(Armed),
     /// Looking through the messages that wait.
     Searching,
     Posted(PostedKey),
-    /// A retractable receive whose message is landing.
-    Matched,
+    /// A retractable receive whose message is landing, through this transfer.
+    Matched(Option<InKey>),
     /// A retractable receive that holds the first `available` bytes of its message.
     Finished {
         message: Message,
@@ -81,14 +91,18 @@ pub(crate) struct Receiver {
     pub(crate) capacity: usize,
     pub(crate) report: Report,
     pub(crate) origin: Origin,
+    /// Its buffer is `block`, which the engine makes when it has to, or takes over from a store.
+    pub(crate) makes_buffer: bool,
+    pub(crate) block: Option<Block>,
+    pub(crate) drops_message: bool,
 }
 
 #[derive(Debug)]
 pub(crate) enum Origin {
     Plain,
     Discard,
-    /// `None` if there was no memory.
-    Sized(Option<Block>),
+    /// Like a discard that nobody posted, so it is neither reported nor counted.
+    Drop,
     Retractable(RecvKey),
     Part {
         of: RecvKey,
@@ -97,8 +111,25 @@ pub(crate) enum Origin {
 }
 
 impl Receiver {
+    #[inline]
     pub(crate) fn new(into: Scatter, report: Report, origin: Origin) -> Self {
-        Self { capacity: into.capacity(), into, report, origin }
+        let capacity = into.capacity();
+        let (makes_buffer, block, drops_message) = (false, None, false);
+        Self { into, capacity, report, origin, makes_buffer, block, drops_message }
+    }
+
+    pub(crate) fn is_discard(&self) -> bool {
+        matches!(self.origin, Origin::Discard | Origin::Drop)
+    }
+
+    /// Makes the buffer, if that is the engine's job.
+    #[inline]
+    pub(crate) fn provide(&mut self) -> Result<(), Error> {
+        if self.makes_buffer {
+            let block = Block::new(self.capacity).ok_or_else(Error::out_of_memory)?;
+            (self.into, self.block) = (block.span().take(self.capacity).into(), Some(block));
+        }
+        Ok(())
     }
 }
 
@@ -141,9 +172,7 @@ impl Engine {
         into: SpanMut,
         report: Report,
     ) -> Result<Option<PostedKey>, Error> {
-        if let Some((_, waiting)) =
-            self.matching(endpoint, &wanted)?.unexpected.take(wanted.pattern())
-        {
+        if let Some(waiting) = self.matching(endpoint, &wanted)?.unexpected.take(wanted.pattern()) {
             self.deliver(waiting, Receiver::new(into.into(), report, Origin::Plain));
             self.answer_now(wire);
             return Ok(None);
@@ -160,6 +189,18 @@ impl Engine {
         endpoint: EndpointId,
         wanted: Wanted,
         target: Target,
+        report: Report,
+        trigger: Option<Trigger>,
+    ) -> Result<OpId, Error> {
+        self.receive(wire, endpoint, wanted, (target, Habits::default()), report, trigger)
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        wanted: Wanted,
+        target: (Target, Habits),
         report: Report,
         trigger: Option<Trigger>,
     ) -> Result<OpId, Error> {
@@ -183,7 +224,7 @@ impl Engine {
         &mut self,
         endpoint: EndpointId,
         wanted: Wanted,
-        target: Target,
+        (target, habits): (Target, Habits),
         report: Report,
     ) -> RecvKey {
         let stage = RecvStage::Searching;
@@ -191,6 +232,7 @@ impl Engine {
             endpoint,
             wanted,
             target,
+            habits,
             report,
             stage,
             used: 0,
@@ -211,19 +253,27 @@ impl Engine {
     pub(crate) fn fire_receive(&mut self, key: RecvKey) {
         let Some(receive) = self.receives.get_mut(key) else { return };
         receive.stage = RecvStage::Searching;
-        let (endpoint, wanted) = (receive.endpoint, receive.wanted);
+        let Receive { endpoint, wanted, habits, .. } = *receive;
         while matches!(self.receives.get(key), Some(Receive { stage: RecvStage::Searching, .. })) {
-            let unexpected = &mut self.channel(endpoint, wanted.channel).unexpected;
-            let Some(found) = unexpected.peek(wanted.pattern()) else {
-                return self.post_receive(key, endpoint, wanted);
+            let found = match habits.only_whole {
+                true => self.find_whole(key),
+                false => self.channel(endpoint, wanted.channel).unexpected.peek(wanted.pattern()),
             };
-            let len = unexpected.get(found).map_or(0, |(_, waiting)| waiting.message.len);
-            if let Some(receiver) = self.receiver_for(key, len)
-                && let Some((_, waiting)) =
-                    self.channel(endpoint, wanted.channel).unexpected.remove(found)
-            {
-                self.deliver(waiting, receiver);
+            match found {
+                Some(slot) => self.take_waiting(key, slot),
+                None => self.post_receive(key, endpoint, wanted),
             }
+        }
+    }
+
+    /// Gives a receive a message that waits, unless it is a multi-receive without room for that.
+    pub(crate) fn take_waiting(&mut self, key: RecvKey, slot: Slot) {
+        let Receive { endpoint, wanted: Wanted { channel, .. }, .. } = self.receives[key];
+        let len = self.channel(endpoint, channel).unexpected.get(slot).map_or(0, |it| it.0.len);
+        if let Some(receiver) = self.receiver_for(key, len)
+            && let Some(waiting) = self.channel(endpoint, channel).unexpected.remove(slot)
+        {
+            self.deliver(waiting, receiver);
         }
     }
 
@@ -232,18 +282,28 @@ impl Engine {
             self.end_receive(key, Err(error));
             return;
         }
-        let posted = &mut self.channel(endpoint, wanted.channel).posted;
-        let posted = posted.push(wanted.pattern(), PostedRecv::Special(key));
+        let matching = &mut self.endpoints[endpoint].channels[wanted.channel as usize];
+        let posted = matching.posted.push(wanted.pattern(), PostedRecv::Special(key));
         self.receives[key].stage = RecvStage::Posted(posted);
+        if self.receives[key].habits.only_whole {
+            let is_live = |key| self.receives.get(key).is_some_and(Receive::awaits_whole);
+            matching.only_whole.add(key, is_live);
+        }
     }
 
-    /// Finds the receive for a message that has just arrived.
-    pub(crate) fn match_posted(&mut self, message: &Message) -> Option<Receiver> {
+    /// Finds the receive for a message that has just arrived, or was put back.
+    #[inline]
+    pub(crate) fn match_posted(&mut self, message: &Message, is_whole: bool) -> Option<Receiver> {
         loop {
             let posted = &mut self.channel(message.endpoint, message.channel).posted;
             let is_plain = |recv: &PostedRecv| matches!(recv, PostedRecv::Plain { .. });
             let found = posted.take_if(message.envelope(), is_plain)?;
-            match found.map_or_else(|key| posted.get(key).copied(), Some)? {
+            let mut found = found.map_or_else(|key| posted.get(key).copied(), Some)?;
+            if matches!(found, PostedRecv::Special(key) if self.passes_over(key, message, is_whole))
+            {
+                found = self.match_behind(message, is_whole)?;
+            }
+            match found {
                 PostedRecv::Plain { into, report } => {
                     return Some(Receiver::new(into.into(), report, Origin::Plain));
                 }
@@ -274,31 +334,26 @@ impl Engine {
             let origin = Origin::Part { of: key, offset };
             return fits.then(|| Receiver::new(free.take(len).into(), report, origin));
         }
-        self.unpost(key, RecvStage::Matched);
+        self.unpost(key, RecvStage::Matched(None));
         let receive = &mut self.receives[key];
-        if let Target::RetractableSized { limit } = receive.target {
-            let Some(block) = Block::new(len.min(limit)) else {
-                self.receives.remove(key);
-                return Some(Receiver::new(Scatter::default(), report, Origin::Sized(None)));
-            };
-            receive.target = Target::Retractable(block.span().take(len.min(limit)).into());
-            receive.block = Some(block);
+        let (drops_message, makes_buffer) =
+            (receive.habits.drops_message, receive.target.makes_buffer());
+        let capacity = receive.target.capacity().min(if makes_buffer { len } else { usize::MAX });
+        let (into, origin) = match &mut receive.target {
+            Target::Retractable(into) => (into.clone(), Origin::Retractable(key)),
+            Target::RetractableSized { .. } => (Scatter::default(), Origin::Retractable(key)),
+            Target::Memory(into) => (std::mem::take(into), Origin::Plain),
+            Target::Sized { .. } => (Scatter::default(), Origin::Plain),
+            _ if report.goes_nowhere() => (Scatter::default(), Origin::Drop),
+            _ => (Scatter::default(), Origin::Discard),
+        };
+        if !matches!(origin, Origin::Retractable(_)) {
+            self.receives.discard(key);
         }
-        if let Target::Retractable(into) = &self.receives[key].target {
-            return Some(Receiver::new(into.clone(), report, Origin::Retractable(key)));
-        }
-        Some(match self.receives.remove(key)?.target {
-            Target::Memory(into) => Receiver::new(into, report, Origin::Plain),
-            Target::Sized { limit } => {
-                let block = Block::new(len.min(limit));
-                let into = block.as_ref().map_or(SpanMut::EMPTY, Block::span).take(len.min(limit));
-                Receiver::new(into.into(), report, Origin::Sized(block))
-            }
-            _ => Receiver::new(Scatter::default(), report, Origin::Discard),
-        })
+        Some(Receiver { into, capacity, report, origin, makes_buffer, block: None, drops_message })
     }
 
-    fn unpost(&mut self, key: RecvKey, next: RecvStage) {
+    pub(crate) fn unpost(&mut self, key: RecvKey, next: RecvStage) {
         let receive = &mut self.receives[key];
         let (endpoint, channel) = (receive.endpoint, receive.wanted.channel);
         match std::mem::replace(&mut receive.stage, next) {
@@ -331,7 +386,7 @@ impl Engine {
             let detail = detail.of_message(wanted.channel, wanted.tag, None);
             let report = Report { when: When::Always, ..report };
             self.queues.finish(&report, wanted.source, detail, outcome);
-        } else if let Err(error) = outcome {
+        } else if let (Err(error), false) = (outcome, receive.is_dropper()) {
             self.fail_unmatched(receive.endpoint, wanted, report, error);
         }
         self.receives.remove(key);
@@ -358,8 +413,9 @@ impl Engine {
         message: &Message,
         bytes: View<'_>,
     ) {
+        let provided = receiver.provide();
         receiver.into.write(bytes);
-        self.finish_receive(receiver, message, Ok(bytes.len()));
+        self.finish_receive(receiver, message, provided.map(|()| bytes.len()));
     }
 
     /// Completes a receive. `arrived` is how many bytes of the message came.
@@ -369,12 +425,12 @@ impl Engine {
         message: &Message,
         arrived: Result<usize, Error>,
     ) {
-        let Receiver { capacity, report, origin, .. } = receiver;
+        let is_discard = receiver.is_discard();
+        let Receiver { capacity, report, origin, block, .. } = receiver;
         let available = arrived.as_ref().ok().map(|&arrived| arrived.min(capacity));
-        let outcome = match (arrived, available, &origin) {
+        let outcome = match (arrived, available) {
             (Err(error), ..) => Err(error.about(message.peer)),
-            (_, _, Origin::Sized(None)) => Err(Error::out_of_memory()),
-            (_, Some(kept), origin) if kept < message.len && !matches!(origin, Origin::Discard) => {
+            (_, Some(kept)) if kept < message.len && !is_discard => {
                 Err(Error::truncated(message.peer, message.len, kept))
             }
             _ => Ok(()),
@@ -385,11 +441,14 @@ impl Engine {
         let mut detail = detail.of_message(message.channel, message.tag, message.data);
         let (mut counted, mut part_of) = (true, None);
         match (origin, available) {
-            (Origin::Sized(Some(block)), Some(kept)) if reported => {
+            (Origin::Drop, _) => return,
+            (Origin::Plain, Some(kept)) if reported && let Some(block) = block => {
                 detail.offset = self.sized.insert((block, kept)).bits() as usize;
             }
             (Origin::Retractable(key), Some(available)) => {
-                self.receives[key].stage = RecvStage::Finished { message: *message, available };
+                let receive = &mut self.receives[key];
+                receive.stage = RecvStage::Finished { message: *message, available };
+                receive.block = block;
                 counted = false;
             }
             (Origin::Retractable(key), None) => drop(self.receives.remove(key)),

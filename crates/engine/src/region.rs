@@ -7,9 +7,10 @@ use foldhash::HashMap;
 use tagwire_transport::SpanMut;
 
 use crate::frames::Status;
-use crate::inbound::Purpose;
-use crate::outbound::{Job, Stage};
-use crate::slab::Slab;
+use crate::inbound::{Inbound, Purpose};
+use crate::outbound::Stage;
+use crate::roster::Roster;
+use crate::slab::{InKey, OutKey, Slab};
 use crate::{CounterId, Engine, Error, ErrorKind, RegionId, Wire};
 
 /// What peers may do to a region. Combine with `|`. An atomic needs `WRITE`, and `READ` if it fetches.
@@ -103,6 +104,9 @@ pub(crate) struct Region {
     pub(crate) counter: Option<CounterId>,
     /// A pull into it may be under way.
     pub(crate) pulled_into: bool,
+    /// Peers' accesses that may be under way.
+    pub(crate) writes: Roster<InKey>,
+    pub(crate) reads: Roster<OutKey>,
 }
 
 #[derive(Debug)]
@@ -151,7 +155,17 @@ impl Engine {
                 "a region has this key already; choose another",
             ));
         }
-        let region = Region { memory, key, origin: 0, access, counter: None, pulled_into: false };
+        let (writes, reads) = Default::default();
+        let region = Region {
+            memory,
+            key,
+            origin: 0,
+            access,
+            counter: None,
+            pulled_into: false,
+            writes,
+            reads,
+        };
         let id = self.regions.table.insert(region);
         self.regions.by_key.insert(key.0, id);
         Ok(id)
@@ -178,7 +192,7 @@ impl Engine {
     pub fn quiesce(&mut self, wire: &mut impl Wire, region: RegionId) -> Result<(), Error> {
         let state = self.regions.table.get_mut(region).ok_or_else(unknown_region)?;
         if std::mem::take(&mut state.pulled_into) {
-            for key in self.writes_to(region) {
+            for key in state.writes.live(|key| is_write(&self.inbound, key)) {
                 self.stop_pull(wire, key);
                 self.proceed(key);
             }
@@ -188,13 +202,12 @@ impl Engine {
 
     /// Revokes a region's key. Accesses under way fail, and nothing touches the memory afterwards.
     pub fn deregister(&mut self, wire: &mut impl Wire, region: RegionId) -> Result<(), Error> {
-        let state = self.regions.table.remove(region).ok_or_else(unknown_region)?;
+        let mut state = self.regions.table.remove(region).ok_or_else(unknown_region)?;
         self.regions.by_key.remove(&state.key.0);
-        for key in self.writes_to(region) {
+        for key in state.writes.live(|key| is_write(&self.inbound, key)) {
             self.discard_inbound(wire, key, Status::UnknownKey);
         }
-        let reads = |job: &Job| matches!(job, Job::Reply { region: read, .. } if *read == region);
-        for key in self.outbound.select(|op| reads(&op.job)) {
+        for key in state.reads.live(|key| self.outbound.get(key).is_some()) {
             match self.outbound[key].stage {
                 // All of it is with the wire, so the read succeeds.
                 Stage::Sent => self.retire(wire, key, Ok(())),
@@ -204,11 +217,10 @@ impl Engine {
         self.answer_now(wire);
         Ok(())
     }
+}
 
-    fn writes_to(&self, target: RegionId) -> Vec<crate::slab::InKey> {
-        self.inbound
-            .select(|it| matches!(it.purpose, Purpose::Write { region, .. } if region == target))
-    }
+pub(crate) fn is_write(inbound: &Slab<InKey, Inbound>, key: InKey) -> bool {
+    inbound.get(key).is_some_and(|it| matches!(it.purpose, Purpose::Write { .. }))
 }
 
 fn unknown_region() -> Error {

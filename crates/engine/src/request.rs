@@ -163,6 +163,22 @@ pub enum Target {
     Discard,
 }
 
+impl Target {
+    /// The most that it takes of one message.
+    pub(crate) fn capacity(&self) -> usize {
+        match self {
+            Self::Memory(memory) | Self::Retractable(memory) => memory.capacity(),
+            Self::Sized { limit } | Self::RetractableSized { limit } => *limit,
+            Self::Many { memory, .. } => memory.len(),
+            Self::Discard => 0,
+        }
+    }
+
+    pub(crate) fn makes_buffer(&self) -> bool {
+        matches!(self, Self::Sized { .. } | Self::RetractableSized { .. })
+    }
+}
+
 /// Names an operation, to cancel it. It means nothing once the operation has completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct OpId(pub(crate) Op);

@@ -114,12 +114,18 @@ impl Scatter {
         }
     }
 
+    /// The first `count` bytes that were written here.
+    pub(crate) fn written(&self, mut count: usize) -> impl Iterator<Item = Span> {
+        self.parts.iter().map(move |part| {
+            let written = part.view().take(count);
+            count -= written.len();
+            written
+        })
+    }
+
     /// Copies the first `count` bytes that were written here on to `to`.
-    pub(crate) fn copy_to(&self, mut count: usize, to: &mut Self) {
-        for part in &self.parts {
-            to.write(part.view().take(count));
-            count -= part.len().min(count);
-        }
+    pub(crate) fn copy_to(&self, count: usize, to: &mut Self) {
+        self.written(count).for_each(|part| to.write(part));
     }
 }
 

@@ -119,7 +119,7 @@ impl Engine {
         }
         let action = move || Action::Send(message);
         Ok(Some(outlined(move || {
-            self.post(wire, endpoint, peer, action(), source.into(), conduct)
+            self.post::<true>(wire, endpoint, peer, action(), source.into(), conduct)
         })?))
     }
 
@@ -160,10 +160,11 @@ impl Engine {
         source: Gather,
         conduct: Conduct,
     ) -> Result<OpId, Error> {
-        Ok(OpId(Op::Outbound(self.post(wire, endpoint, peer, action, source, conduct)?)))
+        Ok(OpId(Op::Outbound(self.post::<true>(wire, endpoint, peer, action, source, conduct)?)))
     }
 
-    fn post(
+    /// Refuses the operation if the send queue is full and it `IS_LIMITED`.
+    pub(crate) fn post<const IS_LIMITED: bool>(
         &mut self,
         wire: &mut impl Wire,
         endpoint: EndpointId,
@@ -176,7 +177,8 @@ impl Engine {
         let id = self.connect(endpoint, peer)?;
         match conduct.trigger {
             Some(trigger) => self.counters.check(trigger.counter)?,
-            None => self.make_room(wire, id)?,
+            None if IS_LIMITED => self.make_room(wire, id)?,
+            None => {}
         }
         let job = Job::User { action, report: conduct.report, fence: conduct.fence };
         let mut op = Outbound::new(endpoint, peer, job, source);
@@ -208,22 +210,24 @@ impl Engine {
 
     fn enqueue(&mut self, id: LinkId, key: OutKey) {
         let (op, link) = (&mut self.outbound[key], &mut self.links[id]);
-        (op.link, op.stage) = (Some(id), Stage::Queued);
+        (op.link, op.stage, op.is_in_order) = (Some(id), Stage::Queued, true);
         link.unfinished += 1;
+        link.in_order += 1;
+        // Operations that are given up behind one that cannot leave must not pile up.
+        if link.ordered.len() > 2 * link.in_order {
+            link.ordered.retain(|&key| self.outbound.get(key).is_some());
+        }
         link.ordered.push_back(key);
     }
 
     fn make_room(&mut self, wire: &mut impl Wire, id: LinkId) -> Result<(), Error> {
         let limit = self.endpoints[self.links[id].endpoint].budget.limits.send_queue;
-        if self.links[id].ordered.len() < limit {
+        if self.links[id].in_order < limit {
             return Ok(());
         }
         self.transmit(wire, id, Pace::Gather);
-        let link = &mut self.links[id];
-        if std::mem::take(&mut link.stale_in_ordered) > 0 {
-            link.ordered.retain(|&key| self.outbound.get(key).is_some());
-        }
-        if link.ordered.len() < limit {
+        let link = &self.links[id];
+        if link.in_order < limit {
             return Ok(());
         }
         let cause = if !link.greeted {

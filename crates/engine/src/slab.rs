@@ -65,6 +65,11 @@ impl Peer {
     }
 }
 
+impl QueueId {
+    /// Names no queue, since no slot has this index.
+    pub(crate) const NONE: Self = Self(NonZeroU64::MAX);
+}
+
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "peer {}", self.index())
@@ -83,7 +88,12 @@ const NO_INDEX: u32 = u32::MAX;
 #[derive(Debug)]
 pub(crate) struct Slab<H, T> {
     slots: Vec<Slot<T>>,
-    free: Vec<u32>,
+    /// Every slot's index: first the `len` that are in use, so that going over those does not cost
+    /// what an earlier peak did, then the free ones.
+    order: Vec<u32>,
+    /// Where each slot is in `order`.
+    positions: Vec<u32>,
+    len: usize,
     /// Differs between engines, so that one engine's handles are errors in another.
     first_generation: u32,
     handle: PhantomData<H>,
@@ -92,7 +102,8 @@ pub(crate) struct Slab<H, T> {
 impl<H: Handle, T> Slab<H, T> {
     pub(crate) fn new(salt: u32) -> Self {
         let first_generation = salt.max(1);
-        Self { slots: Vec::new(), free: Vec::new(), first_generation, handle: PhantomData }
+        let (slots, order, positions) = Default::default();
+        Self { slots, order, positions, len: 0, first_generation, handle: PhantomData }
     }
 
     #[inline]
@@ -103,12 +114,24 @@ impl<H: Handle, T> Slab<H, T> {
     /// Builds a large value in its place, which spares copying it there.
     #[inline(always)]
     pub(crate) fn insert_with(&mut self, make: impl FnOnce() -> T) -> H {
-        let index = self.free.pop().unwrap_or_else(|| self.grow());
+        let index = self.next_index();
         let slot = &mut self.slots[index as usize];
         // A free slot has nothing to drop.
         std::mem::forget(slot.value.replace(make()));
         slot.bits = join(generation(slot.bits), index);
+        self.len += 1;
         handle(slot.bits)
+    }
+
+    /// What the next insert returns.
+    pub(crate) fn next_handle(&mut self) -> H {
+        let index = self.next_index();
+        handle(join(generation(self.slots[index as usize].bits), index))
+    }
+
+    #[inline(always)]
+    fn next_index(&mut self) -> u32 {
+        self.order.get(self.len).copied().unwrap_or_else(|| self.grow())
     }
 
     #[cold]
@@ -116,6 +139,8 @@ impl<H: Handle, T> Slab<H, T> {
         let index = u32::try_from(self.slots.len()).ok().filter(|&index| index != NO_INDEX);
         let index = index.expect("memory runs out before 2^32 entries");
         self.slots.push(Slot { bits: join(self.first_generation, NO_INDEX), value: None });
+        self.order.push(index);
+        self.positions.push(index);
         index
     }
 
@@ -151,27 +176,42 @@ impl<H: Handle, T> Slab<H, T> {
     fn vacate(&mut self, handle: H) -> Option<&mut Option<T>> {
         let slot = self.slots.get_mut(index(handle)).filter(|slot| slot.bits == handle.bits())?;
         slot.bits = join(generation(slot.bits).wrapping_add(1).max(1), NO_INDEX);
-        self.free.push(index(handle) as u32);
+        self.len -= 1;
+        let position = std::mem::replace(&mut self.positions[index(handle)], self.len as u32);
+        if position as usize != self.len {
+            let last = std::mem::replace(&mut self.order[self.len], index(handle) as u32);
+            (self.order[position as usize], self.positions[last as usize]) = (last, position);
+        }
         Some(&mut slot.value)
     }
 
+    /// The entries, in no useful order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (H, &T)> {
-        self.slots.iter().filter_map(|slot| Some((handle(slot.bits), slot.value.as_ref()?)))
+        let slots = self.order[..self.len].iter().map(|&index| &self.slots[index as usize]);
+        slots.filter_map(|slot| Some((handle(slot.bits), slot.value.as_ref()?)))
     }
 
-    /// With [`Slab::handle_at`], goes over a table that changes meanwhile, without allocating.
-    pub(crate) fn slots(&self) -> u32 {
-        self.slots.len() as u32
+    /// The entries by index, which is the order of insertion until one is removed.
+    pub(crate) fn sorted(&self) -> impl Iterator<Item = (H, &T)> {
+        self.select(|_| true).into_iter().map(|handle| (handle, &self[handle]))
     }
 
-    pub(crate) fn handle_at(&self, index: u32) -> Option<H> {
-        let slot = self.slots.get(index as usize)?;
-        slot.value.is_some().then(|| handle(slot.bits))
+    /// With [`Slab::nth`], goes over entries that change meanwhile, without allocating.
+    pub(crate) fn len(&self) -> usize {
+        self.len
     }
 
-    /// The handles of the entries that pass `test`, for changing the table while going over them.
+    pub(crate) fn nth(&self, nth: usize) -> H {
+        handle(self.slots[self.order[nth] as usize].bits)
+    }
+
+    /// The handles of the entries that pass `test`, by index, for changing the table while going
+    /// over them.
     pub(crate) fn select(&self, mut test: impl FnMut(&T) -> bool) -> Vec<H> {
-        self.iter().filter(|(_, value)| test(value)).map(|(handle, _)| handle).collect()
+        let chosen = self.iter().filter(|(_, value)| test(value));
+        let mut handles: Vec<_> = chosen.map(|(handle, _)| handle).collect();
+        handles.sort_unstable_by_key(|&handle| index(handle));
+        handles
     }
 }
 
@@ -233,5 +273,17 @@ mod tests {
         }
         let new = slab.insert("new".into());
         assert_eq!((new.bits(), slab.get(old), &*slab[new]), (join(1, 0), None, "new"));
+    }
+
+    #[test]
+    fn a_search_looks_only_at_what_is_there() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let mut slab = Slab::<Peer, usize>::new(1);
+        let handles: Vec<_> = (0..1000).map(|value| slab.insert(value)).collect();
+        for step in (0..1000).map(|step| step * 7 % 1000).filter(|step| step % 400 != 3) {
+            assert_eq!(slab.remove(handles[step]), Some(step));
+        }
+        assert_eq!(slab.order[..slab.len()].len(), 3);
+        assert_eq!(slab.sorted().map(|(_, &value)| value).collect::<Vec<_>>(), [3, 403, 803]);
     }
 }

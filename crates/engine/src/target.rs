@@ -7,6 +7,7 @@ use crate::budget::Credit;
 use crate::frames::{ATOMIC_PIECE, Status, Transfer, Violation, flag, kind, status_header};
 use crate::inbound::Purpose;
 use crate::outbound::{Job, Outbound};
+use crate::region::is_write;
 use crate::{
     Access, AtomicOp, Channel, Counted, Detail, EndpointId, Engine, OpKind, Peer, RegionId, Report,
     Scalar, Tag, When,
@@ -33,7 +34,9 @@ impl Engine {
                 let data = frame.has(flag::DATA).then_some(transfer.data);
                 inbound.purpose = Purpose::Write { region, offset, data };
                 inbound.landing = memory.into();
-                self.regions.table[region].pulled_into |= frame.has(flag::OFFERED);
+                let region = &mut self.regions.table[region];
+                region.pulled_into |= frame.has(flag::OFFERED);
+                region.writes.add(key, |key| is_write(&self.inbound, key));
             }
             Err(status) => inbound.purpose = Purpose::Dropped(status),
         }
@@ -48,9 +51,11 @@ impl Engine {
         match self.regions.locate(frame.header.word, offset, len, Access::READ) {
             Ok((region, memory)) => {
                 let link = &mut self.links[id];
-                let (job, peer) = (Job::Reply { to, region }, link.peer);
+                let (job, peer) = (Job::Reply { to }, link.peer);
                 let reply = Outbound::new(link.endpoint, peer, job, memory.view().into());
-                link.streams.push_back(self.outbound.insert(Outbound { link: Some(id), ..reply }));
+                let key = self.outbound.insert(Outbound { link: Some(id), ..reply });
+                self.regions.table[region].reads.add(key, |key| self.outbound.get(key).is_some());
+                link.streams.push_back(key);
                 link.unfinished += 1;
                 self.links.list(id);
                 self.hold(peer);

@@ -1,14 +1,15 @@
 //! The end of links, peers and endpoints. Every operation that they had completes.
 
+use tagwire_tag_match::Arrival;
 use tagwire_transport::LinkId;
 
-use crate::budget::Credit;
 use crate::engine::Chore;
-use crate::inbound::Flow;
-use crate::link::Phase;
+use crate::inbound::Purpose;
+use crate::link::{Named, Phase};
 use crate::peer::Connection;
-use crate::probe::Body;
-use crate::{EndpointId, Engine, Error, ErrorKind, Notice, Peer, Traffic, Wire};
+use crate::request::Op;
+use crate::unexpected::Place;
+use crate::{Channel, EndpointId, Engine, Error, ErrorKind, Notice, Peer, Traffic, Wire};
 
 impl Engine {
     /// Takes no more operations for `peer`, and says goodbye once those it has are done.
@@ -46,15 +47,9 @@ impl Engine {
     }
 
     fn silence(&mut self, id: LinkId) {
+        self.close_window(id);
         let link = &mut self.links[id];
-        let budget = &mut self.endpoints[link.endpoint].budget;
-        budget.granted -= std::mem::replace(&mut link.window.granted, Credit::NONE);
-        if std::mem::take(&mut link.window.starved) {
-            budget.starved.retain(|&starved| starved != id);
-        }
         (link.phase, link.receiving) = (Phase::Failing, None);
-        let endpoint = link.endpoint;
-        self.feed_later(endpoint);
     }
 
     /// Closes the peer's link and fails its operations and directed receives with `error`. Whole
@@ -74,10 +69,11 @@ impl Engine {
         self.peers[peer].connection = if is_final { Connection::Lost } else { Connection::Idle };
         self.losses.extend(is_final.then(|| (peer, error.clone())));
 
-        let directed =
-            self.posted(endpoint).filter(|(_, _, pattern, _)| pattern.source == Some(peer));
-        for (channel, key, ..) in directed.collect::<Vec<_>>() {
-            self.end_posted(endpoint, channel, key, error.clone());
+        for channel in Channel::ALL {
+            let matching = self.channel(endpoint, channel);
+            for key in matching.directed.take(&matching.posted, peer) {
+                self.end_posted(endpoint, channel, key, error.clone());
+            }
         }
         if is_final {
             self.fail_triggered(peer, &error);
@@ -88,21 +84,11 @@ impl Engine {
     fn fail_transfers(&mut self, wire: &mut impl Wire, id: LinkId, error: &Error) {
         self.silence(id);
         wire.close(id);
-        let keys = self.inbound.select(|inbound| inbound.link == Some(id));
-        if !keys.is_empty() {
-            self.mark_gaps(id, error);
-        }
-        for key in keys {
-            if matches!(self.inbound[key].flow, Flow::Complete | Flow::Failed(_)) {
-                self.disown(key);
-            } else {
-                self.fail_inbound(key, error.clone());
-            }
-        }
+        self.fail_arrivals(id, error);
         // Those that have begun come first, then the rest in the order posted.
-        let link = &self.links[id];
+        let link = &mut self.links[id];
         let mut ops: Vec<_> = link.departing.iter().map(|&(_, key)| key).collect();
-        ops.extend(self.outbound.select(|op| op.link == Some(id) && op.has_begun()));
+        ops.extend(link.awaiting.live(|key| self.outbound.get(key).is_some()));
         ops.extend(link.streams.iter().chain(&link.ordered));
         let is_the_users = |key| self.outbound.get(key).is_some_and(|op| op.action().is_some());
         // Whoever aborts knows what it gives up.
@@ -117,34 +103,68 @@ impl Engine {
         }
     }
 
-    /// An incomplete message with a whole one behind it keeps its place and fails its receive, which
-    /// would otherwise get that later message in its stead.
-    fn mark_gaps(&mut self, id: LinkId, error: &Error) {
-        let (endpoint, peer) = (self.links[id].endpoint, self.links[id].peer);
-        for matching in &self.endpoints[endpoint].channels {
-            let mut incomplete = Vec::new();
-            for (.., waiting) in matching.unexpected.iter().filter(|it| it.1.source == peer) {
-                match waiting.body {
-                    Body::Transfer(key) if self.inbound[key].flow != Flow::Complete => {
-                        incomplete.push(key);
-                    }
-                    _ => {
-                        for key in incomplete.drain(..) {
-                            self.inbound[key].flow = Flow::Failed(error.clone());
-                        }
-                    }
-                }
+    /// Ends what the peer had begun to send. An incomplete message with a whole one behind it keeps
+    /// its place and fails its receive, which would otherwise get that later message in its stead.
+    fn fail_arrivals(&mut self, id: LinkId, error: &Error) {
+        let link = &mut self.links[id];
+        let (endpoint, peer) = (link.endpoint, link.peer);
+        let mut named: Vec<_> = std::mem::take(&mut link.named).into_iter().collect();
+        named.sort_unstable_by_key(|&(name, _)| name);
+        let unnamed = link.unnamed.filter(|&key| self.inbound.get(key).is_some());
+        let mut last_whole = None;
+        for begun in named.into_iter().map(|(_, it)| it).chain(unnamed.map(Named::Transfer)) {
+            let place = match begun {
+                Named::Waiting(place) => Some(place),
+                Named::Transfer(key) => match self.inbound[key].purpose {
+                    Purpose::Unmatched(place) => Some(place),
+                    _ => None,
+                },
+            };
+            let waiting = place.and_then(|place| self.waiting_at(endpoint, place));
+            let is_whole = waiting.is_some_and(|(_, payload)| payload.is_whole());
+            let is_gap = waiting.filter(|_| !is_whole).is_some_and(|(message, _)| {
+                let last = last_whole.get_or_insert_with(|| self.last_whole(endpoint, peer));
+                Some(message.arrival) < last[message.channel as usize]
+            });
+            match begun {
+                Named::Transfer(key) => self.fail_inbound(key, error.clone(), is_gap),
+                Named::Waiting(place) if is_whole => self.forget_sender(endpoint, place),
+                Named::Waiting(place) => self.lose(endpoint, place, error.clone(), is_gap),
             }
         }
     }
 
+    fn forget_sender(&mut self, endpoint: EndpointId, place: Place) {
+        self.payload_mut(endpoint, place).into_iter().for_each(|payload| payload.ack = None);
+    }
+
+    /// When the peer's last whole message that waits arrived, for each channel.
+    fn last_whole(&self, endpoint: EndpointId, peer: Peer) -> [Option<Arrival>; 3] {
+        // The usual peer that dies in mid-message has no other, and needs no search.
+        let has_others = self.peers[peer].held > 1;
+        self.endpoints[endpoint].channels.each_ref().map(|matching| {
+            let all = matching.unexpected.iter().take_while(|_| has_others);
+            let whole = all.filter(|(message, payload)| message.peer == peer && payload.is_whole());
+            whole.map(|(message, _)| message.arrival).max()
+        })
+    }
+
     fn fail_triggered(&mut self, peer: Peer, error: &Error) {
-        for key in self.outbound.select(|op| op.peer == peer) {
-            self.finish_outbound(key, Err(error.clone()));
-        }
-        if !self.holds_from(peer) {
-            for key in self.receives.select(|receive| receive.wanted.source == Some(peer)) {
-                self.end_receive(key, Err(error.clone()));
+        for op in self.counters.armed().collect::<Vec<_>>() {
+            match op {
+                Op::Outbound(key) if self.outbound.get(key).is_some_and(|it| it.peer == peer) => {
+                    self.finish_outbound(key, Err(error.clone()));
+                }
+                Op::Receive(key)
+                    if !self.holds_from(peer)
+                        && self
+                            .receives
+                            .get(key)
+                            .is_some_and(|it| it.wanted.source == Some(peer)) =>
+                {
+                    self.end_receive(key, Err(error.clone()));
+                }
+                _ => {}
             }
         }
     }
@@ -153,7 +173,12 @@ impl Engine {
     pub fn remove_peer(&mut self, wire: &mut impl Wire, peer: Peer) {
         self.fail_peer(wire, peer, Error::fixed(ErrorKind::Aborted, "it was removed"));
         if let Some(slot) = self.peers.get_mut(peer) {
+            let was_removed = matches!(slot.connection, Connection::Removed);
             slot.connection = Connection::Removed;
+            if slot.held > 0 && !was_removed {
+                let endpoint = slot.endpoint;
+                self.note_leftovers(endpoint, peer);
+            }
             self.losses.remove(&peer);
             self.reap(peer);
         }

@@ -13,6 +13,9 @@ use crate::{Action, Engine, Gather, Level, Outgoing, Wire};
 /// The most rounds on one link in one call, so that other links and arriving frames get a turn.
 const BURST: usize = 256;
 
+/// How much a stream sends before the next has its turn. A longer write may be overtaken too.
+const TURN: usize = 1 << 20;
+
 /// Segments shorter than this are packed with their neighbours, up to `MAX_PACKED` at a time.
 const PACK_BELOW: usize = 2048;
 const MAX_PACKED: usize = 16 << 10;
@@ -67,16 +70,26 @@ impl<W: Wire> Sender<'_, W> {
             self.engine.grant(self.id);
             return Step::Moved;
         } else {
-            let stream = self.stream();
-            *moved |= stream == Step::Moved;
-            match (stream, if stream == Step::Full { stream } else { self.ordered() }) {
-                (Step::Idle, Step::Idle) => self.when_idle(),
-                (_, Step::Full) => Step::Full,
-                _ => Step::Moved,
-            }
+            self.take_turns()
         };
         *moved |= step == Step::Moved;
         step
+    }
+
+    /// Whichever had room last goes second, so that neither starves the other on a full wire.
+    fn take_turns(&mut self) -> Step {
+        let streams_first = self.engine.links[self.id].is_streams_turn;
+        for is_stream in [streams_first, !streams_first] {
+            match if is_stream { self.stream() } else { self.ordered() } {
+                Step::Idle => {}
+                Step::Full => return Step::Full,
+                Step::Moved => {
+                    self.engine.links[self.id].is_streams_turn = !is_stream;
+                    return Step::Moved;
+                }
+            }
+        }
+        self.when_idle()
     }
 
     fn control(&mut self) -> Step {
@@ -109,15 +122,22 @@ impl<W: Wire> Sender<'_, W> {
 
     fn stream(&mut self) -> Step {
         let Some(&key) = self.engine.links[self.id].streams.front() else { return Step::Idle };
+        let unsent = |engine: &Engine| engine.outbound.get(key).map_or(0, |op| op.unsent);
+        let before = unsent(self.engine);
         let step = match self.engine.outbound.get(key).map(|op| (op.stage, &op.job)) {
-            Some((Stage::Queued, &Job::Reply { to, .. })) => {
+            Some((Stage::Queued, &Job::Reply { to })) => {
                 self.announce(key, header(kind::REPLY, to), Transfer::default(), Credit::NONE, true)
             }
             Some(_) => self.data(key),
             None => Step::Moved,
         };
-        if !self.has_frames(key) {
-            self.engine.links[self.id].streams.pop_front();
+        let (goes_on, sent) = (self.has_frames(key), before - unsent(self.engine));
+        let link = &mut self.engine.links[self.id];
+        link.turn_bytes += sent;
+        if !goes_on || link.turn_bytes >= TURN {
+            link.turn_bytes = 0;
+            link.streams.pop_front();
+            link.streams.extend(goes_on.then_some(key));
         }
         step
     }
@@ -131,8 +151,15 @@ impl<W: Wire> Sender<'_, W> {
             Some(_) => self.data(key),
             None => Step::Moved,
         };
-        if !self.has_frames(key) {
-            self.engine.links[self.id].ordered.pop_front();
+        let has_frames = self.has_frames(key);
+        let (op, link) = (self.engine.outbound.get_mut(key), &mut self.engine.links[self.id]);
+        let is_bulk = op.as_ref().is_some_and(|op| {
+            op.has_begun() && op.unsent > TURN && matches!(op.action(), Some(Action::Write { .. }))
+        });
+        if !has_frames || is_bulk {
+            link.ordered.pop_front();
+            link.streams.extend(has_frames.then_some(key));
+            link.in_order -= usize::from(op.is_some_and(|op| std::mem::take(&mut op.is_in_order)));
         }
         step
     }
@@ -332,8 +359,12 @@ impl<W: Wire> Sender<'_, W> {
 
     /// Accounts for a request that has left.
     fn begin(&mut self, key: OutKey, cost: Credit) {
-        let (op, link) = (&mut self.engine.outbound[key], &mut self.engine.links[self.id]);
+        let (outbound, link) = (&mut self.engine.outbound, &mut self.engine.links[self.id]);
         link.credit -= cost;
+        if !outbound[key].has_begun() {
+            link.awaiting.add(key, |key| outbound.get(key).is_some());
+        }
+        let op = &mut outbound[key];
         if let Some(action) = op.action().filter(|_| !op.has_begun()) {
             link.begun += 1;
             link.begun_rma += usize::from(action.is_rma());

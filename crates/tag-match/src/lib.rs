@@ -3,6 +3,8 @@
 
 mod in_order;
 mod index;
+#[doc(hidden)]
+pub mod internal;
 mod list;
 mod matcher;
 mod pattern;

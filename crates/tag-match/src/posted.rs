@@ -270,6 +270,22 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
     }
 }
 
+impl<S, T> Posted<S, T> {
+    pub(crate) fn since(
+        &self,
+        position: &mut u64,
+    ) -> impl Iterator<Item = (PostedKey, &Pattern<S>)> + use<'_, S, T> {
+        let (least, mut before) =
+            (std::mem::replace(position, self.next_sequence), self.list.newest());
+        while let Some(node) = self.list.node(before).filter(|node| node.sequence >= least) {
+            before = node.older;
+        }
+        self.list
+            .iter_from(self.list.after(before))
+            .map(|(key, pattern, _)| (PostedKey(key), pattern))
+    }
+}
+
 impl<S: Copy + Eq + Hash, T> Default for Posted<S, T> {
     fn default() -> Self {
         Self::new()
