@@ -7,7 +7,8 @@ const MARK: &str = "SKIPPED ";
 
 /// Prints `SKIPPED test: reason` past the harness's capture; the test should then return.
 ///
-/// Panics instead when `TAGWIRE_TEST_NO_SKIP=1`.
+/// Panics instead when `TAGWIRE_TEST_NO_SKIP=1`. For lack of privileges, say that something "needs
+/// root": CI allows only that reason when it runs the tests as an ordinary user.
 #[track_caller]
 pub fn skip(reason: impl Display) {
     if crate::replaying() {

@@ -134,7 +134,7 @@ fn ranks_in_namespaces_of_their_own_get_the_right_data() {
         for lane in lanes(NO_ADAPTER) {
             let trial = Command::new("unshare").args(options).arg("true").output();
             if !trial.is_ok_and(|output| output.status.success()) {
-                return tagwire_testkit::skip(format_args!("{wrapper:?} is not allowed"));
+                return tagwire_testkit::skip(format_args!("{wrapper:?} needs root here"));
             }
             Ranks::new(2).wrap(0, &wrapper).wrap(1, &wrapper).run(|rank| {
                 let mut node = Node::join(rank, lane, &lane.builder(0).always_attach(true));

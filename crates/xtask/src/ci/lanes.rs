@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     Session, compatibility, examples, features, launchers, libfabric, packaging, sanitizer,
+    unprivileged,
 };
 use crate::needs::Need;
 use crate::shell::{self, cargo};
@@ -113,6 +114,12 @@ pub(super) const LANES: &[Lane] = &[
         about: "the conformance suites on every transport",
         needs: &[],
         run: matrix::lane,
+    },
+    Lane {
+        name: "unprivileged",
+        about: "the suites as an ordinary user, with the usual limits",
+        needs: unprivileged::NEEDS,
+        run: unprivileged::run,
     },
     Lane {
         name: "pair",

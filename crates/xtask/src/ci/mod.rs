@@ -9,6 +9,7 @@ mod libfabric;
 mod packaging;
 mod sanitizer;
 mod session;
+mod unprivileged;
 
 use std::time::{Duration, Instant};
 
