@@ -3,14 +3,26 @@
 //! Such an inject is posted as an ordinary operation. If it has not left by the end of that call,
 //! it is taken back, or made to let go of the caller's memory.
 
+use tagwire_transport::LinkId;
+
 use crate::budget::Credit;
-use crate::frames::{ATOMIC_PIECE, Status};
+use crate::frames::{ATOMIC_PIECE, MAX_PUSH, Status};
 use crate::outbound::{Job, Outbound, Stage};
 use crate::request::Op;
 use crate::{Action, Engine, OpId, Peer, RemoteKey, When, Wire};
 
-/// An empty read with this key only asks for an answer, so no counter counts it.
+/// An empty read with this key only asks for an answer, so no counter counts it. Its offset is
+/// the bytes of credit that its sender lacks.
 pub const PING_KEY: RemoteKey = RemoteKey::from_bits(u64::from_be_bytes(*b"tw-ping?"));
+
+impl Engine {
+    /// Grants what a read asks for, if it is a ping.
+    pub(crate) fn heed_ping(&mut self, id: LinkId, key: u64, offset: usize, len: usize) {
+        if key == PING_KEY.to_bits() && len == 0 {
+            self.widen(id, offset.min(MAX_PUSH));
+        }
+    }
+}
 
 /// Whether the transport holds frames for the peer that the next one would wait behind.
 #[inline(always)]

@@ -48,6 +48,7 @@ impl Engine {
     pub(crate) fn on_read(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
         let Transfer { id: to, offset, len, .. } = self.admit_access(&mut frame)?;
         let id = frame.link;
+        self.heed_ping(id, frame.header.word, offset, len);
         match self.regions.locate(frame.header.word, offset, len, Access::READ) {
             Ok((region, memory)) => {
                 let link = &mut self.links[id];

@@ -9,8 +9,16 @@ use crate::{
     Access, EndpointId, OpId, Peer, QueueId, RegionId, RemoteKey, Result, RmaOptions, Worker,
 };
 
-/// Whether the transport holds frames for the peer that the next one would wait behind.
+/// Whether the transport would accept the peer's next frame without sending it.
 #[inline(always)]
+pub fn would_queue(worker: &mut Worker, peer: Peer) -> bool {
+    let Ok((engine, wire)) = worker.runtime.parts() else { return false };
+    wire.may_queue()
+        && (engine::is_congested(engine, peer)
+            || engine.link_of(peer).is_some_and(|link| wire.would_queue(link)))
+}
+
+/// Whether the transport holds frames for the peer that it has yet to send.
 pub fn is_congested(worker: &Worker, peer: Peer) -> bool {
     engine::is_congested(worker.runtime.engine(), peer)
 }
@@ -50,9 +58,14 @@ pub fn release_source(worker: &mut Worker, op: OpId) -> Result<()> {
 }
 
 /// Starts an operation that changes nothing, and completes in `queue` once the peer has made
-/// progress. Any outcome but a lost link is the peer's answer.
-pub fn ping(worker: &mut Worker, to: (EndpointId, Peer), queue: QueueId) -> Result<OpId> {
-    let read = Request::read(RmaOptions::new(engine::PING_KEY, 0), Default::default())?;
+/// progress. It asks for credit for `len` bytes. Any outcome but a lost link is the peer's answer.
+pub fn ping(
+    worker: &mut Worker,
+    to: (EndpointId, Peer),
+    len: usize,
+    queue: QueueId,
+) -> Result<OpId> {
+    let read = Request::read(RmaOptions::new(engine::PING_KEY, len), Default::default())?;
     worker.start(to, read, Common::default().report(queue)?, Mode::Now)
 }
 

@@ -169,6 +169,19 @@ impl Wires {
         with!(self, self.route(link), |it| it.send(link, frame, pace)).unwrap_or(Sent::Full)
     }
 
+    /// Whether a link is on a transport that can hold frames back, as shm does not.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn may_queue(&self) -> bool {
+        !self.beyond_shm.is_empty()
+    }
+
+    /// Whether the link's next frame would be held back until the peer makes progress.
+    #[doc(hidden)]
+    pub fn would_queue(&self, link: LinkId) -> bool {
+        with!(@as_ref self, self.route(link), |it| it.would_queue(link)).unwrap_or(false)
+    }
+
     /// Sends what was gathered.
     #[inline]
     pub fn flush(&mut self) {

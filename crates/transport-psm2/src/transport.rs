@@ -295,6 +295,10 @@ impl Transport for Psm {
         sent.unwrap_or(Sent::Full)
     }
 
+    fn would_queue(&self, id: LinkId) -> bool {
+        self.links.get(id.index()).and_then(Option::as_ref).is_some_and(|link| link.lacks_credit())
+    }
+
     #[inline]
     fn flush(&mut self) {
         if let Some(shared) = self.shared().filter(|_| !self.listed.is_empty()) {

@@ -218,6 +218,10 @@ impl Transport for Verbs {
         sent
     }
 
+    fn would_queue(&self, id: LinkId) -> bool {
+        self.links.get(id).is_some_and(|link| link.is_running() && !link.outbox.has_credit())
+    }
+
     #[inline]
     fn flush(&mut self) {
         if !self.fork.is_inherited() {

@@ -125,6 +125,12 @@ pub trait Transport: Send {
     /// Sends all of a frame or none of it.
     fn send(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent;
 
+    /// Whether the next frame would be queued until the peer makes progress, even at [`Pace::Now`].
+    #[doc(hidden)]
+    fn would_queue(&self, _link: LinkId) -> bool {
+        false
+    }
+
     /// Sends what was gathered, on every link, as far as there is room.
     fn flush(&mut self) {}
 

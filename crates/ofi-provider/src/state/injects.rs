@@ -61,8 +61,8 @@ impl State {
         let peer = route.1;
         let is_long = len > tagwire::INJECT_SIZE;
         // What waits ahead may take the credit.
-        let is_blocked = |it: &Self| {
-            internal::is_congested(&it.worker, peer) || is_long && it.worker.backlog(peer) > 0
+        let is_blocked = |it: &mut Self| {
+            internal::would_queue(&mut it.worker, peer) || is_long && it.worker.backlog(peer) > 0
         };
         if is_blocked(self) {
             self.progress();
@@ -75,7 +75,7 @@ impl State {
         let needs_credit = is_long && kind & FI_RMA == 0;
         if needs_credit
             && internal::lacks_credit(&self.worker, peer, len, kind & FI_ATOMIC != 0)
-            && !self.is_full(route)
+            && !self.is_full(route, len)
         {
             self.progress();
             return Err(Errno(FI_EAGAIN));
@@ -122,7 +122,7 @@ impl State {
 
     /// Whether the peer has made progress since the credit ran out. If not, it asks the peer to.
     #[cold]
-    fn is_full(&mut self, route: Route) -> bool {
+    fn is_full(&mut self, route: Route, len: usize) -> bool {
         self.read_answers();
         let sent = internal::bytes_sent(&self.worker, route.1);
         let answers = match self.stalls.peers.get(&route.1) {
@@ -132,7 +132,9 @@ impl State {
             _ => 0,
         };
         // If the link refuses the ping, it will refuse the inject with the same error.
-        if answers == PINGS || internal::ping(&mut self.worker, route, self.stalls.queue).is_err() {
+        if answers == PINGS
+            || internal::ping(&mut self.worker, route, len, self.stalls.queue).is_err()
+        {
             return true;
         }
         self.note_stall(route, Stall::Pinging { answers, sent });

@@ -116,7 +116,7 @@ impl State {
         require(flags & FI_INJECT == 0 || len <= INJECT_SIZE, FI_EMSGSIZE)?;
         let is_unreported = call.flags == Flags::Inject;
         if is_unreported
-            && (len > tagwire::INJECT_SIZE || internal::is_congested(&self.worker, peer))
+            && (len > tagwire::INJECT_SIZE || internal::would_queue(&mut self.worker, peer))
         {
             self.admit_inject((id, peer), shown.0, len)?;
         }
@@ -207,7 +207,9 @@ impl State {
             wanted =
                 wanted.source(peer.map_or_else(|| self.sender_at(endpoint.port, call.addr), Ok)?);
         }
-        self.gather(flags);
+        if self.has_gathered {
+            self.gather(flags);
+        }
         Ok((if flags & FI_COMPLETION == 0 { wanted.silent() } else { wanted }, flags))
     }
 

@@ -142,6 +142,10 @@ impl Link {
         true
     }
 
+    pub(crate) fn lacks_credit(&self) -> bool {
+        self.target().is_some() && self.outgoing.credits == 0
+    }
+
     /// Sends the gathered frames, if there is a credit.
     #[inline]
     pub(crate) fn flush(&mut self, hub: &mut Hub) {
