@@ -33,14 +33,24 @@ pub fn build() -> Result<PathBuf> {
     build_with("")
 }
 
+/// Like [`build`], with verbs, in the profile whose build of rdma-core the other lanes share.
+pub fn build_for_rig() -> Result<PathBuf> {
+    build_into("provider-verbs", "verbs", "--features tagwire/verbs")
+}
+
 fn build_with(features: &str) -> Result<PathBuf> {
-    shell::run(&mut shell::cargo(&format!("build --release -p tagwire-ofi-provider {features}")))?;
+    build_into("provider", "release", features)
+}
+
+fn build_into(folder: &str, profile: &str, features: &str) -> Result<PathBuf> {
+    let build = format!("build --profile={profile} -p tagwire-ofi-provider {features}");
+    shell::run(&mut shell::cargo(&build))?;
     let metadata = shell::read(&mut shell::cargo("metadata --no-deps --format-version 1"))?;
     let metadata: Value = serde_json::from_str(&metadata).context("cargo metadata is not JSON")?;
     let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
-    let built = PathBuf::from(target).join("release/libtagwire_fi.so");
+    let built = PathBuf::from(target).join(profile).join("libtagwire_fi.so");
 
-    let folder = shell::root().join("target/provider");
+    let folder = shell::root().join("target").join(folder);
     fs::create_dir_all(&folder).with_context(|| format!("make {}", folder.display()))?;
     // Writing over the old file would crash the jobs that have it loaded.
     let fresh = folder.join(format!("partial-{}", std::process::id()));

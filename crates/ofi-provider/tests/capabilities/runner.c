@@ -31,6 +31,9 @@ bool on_tagwire(void) {
 }
 
 static void isolate(void) {
+    // That guest has no outside network, and a namespace would hide its adapters.
+    if (getenv("SOFTROCE_VM"))
+        return;
     if (unshare(CLONE_NEWNET) != 0) {
         perror("cannot make a network namespace; run as root or under `unshare --map-root-user`");
         exit(2);

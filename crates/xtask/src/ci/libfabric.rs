@@ -8,8 +8,9 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::Session;
+use super::{Session, features};
 use crate::clients::LIBFABRIC;
+use crate::matrix::place::SOFT_ROCE;
 use crate::needs::Need;
 use crate::{provider, shell};
 
@@ -24,6 +25,15 @@ pub(super) const NEEDS: &[Need] = &[
 ];
 
 const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
+
+/// Parts of the names of the tests that verbs adds something to: it pins regions, and queues frames.
+const ON_VERBS: [&str; 5] = [
+    "follows_its_pages",
+    "basic_registration",
+    "without_another_call",
+    "computing_peer",
+    "budget_of",
+];
 
 /// The client does not retry, so it starts once the server listens.
 const PING_PONG: &str = r#"fi_pingpong "$@" >/dev/null & server=$!
@@ -53,7 +63,17 @@ pub(super) fn run(session: &mut Session) -> Result<()> {
             session.run(libfabric.command(&capabilities).arg(target))?;
         }
     }
-    Ok(())
+    run_on_verbs(session, &capabilities)
+}
+
+fn run_on_verbs(session: &mut Session, capabilities: &Path) -> Result<()> {
+    if !session.provide("the provider on verbs", &[SOFT_ROCE, features::VERBS].concat())? {
+        return Ok(());
+    }
+    let libfabric =
+        Installation { provider: provider::build_for_rig()?, libraries: None, version: "" };
+    let mut guest = libfabric.command(shell::root().join("rigs/softroce-vm"));
+    session.run(guest.arg(capabilities).arg("tagwire:verbs").args(ON_VERBS))
 }
 
 fn compile_capabilities() -> Result<PathBuf> {

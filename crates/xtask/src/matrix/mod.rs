@@ -2,7 +2,7 @@
 
 mod batch;
 mod options;
-mod place;
+pub(crate) mod place;
 mod suites;
 
 use std::time::Duration;

@@ -73,7 +73,7 @@ pub(super) enum Place {
 const X86: Need =
     Need::Holds { test: "test $(uname -m) = x86_64", remedy: "use an x86-64 machine" };
 
-const SOFT_ROCE: &[Need] = &[
+pub(crate) const SOFT_ROCE: &[Need] = &[
     X86,
     Need::Program { name: "qemu-system-x86_64", debian: "qemu-system-x86" },
     Need::Program { name: "cpio", debian: "cpio" },
