@@ -1,62 +1,56 @@
-//! The checks that span operations: bounds, liveness, order, loss and counts.
+//! The checks that span operations: bounds, order, loss and counts.
 
 use std::collections::BTreeMap;
 
-use tagwire_engine::{Channel, Counted, Level, Limits, OpKind};
+use tagwire_engine::internal::Plumbing;
+use tagwire_engine::{Channel, Counted, Level, OpKind};
 
+use crate::coverage::Case;
 use crate::model::{Change, Outbound, Receipt, Shape};
-use crate::world::{COUNTED, Standing, World};
+use crate::world::{COUNTED, Node, World};
 
 /// Added to every counter at the end, to fire all triggers.
 const BOOST: u64 = 1 << 32;
 
 impl World {
-    fn living(&self) -> Vec<usize> {
+    pub(crate) fn living(&self) -> Vec<usize> {
         (0..self.nodes.len()).filter(|&node| self.nodes[node].alive).collect()
     }
 
-    /// A node's own reads and retractions may take it beyond its limits; peers may not.
+    pub(crate) fn polling(&self) -> Vec<usize> {
+        (0..self.nodes.len()).filter(|&node| self.nodes[node].polls()).collect()
+    }
+
+    /// A node's own reads may take it beyond its limits, and so may the messages that it puts
+    /// back, each only once. Peers may not, except with credit that has lapsed.
     pub(crate) fn check_bounds(&self, node: usize) {
         let at = &self.nodes[node];
         if at.alive {
             let usage = at.engine.usage(at.endpoint).expect("it is open");
-            let within = usage.bytes <= at.limits.budget || !at.disturbed.is_empty();
-            let envelopes = at.limits.envelopes + at.reads + at.disturbed.len();
-            assert!(within && usage.envelopes <= envelopes, "{usage:?} exceeds {:?}", at.limits);
+            let lapsed = at.engine.lapsed(at.endpoint);
+            assert!(at.lapses || (lapsed.bytes, lapsed.envelopes) == (0, 0), "credit has lapsed");
+            let bytes = at.limits.budget + at.put_back.bytes + lapsed.bytes;
+            let envelopes =
+                at.limits.envelopes + at.reads + at.put_back.envelopes + lapsed.envelopes;
+            let within = usage.bytes <= bytes && usage.envelopes <= envelopes;
+            assert!(within, "{usage:?} exceeds {:?} at node {node}", at.limits);
         }
     }
 
-    /// With the network quiet, whatever waits must wait for the user.
-    pub(crate) fn check_waits(&mut self) {
-        for node in self.living() {
-            let at = &self.nodes[node];
-            for pending in at.engine.pending(at.endpoint) {
-                let why = pending.waits_for;
-                let excused = if why.starts_with("credit") {
-                    let other = &self.nodes[at.names[&pending.peer.expect("it has a peer")]];
-                    let held = other.engine.usage(other.endpoint).expect("it is open").envelopes;
-                    held >= other.limits.envelopes - other.limits.envelopes / 8
-                } else if why.ends_with("still at the sender") {
-                    at.limits.budget < Limits::default().budget || pending.len > Some(1 << 20)
-                } else {
-                    !why.contains("must make progress") && !why.starts_with("the transport")
-                };
-                assert!(excused, "node {node} is stuck: {pending}");
-            }
-            for receive in at.receives.clone().into_iter().map(|index| &self.receives[index]) {
-                if receive.life.ended.is_none() && receive.life.posted.is_some() {
-                    let source = receive.from.map(|from| self.standing(node, from));
-                    assert_ne!(source, Some(Standing::Lost), "{receive:?} waits for a lost peer");
-                    let at = &mut self.nodes[node];
-                    let waiting = at.engine.peek(at.endpoint, receive.wanted).ok().flatten();
-                    assert_eq!(waiting, None, "it waits although {receive:?} is posted");
-                }
-            }
+    fn receive_all(&mut self) {
+        self.settle();
+        while self.polling().into_iter().fold(false, |any, node| self.drain(node) | any) {
+            self.settle();
         }
     }
 
     /// Receives everything, cancels the receives that are left, and checks the whole record.
     pub(crate) fn finish(&mut self) {
+        if self.nodes.iter().any(Node::is_paused) {
+            // The others get all of their work done first.
+            self.receive_all();
+            self.end_pauses();
+        }
         self.settle();
         for node in self.living() {
             self.count(node, BOOST);
@@ -65,10 +59,7 @@ impl World {
                 at.engine.change_counter(counter, |value, _| *value += BOOST).expect("it is open");
             }
         }
-        self.settle();
-        while self.living().into_iter().fold(false, |any, node| self.drain(node) | any) {
-            self.settle();
-        }
+        self.receive_all();
         for node in self.living() {
             self.check_baseline(node);
         }
@@ -95,6 +86,9 @@ impl World {
         }
         self.collect(node);
         let at = &self.nodes[node];
+        if at.engine.lapsed(at.endpoint).envelopes > 0 {
+            self.net.coverage.count(Case::Revived);
+        }
         assert_eq!(at.engine.pending(at.endpoint), [], "node {node} is stuck");
         assert_eq!(at.engine.find_ops(at.endpoint, |_| true), [], "node {node} keeps operations");
         let usage = at.engine.usage(at.endpoint).expect("it is open");

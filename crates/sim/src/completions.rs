@@ -2,6 +2,7 @@
 
 use tagwire_engine::{Channel, Completion, Detail, Error, ErrorKind, OpKind};
 
+use crate::coverage::Case;
 use crate::memory::{BLANK, is_all, noise, overlap};
 use crate::model::{Life, OUTBOUND, RECEIVE, Receipt, Shape, signature};
 use crate::world::World;
@@ -50,7 +51,7 @@ impl World {
     fn may_fail(&self, life: &Life, other: Option<usize>, error: &Error) -> bool {
         match error.kind() {
             ErrorKind::Cancelled => life.cancelled.is_some(),
-            ErrorKind::TimedOut => self.nodes[life.node].recalled,
+            ErrorKind::TimedOut => life.timed_out,
             ErrorKind::Aborted if !self.nodes[life.node].alive => true,
             _ => other.is_some_and(|other| {
                 error.peer() == Some(self.nodes[life.node].peers[&other])
@@ -116,10 +117,19 @@ impl World {
         assert_eq!(detail.kind != OpKind::Recv, is_many, "{receive:?} gave {detail:?}");
         let failure = error.filter(|error| error.kind() != ErrorKind::Truncated);
         if let Some(error) = failure {
-            let withdrawn = source.is_some_and(|source| self.nodes[source].recalled);
-            let explained = error.kind() == ErrorKind::Withdrawn && withdrawn
+            let given_up = |from| {
+                let mut ops = self.nodes[node].incoming.iter().map(|&it| &self.outbound[it]);
+                ops.any(|op| op.life.node == from && op.life.timed_out && receive.accepts(op))
+            };
+            let explained = error.kind() == ErrorKind::Withdrawn && source.is_some_and(given_up)
                 || self.may_fail(&receive.life, source, error);
             assert!(explained, "{receive:?} failed: {error:?}");
+            // Only an error that ends a match names a peer.
+            let was_given_up = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::TimedOut);
+            if was_given_up && error.peer().is_some() {
+                self.receives[index].gave_up_landing = true;
+                self.net.coverage.count(Case::GaveUpLanding);
+            }
         } else if detail.kind == OpKind::Release {
             let used = receive.parts.iter().map(|part| part.end).max().unwrap_or(0);
             assert!((used..=receive.life.buffers[0].len()).contains(&detail.len));
@@ -141,12 +151,17 @@ impl World {
         }
     }
 
+    /// The message that a receive's completion describes.
+    fn sent(&self, from: usize, to: usize, detail: &Detail) -> usize {
+        let key = (from, to, signature(detail.channel, detail.tag, detail.len, detail.data()));
+        *self.messages.get(&key).unwrap_or_else(|| panic!("nobody sent {detail:?}"))
+    }
+
     fn take_message(&mut self, index: usize, from: usize, detail: &Detail, cut: Option<&Error>) {
         let (now, node) = (self.tick(), self.receives[index].life.node);
         let sized = matches!(self.receives[index].shape, Shape::Sized { .. })
             .then(|| self.nodes[node].engine.take_sized(detail).expect("it has a buffer"));
-        let key = (from, node, signature(detail.channel, detail.tag, detail.len, detail.data()));
-        let &message = self.messages.get(&key).unwrap_or_else(|| panic!("nobody sent {detail:?}"));
+        let message = self.sent(from, node, detail);
         let (op, receive) = (&self.outbound[message], &self.receives[index]);
         assert!(op.receipt.is_none(), "{op:?} was received twice");
         assert!(receive.accepts(op), "{receive:?} matched {op:?}");
@@ -158,32 +173,32 @@ impl World {
         let buffer = &receive.life.buffers[0];
         let offset = if detail.kind == OpKind::RecvPart { detail.offset } else { 0 };
         let bytes = sized.as_deref().unwrap_or(&buffer.bytes()[offset..]);
-        let kept = match receive.shape {
-            Shape::Sized { limit } => op.len.min(limit),
-            _ => op.len.min(bytes.len()),
-        };
-        // A receive that is taken back while it cuts its message short leaves only a beginning.
-        if cut.is_none() || self.nodes[node].disturbed.is_empty() {
-            let is_cut = kept < op.len && receive.shape != Shape::Discard;
-            assert_eq!(cut.is_some(), is_cut, "{receive:?} of {} bytes got {op:?}", bytes.len());
+        let fits = op.len.min(receive.capacity() - offset);
+        let kept = cut.and_then(Error::received_len).unwrap_or(fits);
+        // A receive that is given up while it cuts its message short leaves only a beginning.
+        assert!(kept == fits || kept < fits && op.may_be_cut, "{receive:?} got {kept} of {op:?}");
+        let is_cut = kept < op.len && receive.shape != Shape::Discard;
+        assert_eq!(cut.is_some(), is_cut, "{receive:?} kept {kept} bytes of {op:?}");
+        // The buffer that the engine makes for a future shows when it is settled.
+        if !matches!(receive.shape, Shape::RetractableSized { .. }) {
             assert!(
                 bytes[..kept] == *noise(message, kept),
                 "{receive:?} has wrong bytes of {op:?}"
             );
         }
         if detail.kind == OpKind::RecvPart {
-            assert!(offset == 0 || kept == op.len, "a message was cut to fit behind another");
+            assert!(offset == 0 || fits == op.len, "a message was cut to fit behind another");
             assert!(!receive.parts.iter().any(|part| overlap(part, &(offset..offset + kept))));
             self.net.check_let_go(node, buffer.span().skip(offset).take(kept));
         } else {
-            let rest = bytes.get(kept..).unwrap_or_default();
+            let rest = bytes.get(fits..).unwrap_or_default();
             assert!(is_all(rest, BLANK), "{receive:?} was written beyond its message");
         }
 
         self.outbound[message].receipt = Some(Receipt { receive: index, offset, at: now });
         let receive = &mut self.receives[index];
         receive.parts.push(offset..offset + kept);
-        if receive.shape == Shape::Retractable {
+        if receive.is_retractable() {
             receive.holding = Some((message, cut.is_none()));
         }
     }

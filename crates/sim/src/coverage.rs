@@ -18,6 +18,16 @@ cases! {
     RunInOrderWithData: "runs in order, with completion data",
     RunOutOfOrder: "runs out of order",
     RunOutOfOrderWithData: "runs out of order, with completion data",
+    QuietBesidePaused: "checks of progress beside a paused peer",
+    NeverBack: "paused peers that never came back",
+    Revived: "nodes whose peers came back with lapsed credit",
+    AtEnvelopeLimit: "operations that waited at the envelope limit",
+    AtBudget: "messages that waited for room in the budget",
+    GaveUpLanding: "receives given up in mid-message",
+    GaveUpAgain: "loops that gave up in mid-message more than once",
+    GaveUpWhole: "receives given up with all of their message",
+    GaveUpSend: "sends given up",
+    GaveUpOnPaused: "sends to a paused peer given up",
 }
 
 /// How often each case was reached.

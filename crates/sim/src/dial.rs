@@ -56,8 +56,15 @@ impl World {
         }
     }
 
+    pub(crate) fn is_stalled(&self, call: &Call) -> bool {
+        self.nodes[call.from].is_paused() || self.nodes[call.to].is_paused()
+    }
+
     pub(crate) fn step_call(&mut self) {
         let Some(index) = self.rng.choice(0..self.calls.len()) else { return };
+        if self.is_stalled(&self.calls[index]) {
+            return;
+        }
         let mut call = self.calls.swap_remove(index);
         let (from, to) = (call.from, call.to);
         let fails =

@@ -1,9 +1,9 @@
-//! Cancels, recalls, closes and crashes, and the errors that they explain.
+//! Cancels, closes and crashes, and the errors that they explain.
 
 use tagwire_engine::{Error, ErrorKind};
 
 use crate::memory::new_engine;
-use crate::plan::{chance, pick, recent};
+use crate::plan::{chance, recent};
 use crate::world::World;
 
 impl World {
@@ -32,15 +32,6 @@ impl World {
         };
         life.cancelled.get_or_insert(now);
         at.engine.cancel(&mut self.net.port(node), life.id);
-    }
-
-    pub(crate) fn recall(&mut self, node: usize) {
-        let (now, at) = (self.tick(), &mut self.nodes[node]);
-        at.disturbed.push(now);
-        at.recalled = true;
-        let queue = pick(&mut self.rng, &at.queues);
-        let error = Error::fixed(ErrorKind::TimedOut, "it was recalled");
-        at.engine.recall_ops(&mut self.net.port(node), at.endpoint, queue, &error);
     }
 
     pub(crate) fn fail_peer(&mut self, node: usize, other: usize, error: Error) {
@@ -123,7 +114,7 @@ impl World {
 
     fn leave(&mut self, node: usize) {
         let at = &mut self.nodes[node];
-        at.alive = false;
+        (at.alive, at.paused_until) = (false, None);
         at.closing_links.clear();
         for other in at.peers.clone().into_keys() {
             self.hang_up(node, other);

@@ -6,11 +6,14 @@ mod coverage;
 mod dial;
 mod faults;
 mod faulty;
+mod give_up;
 #[allow(unsafe_code)]
 mod memory;
 mod model;
 mod net;
+mod pauses;
 mod plan;
+mod progress;
 mod receives;
 mod regions;
 mod sends;

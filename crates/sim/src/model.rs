@@ -14,6 +14,13 @@ use crate::memory::Buffer;
 pub(crate) const OUTBOUND: u32 = 1;
 pub(crate) const RECEIVE: u32 = 2;
 
+/// A share of an endpoint's limits.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Room {
+    pub(crate) bytes: usize,
+    pub(crate) envelopes: usize,
+}
+
 /// What all operations have. Times are ticks of the world's clock.
 pub(crate) struct Life {
     pub(crate) node: usize,
@@ -24,6 +31,8 @@ pub(crate) struct Life {
     pub(crate) posted: Option<u64>,
     pub(crate) trigger: Option<Trigger>,
     pub(crate) cancelled: Option<u64>,
+    /// It was given up before its completion was read.
+    pub(crate) timed_out: bool,
     /// When its completion was read.
     pub(crate) ended: Option<u64>,
     pub(crate) succeeded: bool,
@@ -45,6 +54,7 @@ pub(crate) struct Outbound {
     pub(crate) life: Life,
     pub(crate) to: usize,
     pub(crate) kind: OpKind,
+    pub(crate) queue: QueueId,
     pub(crate) len: usize,
     pub(crate) fence: bool,
     /// A success gives no completion.
@@ -54,6 +64,9 @@ pub(crate) struct Outbound {
     pub(crate) access: Option<RemoteAccess>,
     /// The receive that took the message, and where in its buffer.
     pub(crate) receipt: Option<Receipt>,
+    /// A receive that accepts the message was given up, and one that is too short for it.
+    pub(crate) may_be_put_back: bool,
+    pub(crate) may_be_cut: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -116,6 +129,7 @@ pub(crate) enum Shape {
     Plain,
     Vector,
     Retractable,
+    RetractableSized { limit: usize },
     Many { min_free: usize },
     Sized { limit: usize },
     Discard,
@@ -134,9 +148,27 @@ pub(crate) struct Receive {
     pub(crate) holding: Option<(usize, bool)>,
     /// The parts of a multi-receive's buffer that messages have filled.
     pub(crate) parts: Vec<Range<usize>>,
+    /// It was given up after a message had matched it.
+    pub(crate) gave_up_landing: bool,
 }
 
 impl Receive {
+    /// The longest message that it takes whole.
+    pub(crate) fn capacity(&self) -> usize {
+        match self.shape {
+            Shape::Sized { limit } | Shape::RetractableSized { limit } => limit,
+            _ => self.life.buffers[0].len(),
+        }
+    }
+
+    pub(crate) fn is_retractable(&self) -> bool {
+        matches!(self.shape, Shape::Retractable | Shape::RetractableSized { .. })
+    }
+
+    pub(crate) fn can_be_retracted(&self) -> bool {
+        self.is_retractable() && (self.life.ended.is_none() || self.holding.is_some())
+    }
+
     pub(crate) fn accepts(&self, op: &Outbound) -> bool {
         self.life.node == op.to && accepts(&self.wanted, self.from, op)
     }

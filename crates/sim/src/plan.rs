@@ -23,6 +23,10 @@ pub(crate) enum Step {
     Cancel,
     Recall,
     Retract,
+    SendImpatiently,
+    ReceiveImpatiently,
+    Pause,
+    Expire,
     Count,
     Quiesce,
     Deregister,
@@ -33,7 +37,7 @@ pub(crate) enum Step {
 }
 
 /// Each step's weight, and the percentage of seeds that have it.
-const STEPS: [(Step, usize, u8); 22] = [
+const STEPS: [(Step, usize, u8); 26] = [
     (Step::Progress, 400, 100),
     (Step::Pump, 200, 100),
     (Step::Relieve, 30, 70),
@@ -49,6 +53,10 @@ const STEPS: [(Step, usize, u8); 22] = [
     (Step::Cancel, 30, 40),
     (Step::Recall, 15, 25),
     (Step::Retract, 50, 25),
+    (Step::SendImpatiently, 12, 20),
+    (Step::ReceiveImpatiently, 12, 25),
+    (Step::Pause, 6, 45),
+    (Step::Expire, 30, 50),
     (Step::Count, 20, 30),
     (Step::Quiesce, 20, 30),
     (Step::Deregister, 10, 30),
@@ -84,7 +92,8 @@ impl Plan {
         let endpoints = match rng.usize(..1000) {
             0 => pick(rng, &[300, 1000]),
             1..20 => rng.usize(7..64),
-            20..450 => rng.usize(3..7),
+            20..100 => rng.usize(7..20),
+            100..500 => rng.usize(3..7),
             _ => 2,
         };
         let weights = STEPS.iter().filter_map(|&(step, weight, share)| {

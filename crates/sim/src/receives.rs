@@ -1,13 +1,13 @@
-//! Posting receives, probing, and taking receives back.
+//! Posting receives, probing, and settling receives.
 
 use tagwire_engine::{
     Channel, Error, Ignore, OpId, Probed, QueueId, Report, Scatter, Tag, Target, Trigger, Wanted,
     When,
 };
 
-use crate::memory::Buffer;
+use crate::memory::{Buffer, noise};
 use crate::model::{Claim, RECEIVE, Receive, Shape, accepts, signature};
-use crate::plan::{Step, chance, pick, recent};
+use crate::plan::{Step, chance, pick};
 use crate::world::World;
 
 impl World {
@@ -20,7 +20,8 @@ impl World {
 
     pub(crate) fn shape(&mut self) -> Shape {
         if self.plan.has(Step::Retract) && self.rng.bool() {
-            return Shape::Retractable;
+            let sized = Shape::RetractableSized { limit: pick(&mut self.rng, &[1000, usize::MAX]) };
+            return pick(&mut self.rng, &[Shape::Retractable, Shape::Retractable, sized]);
         }
         if !chance(&mut self.rng, self.plan.special_receives) {
             return Shape::Plain;
@@ -54,10 +55,23 @@ impl World {
         len: usize,
         trigger: Option<Trigger>,
     ) -> Receive {
-        let len = if matches!(shape, Shape::Sized { .. } | Shape::Discard) { 0 } else { len };
+        let len = match shape {
+            Shape::Sized { .. } | Shape::RetractableSized { .. } | Shape::Discard => 0,
+            _ => len,
+        };
         let life = self.life(node, vec![Buffer::blank(len)], trigger);
         let (queue, parts) = (self.receive_queue(node), Vec::new());
-        Receive { life, wanted, from, shape, queue, promised: None, holding: None, parts }
+        Receive {
+            life,
+            wanted,
+            from,
+            shape,
+            queue,
+            promised: None,
+            holding: None,
+            parts,
+            gave_up_landing: false,
+        }
     }
 
     /// A receive for a message that a peek or a claim has shown.
@@ -90,6 +104,7 @@ impl World {
             Shape::Retractable => Target::Retractable(pieces(&mut self.rng)),
             Shape::Many { min_free } => Target::Many { memory: buffer.span(), min_free },
             Shape::Sized { limit } => Target::Sized { limit },
+            Shape::RetractableSized { limit } => Target::RetractableSized { limit },
             Shape::Discard => Target::Discard,
         };
         let (queue, context) = (receive.queue, self.receives.len() as u64);
@@ -196,39 +211,15 @@ impl World {
         self.receives.len() > before
     }
 
-    /// Retracts or settles a retractable receive.
-    pub(crate) fn retract(&mut self, node: usize) {
-        self.collect(node);
-        let open = |it: &Receive| it.life.ended.is_none() || it.holding.is_some();
-        let mut candidates = self.nodes[node].receives.clone();
-        candidates.retain(|&it| {
-            self.receives[it].shape == Shape::Retractable && open(&self.receives[it])
-        });
-        let Some(index) = recent(&mut self.rng, candidates.len()) else { return };
-        let (index, now) = (candidates[index], self.tick());
-        if self.receives[index].holding.is_some() && self.rng.bool() {
-            return self.settle_receive(index);
-        }
-        self.note(format_args!("retracts {index}"));
-        let (at, receive) = (&mut self.nodes[node], &mut self.receives[index]);
-        at.disturbed.push(now);
-        receive.life.cancelled.get_or_insert(now);
-        at.engine.retract(&mut self.net.port(node), receive.life.id);
-        if let Some((message, _)) = receive.holding.take() {
-            self.outbound[message].receipt = None;
-            receive.life.buffers[0].poison();
-        } else {
-            self.collect(node);
-            let Receive { life, holding, .. } = &self.receives[index];
-            assert!(life.ended.is_some() && holding.is_none(), "a retracted receive lives on");
-        }
-    }
-
     pub(crate) fn settle_receive(&mut self, index: usize) {
         let receive = &mut self.receives[index];
-        let Some((_, whole)) = receive.holding.take() else { return };
+        let Some((message, whole)) = receive.holding.take() else { return };
         let at = &mut self.nodes[receive.life.node];
-        at.engine.settle(receive.life.id);
+        let made = at.engine.settle(receive.life.id);
+        if let Shape::RetractableSized { .. } = receive.shape {
+            let kept = receive.parts[0].len();
+            assert!(made.as_deref() == Some(noise(message, kept)), "{receive:?} has wrong bytes");
+        }
         receive.life.buffers[0].poison();
         if receive.wanted.channel != Channel::Private && at.alive {
             at.received[usize::from(!whole)] += 1;

@@ -55,6 +55,7 @@ impl World {
         op.silent = op.inject && level == Level::Reusable && self.rng.bool();
         self.post(op, Action::Send(message)).then(|| {
             self.messages.insert((node, to, signature(channel, tag, len, data)), index);
+            self.nodes[to].incoming.push(index);
             index
         })
     }
@@ -74,6 +75,7 @@ impl World {
             life: self.life(node, buffers, trigger),
             to,
             kind,
+            queue: self.nodes[node].queues[pick(&mut self.rng, &[0, 0, 2])],
             len,
             fence: chance(&mut self.rng, self.plan.fenced),
             silent: false,
@@ -81,6 +83,8 @@ impl World {
             message: None,
             access: None,
             receipt: None,
+            may_be_put_back: false,
+            may_be_cut: false,
         }
     }
 
@@ -91,9 +95,8 @@ impl World {
         let (at, rng) = (&mut self.nodes[node], &mut self.rng);
         let when =
             if op.silent { When::Failed } else { pick(rng, &[When::Always, When::Deferred]) };
-        let queue = at.queues[pick(rng, &[0, 0, 2])];
         let conduct = Conduct {
-            report: Report { queue, context: index as u64, cookie: OUTBOUND, when },
+            report: Report { queue: op.queue, context: index as u64, cookie: OUTBOUND, when },
             pace: pick(rng, &[Pace::Now, Pace::Gather]),
             inject: op.inject,
             fence: op.fence,

@@ -9,6 +9,8 @@ use crate::world::World;
 impl World {
     pub(crate) fn stream(&mut self, node: usize) {
         let to = self.partner(node);
+        let rounds = pick(&mut self.rng, &[0, 15, 15]);
+        self.converse(node, to, rounds);
         let (channel, _) = self.channel_and_tag();
         // Tags of their own tell the messages apart without completion data.
         let first = 2 * self.tick();
@@ -24,6 +26,9 @@ impl World {
                 let len = self.rng.usize(..=INJECT_SIZE + 1);
                 let message = Outgoing { channel, tag, data: None, level: Level::Reusable };
                 self.send_message(node, to, message, len, with_data);
+            }
+            if chance(&mut self.rng, 8) {
+                self.converse(node, to, 2);
             }
         }
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use fastrand::Rng;
+use tagwire_engine::internal::{Features, Plumbing};
 use tagwire_engine::{
     Counted, CounterId, EndpointId, Engine, ErrorKind, Limits, Notice, OpId, Peer, QueueId, Queues,
     Trigger,
@@ -12,7 +13,7 @@ use tagwire_engine::{
 use crate::Summary;
 use crate::dial::Call;
 use crate::memory::{Buffer, new_engine};
-use crate::model::{Claim, Life, Outbound, Receive, Region, Signature};
+use crate::model::{Claim, Life, Outbound, Receive, Region, Room, Signature};
 use crate::net::Net;
 use crate::plan::{Plan, Step, chance, pick};
 
@@ -46,6 +47,10 @@ pub(crate) struct Node {
     pub(crate) manual: CounterId,
     pub(crate) alive: bool,
     pub(crate) crashed: bool,
+    /// It makes no call before this step.
+    pub(crate) paused_until: Option<usize>,
+    /// It lets credit lapse that a peer does not give back.
+    pub(crate) lapses: bool,
     pub(crate) closing_endpoint: bool,
     pub(crate) closing_links: Vec<usize>,
     pub(crate) peers: BTreeMap<usize, Peer>,
@@ -55,12 +60,15 @@ pub(crate) struct Node {
     pub(crate) outbound: Vec<usize>,
     pub(crate) receives: Vec<usize>,
     pub(crate) regions: Vec<usize>,
+    /// The messages that were sent to it.
+    pub(crate) incoming: Vec<usize>,
     pub(crate) claims: Vec<Claim>,
     /// Successes and errors that the receive counter should show.
     pub(crate) received: [u64; 2],
     /// When it recalled or retracted, which puts messages back.
     pub(crate) disturbed: Vec<u64>,
-    pub(crate) recalled: bool,
+    /// What those messages may take.
+    pub(crate) put_back: Room,
     pub(crate) reads: usize,
 }
 
@@ -74,6 +82,7 @@ pub(crate) struct World {
     /// The first has told the second that its own dial wins.
     pub(crate) crossed: BTreeSet<(usize, usize)>,
     clock: u64,
+    pub(crate) steps_taken: usize,
 
     pub(crate) outbound: Vec<Outbound>,
     pub(crate) receives: Vec<Receive>,
@@ -89,8 +98,13 @@ pub(crate) struct World {
 }
 
 impl Node {
-    fn new(salt: u32, limits: Limits, counts: bool) -> Self {
-        let mut engine = new_engine(salt);
+    fn new(rng: &mut Rng, limits: Limits) -> Self {
+        let mut engine = new_engine(pick(rng, &[0, 77, u32::MAX - 1]));
+        let (counts, lapses) = (chance(rng, 60), chance(rng, 85));
+        engine.offer_features(pick(rng, &[Features::ALL, Features::ALL, Features::NONE]));
+        if lapses {
+            engine.allow_lapses();
+        }
         let queues = [(); 3].map(|()| engine.open_queue());
         let bound = Queues { send: queues[0], recv: queues[1] };
         let endpoint = engine.open_endpoint(limits, bound).expect("the limits are valid");
@@ -111,6 +125,8 @@ impl Node {
             counts,
             alive: true,
             crashed: false,
+            paused_until: None,
+            lapses,
             closing_endpoint: false,
             closing_links: Vec::new(),
             peers: BTreeMap::new(),
@@ -119,16 +135,21 @@ impl Node {
             outbound: Vec::new(),
             receives: Vec::new(),
             regions: Vec::new(),
+            incoming: Vec::new(),
             claims: Vec::new(),
             received: [0; 2],
             disturbed: Vec::new(),
-            recalled: false,
+            put_back: Room::default(),
             reads: 0,
         }
     }
 
     pub(crate) fn polls(&self) -> bool {
-        self.alive
+        self.alive && !self.is_paused()
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused_until.is_some()
     }
 
     pub(crate) fn counter(&self, counter: CounterId) -> (u64, u64) {
@@ -141,8 +162,8 @@ impl World {
         let mut rng = Rng::with_seed(Rng::with_seed(seed).u64(..));
         let plan = Plan::new(&mut rng);
         let nodes = (0..plan.endpoints).map(|_| {
-            let salt = pick(&mut rng, &[0, 77, u32::MAX - 1]);
-            Node::new(salt, plan.limits(&mut rng), chance(&mut rng, 60))
+            let limits = plan.limits(&mut rng);
+            Node::new(&mut rng, limits)
         });
         Self {
             nodes: nodes.collect(),
@@ -153,6 +174,7 @@ impl World {
             admitted: BTreeSet::new(),
             crossed: BTreeSet::new(),
             clock: 0,
+            steps_taken: 0,
             outbound: Vec::new(),
             receives: Vec::new(),
             regions: Vec::new(),
@@ -172,7 +194,9 @@ impl World {
             let (node, step) = (self.rng.usize(..self.nodes.len()), self.plan.step(&mut self.rng));
             // A crowd has so many steps that it would do little else.
             let skipped = step == Step::Settle && self.rng.usize(..self.nodes.len()) > 6;
-            if self.nodes[node].alive && !skipped {
+            self.steps_taken += 1;
+            self.wake_if_due(node);
+            if self.nodes[node].polls() && !skipped {
                 self.note(format_args!("{node}: {step:?}"));
                 self.step(node, step);
                 self.after_step(node);
@@ -200,7 +224,11 @@ impl World {
             Step::Probe => self.probe(node),
             Step::Cancel => self.cancel(node),
             Step::Recall => self.recall(node),
-            Step::Retract => self.retract(node),
+            Step::Retract => self.retract_any(node),
+            Step::SendImpatiently => self.send_impatiently(node),
+            Step::ReceiveImpatiently => self.receive_impatiently(node),
+            Step::Pause => self.pause(node),
+            Step::Expire => self.nodes[node].engine.expire_recalls(),
             Step::Count => self.count(node, 1),
             Step::Quiesce => self.quiesce(node),
             Step::Deregister => self.deregister_any(node),
@@ -225,15 +253,28 @@ impl World {
         engine.needs_pump() && engine.pump(&mut self.net.port(node))
     }
 
-    /// Lets everybody make progress until nothing moves, then checks what still waits.
+    /// Lets two nodes make some progress, if they poll.
+    pub(crate) fn converse(&mut self, first: usize, second: usize, rounds: usize) {
+        for node in [first, second].into_iter().cycle().take(2 * rounds) {
+            if self.nodes[node].polls() {
+                self.take_notices(node);
+                (0..2).for_each(|_| self.step_call());
+                self.net.progress(node, &mut self.nodes[node].engine);
+                self.pump(node);
+                self.after_step(node);
+            }
+        }
+    }
+
+    /// Lets all who poll make progress until nothing moves, then checks what still waits.
     pub(crate) fn settle(&mut self) {
         self.net.calm = true;
         for round in 0.. {
             assert!(round < 200_000, "the network never falls quiet");
-            let mut busy = !self.calls.is_empty();
+            let mut busy = self.calls.iter().any(|call| !self.is_stalled(call));
             (0..4 * self.calls.len()).for_each(|_| self.step_call());
             for node in 0..self.nodes.len() {
-                if self.nodes[node].alive {
+                if self.nodes[node].polls() {
                     busy |= self.net.progress(node, &mut self.nodes[node].engine);
                     self.nodes[node].engine.relieve();
                     busy |= self.pump(node) | self.take_notices(node) | self.go_on_closing(node);
@@ -241,12 +282,18 @@ impl World {
                     busy |= self.collect(node);
                 }
             }
-            if !busy {
+            if !busy && !self.expire_recalls() {
                 break;
             }
         }
         self.net.calm = false;
-        self.check_waits();
+        self.check_progress();
+    }
+
+    /// Does what a runtime's timer does for recalls. Returns whether any node waited for that.
+    fn expire_recalls(&mut self) -> bool {
+        let waiting = self.nodes.iter_mut().filter(|at| at.polls() && at.engine.awaits_recalls());
+        waiting.map(|at| at.engine.expire_recalls()).count() > 0
     }
 
     pub(crate) fn take_notices(&mut self, node: usize) -> bool {
@@ -330,6 +377,7 @@ impl World {
             posted: (!waits).then_some(now),
             trigger,
             cancelled: None,
+            timed_out: false,
             ended: None,
             succeeded: false,
             void: false,
