@@ -4,6 +4,7 @@ use std::borrow::BorrowMut;
 use std::io::{IoSlice, IoSliceMut};
 use std::time::Duration;
 
+use tagwire_engine::internal::Plumbing;
 use tagwire_engine::{Entry, Gather, Report, Started, Target};
 use tagwire_transport::{Span, SpanMut};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -457,11 +458,10 @@ impl Borrowed<'_> {
     /// Ends the one pending operation with `why`, unless it has just completed by itself.
     #[cold]
     fn give_up(&mut self, op: OpId, why: Error) -> Result<Option<Entry>> {
-        // Usually enough, and unlike a recall it does not look at every other operation.
-        self.worker.cancel(op)?;
-        if self.arrived().0 == 0 {
-            self.recall(&Error::fixed(ErrorKind::Cancelled, "its call has given up"));
-        }
+        let (queue, error) = (self.worker.borrowed, crate::borrowed::given_up());
+        let (engine, wire) = self.worker.runtime.parts()?;
+        engine.recall_op(wire, self.endpoint, op, |report| report.queue == queue, &error);
+        self.worker.reap_silent();
         match self.pop() {
             Some(Err(failure)) if failure.error.kind() == ErrorKind::Cancelled => {
                 Err(failure.completion.source.into_iter().fold(why, Error::about))

@@ -104,6 +104,10 @@ impl<'w> Borrowed<'w> {
     }
 }
 
+pub(crate) fn given_up() -> Error {
+    Error::fixed(ErrorKind::Cancelled, "its call has given up")
+}
+
 struct CountOnDrop<'a>(&'a mut usize);
 
 impl Drop for CountOnDrop<'_> {

@@ -129,6 +129,9 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 
     /// Delivers what was accepted for `peer` and says goodbye, within the close timeout, then
     /// removes it from the address table even if that failed. Its handle is an error from then on.
+    ///
+    /// Messages of its that still wait can be received from any source, unless they come to lock
+    /// other peers out. So receive them first, or drop them with [`Endpoint::discard_from`].
     pub fn remove(&mut self, peer: Peer) -> Result<()> {
         let id = self.id;
         self.peer_state(peer)?;

@@ -1,6 +1,6 @@
-//! Plumbing for the libfabric provider. It may change in any release.
+//! Plumbing for the libfabric provider and for jobs. It may change in any release.
 
-use tagwire_engine::internal as engine;
+use tagwire_engine::internal::{self as engine, Plumbing};
 
 use crate::options::Common;
 use crate::post::Request;
@@ -90,6 +90,12 @@ pub unsafe fn register(
     };
     engine::set_origin(worker.runtime.engine_mut(), region, origin);
     Ok(region)
+}
+
+/// Raises an endpoint's envelope limit to `least`, or to the default if that is lower.
+pub fn raise_envelopes(worker: &mut Worker, endpoint: EndpointId, least: usize) -> Result<()> {
+    let least = least.min(tagwire_engine::Limits::default().envelopes);
+    worker.runtime.engine_mut().raise_envelopes(endpoint, least)
 }
 
 /// Lets go of the pages of a region that [`register`] made, so that it follows later changes.

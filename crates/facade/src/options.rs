@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tagwire_engine::internal::Habits;
 use tagwire_engine::{Channel, Outgoing, Trigger, Wanted};
 
 use crate::{Claim, CounterId, Ignore, Level, Peer, RemoteKey, Tag};
@@ -166,6 +167,7 @@ pub struct RecvOptions {
     pub(crate) wanted: Wanted,
     pub(crate) claim: Option<Claim>,
     pub(crate) ends_on_event: bool,
+    pub(crate) habits: Habits,
     pub(crate) common: Common,
 }
 
@@ -203,7 +205,8 @@ impl RecvOptions {
     #[inline]
     fn on(channel: Channel, tag: Tag) -> Self {
         let wanted = Wanted { channel, source: None, tag, ignore: Ignore::NONE };
-        Self { wanted, claim: None, ends_on_event: false, common: Common::default() }
+        let (habits, common) = Default::default();
+        Self { wanted, claim: None, ends_on_event: false, habits, common }
     }
 
     /// Only from this peer; `None` is any. The receive fails if that peer is lost.
@@ -226,6 +229,51 @@ impl RecvOptions {
     #[inline]
     pub fn or_peer_event(mut self) -> Self {
         self.ends_on_event = true;
+        self
+    }
+
+    /// Takes a message only once all of it has arrived, so that a sender which computes or stops in
+    /// mid-message holds up no other. Each sender's messages keep their order. This is for a
+    /// server's loop; [`SharedEndpoint::recv_each`](crate::SharedEndpoint::recv_each) always does it.
+    ///
+    /// The library collects the next message of each sender, up to the receive's length, and a
+    /// receive into a buffer of the caller's then copies it. Meanwhile a later receive may take it.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut server = Endpoint::open()?;
+    /// # let own = server.insert(&server.address()?)?;
+    /// server.post_send(own, Tag(1), vec![7u8; 2 << 20])?;
+    /// let (_, request) = server.recv_vec(RecvOptions::tagged(Tag(1)).when_whole(), 4 << 20)?;
+    /// assert_eq!(request.len(), 2 << 20);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn when_whole(mut self) -> Self {
+        self.habits.only_whole = true;
+        self
+    }
+
+    /// If the receive times out, is cancelled or its future is dropped, its message is discarded,
+    /// whenever that comes. Without this it waits for another receive, and replies that came too
+    /// late would fill the endpoint.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tagwire::*;
+    /// # let mut client = Endpoint::open()?;
+    /// # let server = client.insert(&client.address()?)?;
+    /// let reply = RecvOptions::tagged(Tag(17)).source(server).discard_if_given_up();
+    /// let error = client.recv_vec(reply.timeout(Duration::from_millis(1)), 100).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::TimedOut);
+    ///
+    /// client.send(server, SendOptions::tagged(Tag(17)).level(Level::Matched), b"too late")?;
+    /// assert_eq!(client.usage()?.envelopes, 0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn discard_if_given_up(mut self) -> Self {
+        self.habits.drops_message = true;
         self
     }
 

@@ -1,5 +1,6 @@
 //! The one way into the engine, which every style of call shares.
 
+use tagwire_engine::internal::{Habits, Plumbing, Sought};
 use tagwire_engine::{Action, Conduct, Gather, Report, Scatter, Started, Target, When};
 use tagwire_transport::{Pace, Span, SpanMut, outlined};
 
@@ -133,6 +134,18 @@ impl Worker {
         engine.submit(wire, endpoint, peer, request.action, request.source, conduct)
     }
 
+    /// Like [`Worker::start`], behind however many operations wait to leave.
+    pub(crate) fn start_in_turn(
+        &mut self,
+        to: (EndpointId, Peer),
+        request: Request,
+        report: Report,
+    ) -> Result<OpId> {
+        let (engine, wire) = self.runtime.parts()?;
+        let conduct = request.common.conduct(report, Mode::Now);
+        engine.submit_in_turn(wire, to, request.action, request.source, conduct)
+    }
+
     #[inline(always)]
     pub(crate) fn start_recv(
         &mut self,
@@ -141,7 +154,10 @@ impl Worker {
         into: SpanMut,
         report: Report,
     ) -> Result<OpId> {
-        if options.claim.is_some() || options.common.trigger.is_some() {
+        if options.claim.is_some()
+            || options.common.trigger.is_some()
+            || options.habits != Habits::default()
+        {
             return outlined(move || {
                 self.start_recv_into(endpoint, options, Target::Memory(into.into()), report)
             });
@@ -158,15 +174,14 @@ impl Worker {
         report: Report,
     ) -> Result<OpId> {
         let (engine, wire) = self.runtime.parts()?;
-        match (options.claim, options.common.trigger) {
-            (None, trigger) => {
-                engine.recv_into(wire, endpoint, options.wanted, target, report, trigger)
-            }
-            (Some(claim), None) => engine.recv_claimed(wire, endpoint, claim.id, target, report),
+        let sought = match (options.claim, options.common.trigger) {
+            (None, trigger) => Sought::Matching(options.wanted, trigger),
+            (Some(claim), None) => Sought::Claimed(claim.id),
             (Some(_), Some(_)) => {
-                Err(invalid("the receive of a claimed message cannot be triggered"))
+                return Err(invalid("the receive of a claimed message cannot be triggered"));
             }
-        }
+        };
+        engine.recv_with(wire, endpoint, sought, (target, options.habits), report)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::borrow::BorrowMut;
 
+use tagwire_engine::internal::Plumbing;
 use tagwire_engine::{ClaimId, Target, When};
 
 use crate::post::invalid;
-use crate::{Endpoint, RecvOptions, Result, Status, Worker};
+use crate::{Endpoint, Peer, RecvOptions, Result, Status, Worker};
 
 /// A message that no other receive can match any more. Pass it to any receive in place of a tag, or
 /// to [`Endpoint::discard`], once.
@@ -48,7 +49,7 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     ///
     /// ```
     /// use std::time::Duration;
-    /// use tagwire::{Endpoint, RecvOptions, Tag};
+    /// use tagwire::{Endpoint, Peer, RecvOptions, Tag};
     ///
     /// let mut endpoint = Endpoint::open()?;
     /// let own = endpoint.insert(&endpoint.address()?)?;
@@ -93,6 +94,25 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         Ok(Some(claim.status))
     }
 
+    /// Drops every message of `peer`'s that waits for a receive, and returns how many. Their sends
+    /// succeed. A server calls it for a client that has left, whose messages would otherwise count
+    /// against its limits; it works after [`Endpoint::remove`] too.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut server = Endpoint::open()?;
+    /// # let client = server.insert(&server.address()?)?;
+    /// server.send(client, SendOptions::tagged(Tag(77)).level(Level::Delivered), b"unasked")?;
+    /// assert_eq!(server.discard_from(client)?, 1);
+    /// assert_eq!(server.usage()?.envelopes, 0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn discard_from(&mut self, peer: Peer) -> Result<usize> {
+        let id = self.id;
+        let (engine, wire) = self.runtime.parts()?;
+        engine.discard_from(wire, id, peer)
+    }
+
     fn search<T>(
         &mut self,
         options: RecvOptions,
@@ -100,6 +120,11 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     ) -> Result<Option<T>> {
         if options.claim.is_some() || options.common.trigger.is_some() {
             return Err(invalid("a peek takes neither a claim nor a trigger"));
+        }
+        if options.habits.only_whole {
+            return Err(invalid(
+                "a peek sees a message before it is whole; use `when_whole` to receive",
+            ));
         }
         self.runtime.parts()?;
         let (id, source) = (self.id, options.wanted.source);

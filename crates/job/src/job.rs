@@ -7,6 +7,10 @@ use tagwire::{Builder, Endpoint, Error, ErrorKind, Peer, Result};
 
 use crate::launcher::{self, Launcher, Roster};
 
+/// With this many, the endpoint's reserve has eight for each rank, so a few early messages cannot
+/// keep those of a collective out.
+const ENVELOPES_PER_RANK: usize = 64;
+
 /// This process's part in a job. It has all the methods of its [`Endpoint`].
 ///
 /// Every rank must call the same collectives in the same order. Once one has failed, all later ones
@@ -33,12 +37,15 @@ impl Job {
         Self::join_with(&Builder::new())
     }
 
-    /// Like [`Job::join`], with the endpoint's settings.
+    /// Like [`Job::join`], with the endpoint's settings. An envelope limit below the default is
+    /// raised to 64 for each rank, which the collectives need.
     pub fn join_with(builder: &Builder) -> Result<Self> {
         let (launcher, timeout) = (Launcher::detect()?, launcher::timeout()?);
         let mut endpoint = builder.open()?;
         let Roster { rank, addresses, leave } =
             launcher.exchange(builder, &endpoint.address()?, timeout)?;
+        let (id, least) = (endpoint.id(), ENVELOPES_PER_RANK * addresses.len());
+        tagwire::internal::raise_envelopes(&mut endpoint, id, least)?;
         // In order and before any call is answered, so that "peer 3" in a message means rank 3.
         let peers = addresses.iter().map(|address| endpoint.insert(address));
         let peers = peers.collect::<Result<Vec<_>>>()?;

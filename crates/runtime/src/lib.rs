@@ -10,7 +10,9 @@ mod runtime;
 mod shared;
 mod site;
 mod sleep;
+mod spill;
 mod spin;
+mod starvation;
 mod waker;
 mod wires;
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use tagwire_engine::internal::{Features, Plumbing};
 use tagwire_engine::{Engine, Error, ErrorKind};
 use tagwire_transport::coarse_now;
 use tagwire_transport::{Event, ForkGuard, Poller};
@@ -37,6 +38,7 @@ pub struct Runtime {
     pub(crate) alarm: Alarm,
     pub(crate) waker: Option<Waker>,
     pub(crate) stalls: Stalls,
+    pub(crate) starvation_due: Option<Instant>,
     events: Vec<Event>,
 }
 
@@ -57,10 +59,14 @@ impl Runtime {
         })?;
         let poller = Poller::new().map_err(|error| system_error("make a poller", error))?;
         let alarm = Alarm::new(&poller).map_err(|error| system_error("make a timer", error))?;
+        // SAFETY: `wires` is its only wire and the only caller of its sink, and is dropped first.
+        let mut engine = unsafe { Engine::new(salt) };
+        engine.offer_features(Features::ALL);
+        engine.allow_spills(crate::spill::make);
+        engine.allow_lapses();
         Ok(Self {
             wires: Wires::default(),
-            // SAFETY: `wires` is its only wire and the only caller of its sink, and is dropped first.
-            engine: unsafe { Engine::new(salt) },
+            engine,
             sites: Vec::new(),
             poller,
             owner: ForkGuard::new(),
@@ -70,6 +76,7 @@ impl Runtime {
             alarm,
             waker: None,
             stalls: Stalls::default(),
+            starvation_due: None,
             events: Vec::with_capacity(64),
         })
     }
@@ -188,6 +195,7 @@ impl Runtime {
 
     pub(crate) fn tick(&mut self) {
         self.wires.tick();
+        self.relieve_starvation();
         for index in 0..self.sites.len() {
             let deadline =
                 self.sites[index].as_ref().and_then(|site| site.connector.next_deadline());

@@ -112,8 +112,9 @@ impl Runtime {
         if self.pump() {
             return Sleep::Never;
         }
-        let deadline =
-            self.sites.iter().flatten().filter_map(|it| it.connector.next_deadline()).min();
+        let starvation = self.starvation_deadline();
+        let handshakes = self.sites.iter().flatten().filter_map(|it| it.connector.next_deadline());
+        let deadline = handshakes.chain(starvation).min();
         let until_deadline = deadline.map(|at| at.saturating_duration_since(Instant::now()));
         self.wires.arm().min(until_deadline.map_or(Sleep::UntilWoken, Sleep::AtMost))
     }

@@ -11,7 +11,7 @@ use crate::{Completion, Error, ErrorKind, OpId, Result};
 /// How an operation ends when its call gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
-    /// At once, since its memory is borrowed.
+    /// At once, whatever the peer does.
     Recall,
     /// At once, and its message goes to the next receive even if it has landed.
     Retract,
@@ -114,7 +114,7 @@ impl<'a> Call<'a> {
 
     fn end(&mut self, hub: &mut Hub) {
         match (self.ending, self.op) {
-            (Ending::Recall, op) => hub.recall(self.id, op.unwrap_or(OpId::FINISHED)),
+            (Ending::Recall, op) => hub.recall(self.id, op),
             (Ending::Retract, Some(op)) => hub.retract(op),
             (Ending::Cancel, Some(op)) => drop(hub.endpoint.cancel(op)),
             (_, None) => {}

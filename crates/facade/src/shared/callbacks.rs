@@ -111,6 +111,7 @@ impl SharedEndpoint {
 
     /// Like [`SharedEndpoint::recv_then`], for each message in order until `callback` breaks or
     /// panics. The receive is posted again after each call, so a slow callback slows its senders.
+    /// A slow sender holds up no other, as with [`RecvOptions::when_whole`].
     ///
     /// An error that concerns one message, such as `Truncated`, does not end it. A cancel, the
     /// endpoint's close and the loss of its one source do, with a last call that has the error.
@@ -124,6 +125,7 @@ impl SharedEndpoint {
         if options.claim.is_some() {
             return Err(invalid("a claim is for one message; use `recv_then`"));
         }
+        let options = if options.wanted.source.is_none() { options.when_whole() } else { options };
         self.receive_with(options, limit, Box::new(callback))
     }
 

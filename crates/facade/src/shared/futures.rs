@@ -17,12 +17,12 @@ use crate::owned::one;
 use crate::post::{Request, op_of};
 use crate::raw::Mode;
 use crate::{
-    Atomic, AtomicOp, Buffer, Completion, OpId, Peer, RecvOptions, Rejected, Result, RmaOptions,
-    SendOptions, Status, Worker,
+    Atomic, AtomicOp, Buffer, Completion, ErrorKind, OpId, Peer, RecvOptions, Rejected, Result,
+    RmaOptions, SendOptions, Status, Worker,
 };
 
 /// The futures are `Send` and work on any executor. An operation starts at its future's first
-/// poll. For a timeout, use the executor's.
+/// poll, and keeps that place in the order however many wait. For a timeout, use the executor's.
 ///
 /// ```
 /// use tagwire::{SharedEndpoint, Tag};
@@ -63,8 +63,8 @@ use crate::{
 /// std::mem::forget(endpoint.recv_async(tagwire::Tag(1), &mut buffer[..]));
 /// ```
 impl SharedEndpoint {
-    /// Sends a message and gives the buffer back. If the future is dropped, the message arrives
-    /// whole or not at all.
+    /// Sends a message and gives the buffer back. If the future is dropped, the buffer is freed at
+    /// once, and the message arrives whole or not at all.
     pub async fn send_async(
         &self,
         peer: Peer,
@@ -73,9 +73,15 @@ impl SharedEndpoint {
     ) -> Result<Buffer, Rejected> {
         let (to, options) = ((self.id, peer), options.into());
         let post = |worker: &mut Worker, lent: Lending<'_>, report| {
-            worker.start_send(to, options, lent.source(0), report, Mode::Now).map(op_of)
+            match worker.start_send(to, options, lent.source(0), report, Mode::Now) {
+                // Futures that tried again would do so in any order.
+                Err(error) if error.kind() == ErrorKind::TryAgain => {
+                    worker.start_in_turn(to, Request::send(options, lent.source(0).into()), report)
+                }
+                started => started.map(op_of),
+            }
         };
-        let call = Call::new(&self.shared, Ending::Cancel, false);
+        let call = Call::new(&self.shared, Ending::Recall, false);
         self.run(call, options.common, one(buffer), post).await.map(last_buffer)
     }
 
@@ -255,7 +261,7 @@ impl SharedEndpoint {
         make: impl Fn(Lending<'_>) -> Result<Request>,
     ) -> Result<Completion, Rejected> {
         let post = |worker: &mut Worker, lent: Lending<'_>, report| {
-            worker.start((self.id, peer), make(lent)?, report, Mode::Now)
+            worker.start_in_turn((self.id, peer), make(lent)?, report)
         };
         self.run(Call::new(&self.shared, Ending::Cancel, false), common, buffers, post).await
     }

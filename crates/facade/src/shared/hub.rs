@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use foldhash::HashMap;
+use tagwire_engine::internal::Plumbing;
 use tagwire_engine::{Report, When};
 use tagwire_runtime::{Driven, Runtime, Wakeups};
 
@@ -46,6 +47,8 @@ pub(super) struct Hub {
     sleepers: [HashMap<CallId, Waker>; 3],
     pub(super) callbacks: Callbacks,
     pub(super) wakeups: Wakeups,
+    /// The counters' changes that sleepers have been told of.
+    counter_changes: u64,
     /// How closing went, once it has happened.
     closed: Option<Result<()>>,
 }
@@ -59,6 +62,7 @@ impl Hub {
             sleepers: Default::default(),
             callbacks: Callbacks::default(),
             wakeups: Wakeups::default(),
+            counter_changes: 0,
             closed: None,
         }
     }
@@ -99,19 +103,18 @@ impl Hub {
     }
 
     /// Completes the operation of `call` now, as cancelled unless it has another outcome already.
-    pub(super) fn recall(&mut self, call: CallId, op: OpId) {
-        // Usually enough, and unlike a recall it does not look at every other operation.
-        let _only_fails_after_fork = self.endpoint.cancel(op);
-        self.collect(true);
-        let (id, queue) = (self.endpoint.id, self.queue);
-        if !matches!(self.outcomes.get(&call), Some(Some(_)))
-            && let Ok((engine, wire)) = self.endpoint.runtime.parts()
-        {
-            let is_it = |report: &Report| report.queue == queue && report.context == call.0;
-            let error = Error::fixed(ErrorKind::Cancelled, "its call has given up");
-            engine.recall_where(wire, id, is_it, &error);
-            self.collect(true);
+    /// Without `op`, there is one only if its post has panicked half-way.
+    pub(super) fn recall(&mut self, call: CallId, op: Option<OpId>) {
+        let (id, queue, error) = (self.endpoint.id, self.queue, crate::borrowed::given_up());
+        let is_it = |report: &Report| report.queue == queue && report.context == call.0;
+        match (self.endpoint.runtime.parts(), op) {
+            (Ok((engine, wire)), Some(op)) => engine.recall_op(wire, id, op, is_it, &error),
+            (Ok((engine, wire)), None) if std::thread::panicking() => {
+                engine.recall_where(wire, id, is_it, &error);
+            }
+            _ => {}
         }
+        self.collect(true);
     }
 
     pub(super) fn listen(&mut self, call: CallId, interest: Interest, waker: Option<Waker>) {
@@ -165,6 +168,8 @@ impl Driven for Hub {
     }
 
     fn collect(&mut self, mut moved: bool) {
+        let changes = self.endpoint.runtime.engine().counter_changes();
+        moved |= std::mem::replace(&mut self.counter_changes, changes) != changes;
         moved |= self.endpoint.reap_silent();
         while let Some(done) = self.endpoint.worker.pop(self.queue) {
             let call = CallId(done.context());

@@ -29,6 +29,7 @@ impl SharedEndpoint {
         Endpoint::peer_state(peer: Peer) -> PeerState;
         Endpoint::peer_info(peer: Peer) -> PeerInfo;
         Endpoint::abort(peer: Peer) -> ();
+        Endpoint::discard_from(peer: Peer) -> usize;
         Endpoint::traffic() -> Vec<(TransportKind, Traffic)>;
         Endpoint::usage() -> Usage;
         Endpoint::report() -> String;

@@ -145,7 +145,9 @@ impl SharedEndpoint {
         options: RecvOptions,
         probe: impl Fn(&mut Endpoint, RecvOptions) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let is_refused = options.claim.is_some() || options.common.trigger.is_some();
+        let is_refused = options.claim.is_some()
+            || options.common.trigger.is_some()
+            || options.habits.only_whole;
         let mut dialled = false;
         let timeout = options.common.timeout.unwrap_or_default();
         self.watch(Interest::Change, Some(timeout), |Hub { endpoint, .. }| {
