@@ -7,10 +7,13 @@
 mod closing;
 mod connections;
 mod containers;
+mod costs;
+mod crowds;
 mod death;
 #[allow(unsafe_code)]
 mod embedding;
 mod flow;
+mod giving_up;
 mod interrupted;
 mod servers;
 mod support;

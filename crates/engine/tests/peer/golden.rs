@@ -1,5 +1,6 @@
 //! The bytes of every kind of frame. Changing them needs a new protocol version.
 
+use tagwire_engine::internal::{Features, Plumbing};
 use tagwire_engine::{
     Action, AtomicOp, Error, ErrorKind, Level, PROTOCOL_VERSION, Peer, RemoteKey, Scalar, Target,
 };
@@ -41,6 +42,25 @@ fn hello_credit_want_return_and_close() {
     rig.engine.cancel(&mut rig.wire, send);
     rig.engine.begin_close(peer);
     expect(&mut rig, peer, &["11 00 0000 00000000 0000000000000000"]);
+}
+
+#[test]
+fn a_feature_is_announced_and_used_only_if_the_peer_has_it_too() {
+    let _watchdog = tagwire_testkit::watchdog();
+    // Bits that this release does not know change nothing.
+    for (theirs, status) in [(0, "0000"), (!1, "0000"), (1, "0600"), (!0, "0600")] {
+        let mut rig = Rig::new();
+        rig.engine.offer_features(Features::ALL);
+        let peer = rig.silent_peer();
+        let hello = "12 00 0100 00000000 0100000000000000";
+        expect(&mut rig, peer, &[hello, "0d 00 0000 20000000 0020000000000000"]);
+
+        rig.arrive(peer, frame(18, 0, 1, theirs, &[]));
+        rig.receive(Target::Sized { limit: usize::MAX });
+        rig.arrive(peer, frame(2, 2, 1, 0x7a, &[0x1d, 1 << 62, 0, 0]));
+        expect(&mut rig, peer, &[&format!("0a 00 {status} 00000000 1d00000000000000")]);
+        assert_eq!(rig.entries().remove(0).unwrap_err().error.kind(), ErrorKind::System);
+    }
 }
 
 #[test]

@@ -144,3 +144,20 @@ fn ranks_that_disagree_get_an_error() {
         });
     }
 }
+
+#[test]
+fn early_messages_block_no_collective_at_a_low_envelope_limit() {
+    let _watchdog = watchdog();
+    for limit in ["1", "8"] {
+        job_of(4).env_all("TAGWIRE_ENVELOPES", limit).run(|_| {
+            let mut job = Job::join().unwrap();
+            let peers = Vec::from_iter((0..job.size()).map(|rank| job.peer(rank).unwrap()));
+            for &peer in peers.iter().cycle().take(3 * peers.len()) {
+                job.send(peer, Tag(1), b"early").unwrap();
+            }
+            every_collective(&mut job).unwrap();
+            (0..3 * peers.len()).for_each(|_| drop(job.recv_vec(Tag(1), 5).unwrap()));
+            job.finish().unwrap();
+        });
+    }
+}

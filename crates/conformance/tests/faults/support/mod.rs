@@ -1,6 +1,7 @@
 //! What the scenarios share.
 
 pub(crate) mod log;
+pub(crate) mod meters;
 pub(crate) mod sockets;
 #[allow(unsafe_code)]
 pub(crate) mod system;

@@ -44,11 +44,15 @@ impl Gauge {
 
     /// Makes progress until the bytes at `offset` have landed. The worker must hold the buffer.
     pub(crate) fn advance_to(&self, endpoint: &mut Endpoint, offset: usize) {
+        endpoint.wait_until(None, |_| self.has_reached(offset)).unwrap();
+    }
+
+    /// Whether the bytes at `offset` have landed. An operation must hold the buffer.
+    pub(crate) fn has_reached(&self, offset: usize) -> bool {
         assert!(offset + 16 <= self.0.len());
-        // SAFETY: the worker frees no buffer before its completion is read, which this does not
-        // do. The read makes no reference, and a torn one only ends the wait a little sooner.
-        let sample = || unsafe { self.0.byte_add(offset).cast::<[u8; 16]>().read_volatile() };
-        endpoint.wait_until(None, |_| sample() != [0; 16]).unwrap();
+        // SAFETY: no buffer is freed before its completion is read, which this does not do. The
+        // read makes no reference, and a torn one only ends a wait a little sooner.
+        unsafe { self.0.byte_add(offset).cast::<[u8; 16]>().read_volatile() != [0; 16] }
     }
 }
 
