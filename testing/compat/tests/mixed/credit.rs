@@ -37,13 +37,14 @@ fn a_flood_exhausts_its_credit_and_loses_nothing() {
 #[test]
 #[ignore = "needs a release's build"]
 fn a_quiet_peer_returns_its_credit_for_a_busy_one() {
-    // More than the quiet peer's first window leaves over.
-    const COUNT: u64 = ENVELOPES as u64 * 3 / 4;
+    // The quiet peer's first window is half of these, so the busy one needs some of that.
+    const FEW: usize = 16;
+    const COUNT: u64 = 12;
     const SERVER: usize = 0;
     const QUIET: usize = 1;
     const BUSY: usize = 2;
     on_casts(3, |rank, transport, builder| {
-        let mut node = Node::join(rank, transport, &builder.envelopes(ENVELOPES).budget(BUDGET));
+        let mut node = Node::join(rank, transport, &builder.envelopes(FEW).budget(BUDGET));
         let (index, peers) = (node.rank.index(), node.peers.clone());
         // In the second round, the peer that returned its credit has to ask for some again.
         for (sender, count) in [(QUIET, 1), (BUSY, COUNT), (QUIET, COUNT)] {
