@@ -59,7 +59,9 @@ unsafe fn allocations(threading: c_int) -> u64 {
             for into in [&raw mut received[0], &raw mut received[1]] {
                 assert_eq!(call!(tagged.recv, to, into, 8usize, 0usize, 0u64, 7u64, 0u64, 1u64), 0);
             }
-            assert_eq!(call!(tagged.inject, from, &round, 8usize, 1u64, 7u64), 0);
+            let mut injects =
+                std::iter::repeat_with(|| call!(tagged.inject, from, &round, 8usize, 1u64, 7u64));
+            assert_eq!(injects.find(|&result| result != -FI_EAGAIN), Some(0));
             assert_eq!(call!(tagged.send, from, &round, 8usize, 0usize, 1u64, 7u64, 2u64), 0);
             while left > 0 {
                 let count = call!(read, cq, entries.as_mut_ptr(), 3usize);

@@ -317,6 +317,7 @@ impl State {
             }
         }
         if let Some(queues) = endpoint.relayed {
+            self.deliver_injects(id, false);
             self.forget_stalls(id);
             let mut port = self.worker.endpoint(id)?;
             let peers = port.peers();
@@ -333,6 +334,7 @@ impl State {
 
     fn close_port(&mut self, port: usize) {
         let id = self.ports.remove(port).id;
+        self.deliver_injects(id, true);
         self.forget_stalls(id);
         // Peers that never take what was sent to them do not make `fi_close` fail.
         let _closed_either_way = self.worker.close_endpoint(id);

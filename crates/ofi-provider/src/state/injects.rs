@@ -9,8 +9,10 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use tagwire::diagnostics::Setting;
 use tagwire::{
-    EndpointId, Error, ErrorKind, OpId, Peer, PeerState, QueueId, Result as Posted, internal,
+    EndpointId, Error, ErrorKind, OpId, Peer, PeerState, QueueId, RecvOptions, Result as Posted,
+    internal,
 };
 
 use super::State;
@@ -46,11 +48,13 @@ pub(super) struct Stalls {
     /// Gets the completions of the flushes and pings.
     queue: QueueId,
     peers: HashMap<Peer, (EndpointId, Stall)>,
+    /// The injects that were accepted without leaving. Some may have left since.
+    waiting: Vec<(EndpointId, OpId)>,
 }
 
 impl Stalls {
     pub(super) fn new(queue: QueueId) -> Self {
-        Self { queue, peers: HashMap::default() }
+        Self { queue, peers: HashMap::default(), waiting: Vec::new() }
     }
 }
 
@@ -97,6 +101,12 @@ impl State {
             return Err(Errno(FI_EAGAIN));
         }
         internal::release_source(&mut self.worker, op)?;
+        let waiting = &mut self.stalls.waiting;
+        if waiting.len() == waiting.capacity() {
+            waiting.retain(|&(_, op)| !internal::has_left(&self.worker, op));
+            waiting.reserve(waiting.len());
+        }
+        waiting.push((route.0, op));
         let sent = internal::bytes_sent(&self.worker, route.1);
         let _then_it_waits_for_progress =
             self.worker.wait_until(ROOM_TIMEOUT, |worker| !internal::is_congested(worker, route.1));
@@ -186,6 +196,26 @@ impl State {
             };
             self.stalls.peers.insert(peer, (id, next));
         }
+    }
+
+    /// Waits until a port's injects have left or failed. The application takes them for sent, so
+    /// only a close timeout that the user has set cuts this short.
+    pub(super) fn deliver_injects(&mut self, id: EndpointId, stops_receiving: bool) {
+        let mut left = Vec::from_iter(self.stalls.waiting.extract_if(.., |it| it.0 == id));
+        let is_set = |it: &Setting| it.name == "TAGWIRE_CLOSE_TIMEOUT" && it.value.is_some();
+        if left.is_empty() || tagwire::diagnostics::settings().iter().any(is_set) {
+            return;
+        }
+        let _a_forked_child_waits_for_nothing = self.worker.wait_until(None, |worker| {
+            // A peer that closes too may be waiting for room here.
+            if stops_receiving && let Ok(mut port) = worker.endpoint(id) {
+                for wanted in [RecvOptions::any_tag(), RecvOptions::untagged()] {
+                    while let Ok(Some(_)) = port.discard(wanted) {}
+                }
+            }
+            while left.pop_if(|&mut (_, op)| internal::has_left(worker, op)).is_some() {}
+            left.is_empty()
+        });
     }
 
     /// Ends a port's flushes and pings, which its close would wait for.

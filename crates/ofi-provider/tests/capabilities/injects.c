@@ -117,6 +117,21 @@ TEST(injects_go_on_while_the_budget_of_their_peer_is_full, .tagwire_only = "it h
     EQUAL(fi_cntr_read(reads) + fi_cntr_readerr(reads), 0);
 }
 
+TEST(closing_waits_for_a_peer_to_make_room_for_injects, .tagwire_only = "it has no budget") {
+    setenv("TAGWIRE_BUDGET", "0", true);
+    struct node n = PAIR(.caps = FI_MSG), both = PAIR(.caps = FI_MSG);
+    for (size_t i = 0; rank == 0 && i < 3; i++)
+        POST(inject_number(&n, 1000, i));
+    POST(inject_number(&both, 1000, 0));
+    meet();
+    // Neither receives, and neither waits for ever.
+    close_now(&both.ep->fid);
+    meet();
+    // Longer than the default close timeout.
+    rank == 0 ? close_now(&n.ep->fid) : (void)sleep(6);
+    receive_from_the_idle(&n, 3, 1000);
+}
+
 TEST(injects_take_several_kibibytes, .alone = true, .tagwire_only = "its own are short") {
     CHECK(query(hints_for(FI_TAGGED))->tx_attr->inject_size >= 4096);
 }
