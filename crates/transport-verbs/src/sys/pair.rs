@@ -157,7 +157,9 @@ impl Pair {
         Ok(Self {
             raw,
             id: PairId { number, first_packet: first_packet & MAX_24_BITS },
-            max_inline: inline as usize,
+            // A driver may grant less than was asked. rdmavt grants nothing, and yet accepts a send
+            // that is marked inline, whose buffer it reads later.
+            max_inline: wanted.cap.max_inline_data.min(inline) as usize,
             access,
             sends: Arc::clone(sends),
             _receives: receives,

@@ -4,6 +4,8 @@
 mod behaviour;
 mod conformance;
 mod faults;
+#[allow(unsafe_code)]
+mod inline;
 mod network;
 #[allow(unsafe_code)]
 mod raw;
