@@ -86,6 +86,10 @@ impl Hello {
         hello.ok_or_else(|| SetupError::new("the peer's greeting is not of the psm transport"))
     }
 
+    pub(crate) fn is_truescale(&self) -> bool {
+        self.truescale != 0
+    }
+
     /// Both ends come to the same answer.
     pub(crate) fn route_to(&self, theirs: &Self) -> Result<Route, SetupError> {
         let (ours, their) = (Devices(self.devices), Devices(theirs.devices));

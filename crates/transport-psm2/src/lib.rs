@@ -2,6 +2,7 @@
 
 mod budget;
 mod config;
+mod epid;
 mod greeting;
 #[allow(unsafe_code)]
 mod hub;

@@ -121,6 +121,11 @@ impl Psm {
         });
     }
 
+    fn is_direct(&self, id: LinkId) -> bool {
+        let link = self.links.get(id.index()).and_then(Option::as_ref);
+        link.is_some_and(|link| self.config.is_direct(link.route))
+    }
+
     fn signal(&mut self, id: LinkId) {
         if !self.signalled.contains(&id) {
             self.signalled.push(id);
@@ -367,7 +372,7 @@ impl Transport for Psm {
     }
 
     fn offer(&mut self, id: LinkId, source: Span) -> Option<Offer> {
-        if !self.config.direct || source.len() < SMALLEST_OFFER {
+        if source.len() < SMALLEST_OFFER || !self.is_direct(id) {
             return None;
         }
         self.with_link(id, |link, _| link.offer(source))
@@ -379,7 +384,7 @@ impl Transport for Psm {
 
     fn pull(&mut self, id: LinkId, pull: PullId, offer: Offer, into: SpanMut) -> bool {
         self.was_active = true;
-        self.config.direct
+        self.is_direct(id)
             && self.with_link(id, |link, shared| link.pull(&mut shared.lock(), pull, offer, into))
                 == Some(true)
     }

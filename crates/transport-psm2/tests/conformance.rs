@@ -9,7 +9,9 @@ fn run(api: Api, acquainted: bool, case: Case<Psm>) {
     let _watchdog = tagwire_testkit::watchdog();
     tagwire_testkit::Ranks::new(2).may_die(1).run(|rank| {
         let (side, other) = (rank.index(), 1 - rank.index());
-        let make = || Standalone::new(|watcher| Psm::new(watcher, api, Config::default())).unwrap();
+        // So that a link on an adapter offers too.
+        let config = || Config::default().direct(true);
+        let make = || Standalone::new(|watcher| Psm::new(watcher, api, config())).unwrap();
         if acquainted {
             let (mut node, mut inbox) = (make(), Inbox::default());
             node.connect(LinkId(0), rank.stream_to(other)).unwrap();

@@ -22,7 +22,9 @@ struct Node {
 
 impl Node {
     fn new(api: Api) -> Self {
-        let node = Standalone::new(|watcher| Psm::new(watcher, api, Config::default())).unwrap();
+        // So that a link on an adapter offers too.
+        let config = Config::default().direct(true);
+        let node = Standalone::new(|watcher| Psm::new(watcher, api, config)).unwrap();
         Self { node, inbox: Inbox::default() }
     }
 
@@ -313,6 +315,8 @@ fn ends_that_cannot_reach_each_other_fail_in_set_up() {
         ["unshare", "--mount", "sh", "-c", "mount -t tmpfs x /dev/shm && exec \"$@\"", "-"];
     for (ranks, remedy) in [
         (Ranks::new(2).env(1, "PSM2_DEVICES", "self"), "PSM2_DEVICES"),
+        // The library aborts a process that connects to an address of a later format.
+        (Ranks::new(2).env(1, "PSM2_ADDR_FMT", "1"), "PSM2_ADDR_FMT"),
         (Ranks::new(2).wrap(1, &private_shm), "/dev/shm"),
     ] {
         ranks.run(|rank| {

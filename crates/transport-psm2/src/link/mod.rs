@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 use tagwire_transport::{Lifeline, LinkError, LinkId, SetupError, Sink};
 
+use crate::epid;
 use crate::greeting::{Hello, Process, Route};
 use crate::hub::{Hub, Mailbox, Packet, Shared};
 use crate::library::Address;
@@ -97,6 +98,9 @@ impl Link {
             return Err(SetupError::new("the link was joined before"));
         }
         let route = self.hello.route_to(&theirs)?;
+        if !self.hello.is_truescale() {
+            epid::check(self.hello.process.endpoint, theirs.process.endpoint, route)?;
+        }
         let known = shared.lock().address(&theirs.process).map_err(SetupError::new)?;
         if route == Route::SharedMemory && known.is_none() && !sees_segment(theirs.process.endpoint)
         {

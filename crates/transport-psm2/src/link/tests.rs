@@ -6,13 +6,16 @@ use std::os::unix::net::UnixStream;
 use tagwire_testkit::{Ranks, watchdog};
 use tagwire_transport::conformance::{Case, End};
 use tagwire_transport::{
-    Descriptor, Header, Inbox, Lifeline, LinkError, LinkId, Poller, Standalone,
+    Descriptor, Header, Inbox, Lifeline, LinkError, LinkId, Offer, Poller, PullId, SpanMut,
+    Standalone, Transport,
 };
 use zerocopy::IntoBytes;
 
 use super::Link;
-use crate::greeting::Route;
+use super::offers::OFFER_MARK;
+use crate::greeting::{Hello, Process, Route};
 use crate::hub::{Hub, Mailbox, Packet, Shared};
+use crate::probe::Devices;
 use crate::wire::{Ask, Kind, MAX_NOTE, Tag};
 use crate::{Api, Config, Psm};
 
@@ -27,7 +30,8 @@ fn run_as_if_on_an_adapter(case: Case<Psm>) {
     Ranks::new(2).may_die(1).env_all("PSM2_KASSIST_MODE", "none").run(|rank| {
         FORCED_ROUTE.set(Some(Route::Adapter));
         let (side, other) = (rank.index(), 1 - rank.index());
-        let node = Standalone::new(|watcher| Psm::new(watcher, Api::Psm2, Config::default()));
+        let config = Config::default().direct(true);
+        let node = Standalone::new(|watcher| Psm::new(watcher, Api::Psm2, config));
         let control = rank.stream_to(other);
         case(End::new(side, node.unwrap(), control, || rank.stream_to(other).into()).offering());
     });
@@ -129,4 +133,70 @@ fn malformed_packets_end_the_link() {
         let ended = outcome(packets).ended;
         assert!(matches!(ended[..], [(_, LinkError::Protocol(_))]), "{ended:?}");
     }
+}
+
+#[test]
+#[ignore = "needs rigs/psm2-nohw"]
+fn adapters_on_two_subnets_do_not_join() {
+    let _watchdog = watchdog();
+    let shared = Shared::get(Api::Psm2).unwrap();
+    let mailbox = shared.lock().open_mailbox();
+    // The ids that the library makes on an adapter, in each of its formats.
+    let second = |subnet: u64, lid: u64| subnet << 48 | lid << 16 | 3 << 8 | 2;
+    let first = |lid: u64| 0x3ff_ffff << 32 | lid << 16 | 3 << 8 | 1;
+    let hello = |endpoint, host, truescale| {
+        Hello::new(Process { endpoint, run: 1, host: [host; 16] }, truescale, Devices(7), 0, 2)
+    };
+    for (ids, truescale, fault) in [
+        ([second(0, 1), second(1, 2)], false, Some("on subnet 0x1")),
+        ([second(7, 1), second(7, 2)], false, None),
+        ([first(1), first(2)], false, None),
+        ([first(1), second(0x3ff, 2)], false, Some("PSM2_ADDR_FMT")),
+        ([first(1), second(1, 2)], true, None),
+    ] {
+        for (ours, theirs) in [(0, 1), (1, 0)] {
+            let mut link = Link::new(shared, &mailbox, LinkId(0)).unwrap();
+            let own = std::mem::replace(&mut link.hello, hello(ids[ours], 0, truescale));
+            (link.hello.channel, link.hello.window) = (own.channel, own.window);
+            match (link.join(shared, hello(ids[theirs], 1, truescale)), fault) {
+                (Ok(()), None) => assert_eq!(link.route, Route::Adapter),
+                (Err(error), Some(fault)) => assert!(error.to_string().contains(fault), "{error}"),
+                (outcome, _) => panic!("{ids:x?}: {outcome:?}"),
+            }
+            link.close(shared);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs rigs/psm2-nohw"]
+fn on_an_adapter_the_library_sees_user_memory_only_on_request() {
+    let _watchdog = watchdog();
+    Ranks::new(2).env_all("PSM2_KASSIST_MODE", "none").run(|rank| {
+        let default = Config::default;
+        for (route, config, is_direct) in [
+            (Route::Adapter, default(), false),
+            (Route::Adapter, default().direct(true), true),
+            (Route::Adapter, default().direct(true).direct(false), false),
+            (Route::SharedMemory, default(), true),
+            (Route::SharedMemory, default().direct(false), false),
+        ] {
+            FORCED_ROUTE.set(Some(route));
+            let mut node = Standalone::new(|watcher| Psm::new(watcher, Api::Psm2, config)).unwrap();
+            node.connect(LinkId(0), rank.stream_to(1 - rank.index())).unwrap();
+            let (psm, memory) = (node.transport(), room(1 << 20));
+            assert_eq!(psm.offer(LinkId(0), memory.view()).is_some(), is_direct, "{route:?}");
+            // The peer may offer, whatever this end does.
+            let offer = Offer([1, 1 << 20, OFFER_MARK]);
+            assert_eq!(psm.pull(LinkId(0), PullId(0), offer, memory), is_direct);
+            drop(node);
+            rank.barrier();
+        }
+    });
+}
+
+#[allow(unsafe_code)]
+fn room(len: usize) -> SpanMut {
+    // SAFETY: the memory is never freed, and only the span reaches it.
+    unsafe { SpanMut::from_raw(vec![0; len].leak().as_mut_ptr(), len) }
 }
