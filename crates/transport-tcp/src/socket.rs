@@ -42,7 +42,7 @@ impl Socket {
             .map_err(|error| SetupError::system("clear TCP_USER_TIMEOUT", error))?;
         Lifeline::keep_alive(&socket, peer_timeout)?;
         let socket = Self(socket);
-        socket.limit_back_off(peer_timeout / 6);
+        socket.limit_back_off(peer_timeout / 12);
         if socket.stays_on_this_host() {
             // Nothing is congested here, and BBR, where it is the default, holds large writes back.
             let _optional = sockopt::set_tcp_congestion(&socket, "reno");
@@ -50,8 +50,8 @@ impl Socket {
         Ok(socket)
     }
 
-    /// Keeps probes of a full window coming, so that silence means something. Older kernels
-    /// refuse, and back off to two minutes.
+    /// Keeps resent data and probes of a full window coming, so that silence means something and
+    /// ends soon after an outage does. Older kernels refuse, and back off to two minutes.
     fn limit_back_off(&self, limit: Duration) {
         let millis = limit.as_millis().clamp(1000, 120_000) as libc::c_int;
         let (value, len) = ((&raw const millis).cast(), size_of_val(&millis) as libc::socklen_t);

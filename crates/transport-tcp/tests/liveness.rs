@@ -86,3 +86,43 @@ fn a_stopped_peer_with_a_full_window_outlives_the_timeout() {
         rank.barrier();
     });
 }
+
+#[test]
+fn an_outage_at_any_phase_breaks_no_idle_or_busy_link() {
+    const LINKS: u32 = 7;
+    let _watchdog = watchdog();
+    let Some(hosts) = TestHosts::new(2) else { return };
+    hosts.ranks().run(|rank| {
+        let mut node = common::node(Config::default().peer_timeout(Duration::from_secs(6)));
+        let mut inbox = Inbox::default();
+        let mut pass = |node: &mut Standalone<Tcp>, millis| {
+            let end = Instant::now() + Duration::from_millis(millis);
+            while let Some(left) = end.checked_duration_since(Instant::now()) {
+                node.wait(Some(left)).unwrap();
+                node.progress(&mut inbox).unwrap();
+            }
+            assert_eq!(inbox.ended, []);
+            inbox.frames.len() as u32
+        };
+        // Each pair has been quiet for a different time when the outage begins.
+        let (idle, busy) = (|pair| LinkId(2 * pair), |pair| LinkId(2 * pair + 1));
+        for pair in 0..LINKS {
+            for link in [idle(pair), busy(pair)] {
+                node.connect(link, common::socket(rank, hosts.address(0).into())).unwrap();
+            }
+            pass(&mut node, 430);
+        }
+        if rank.index() == 0 {
+            hosts.cut(1);
+            assert!((0..LINKS).all(|pair| send(&mut node, busy(pair))));
+            pass(&mut node, 1600);
+            hosts.mend(1);
+            pass(&mut node, 1500);
+            assert!((0..LINKS).all(|pair| send(&mut node, idle(pair))));
+        } else {
+            while pass(&mut node, 10) < 2 * LINKS {}
+        }
+        rank.barrier_with(|| pass(&mut node, 10));
+        rank.barrier();
+    });
+}

@@ -47,8 +47,8 @@ impl Config {
     }
 
     /// How long a peer's host or adapter may stay silent; 30 seconds by default. A peer that only
-    /// does not poll is never timed out. An adapter gives up on a packet after about 8 seconds
-    /// even if this is longer, so that one lost packet costs a second at most.
+    /// does not poll is never timed out. An adapter gives up on a packet after about 30 seconds
+    /// even if this is longer, so that one lost packet costs 4.3 seconds at most.
     pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
         Self { peer_timeout, ..self }
     }
@@ -56,7 +56,7 @@ impl Config {
     /// The exponent of the wait for an acknowledgement, which lasts 4.096 µs × 2^exponent.
     pub(crate) fn ack_timeout(&self) -> u8 {
         let units = self.peer_timeout.as_nanos() / (4096 * u128::from(RETRIES + 1));
-        units.max(1).ilog2().clamp(12, 18) as u8
+        units.max(1).ilog2().clamp(12, 20) as u8
     }
 }
 
@@ -73,6 +73,7 @@ mod tests {
         let exponent = |timeout| Config::new().peer_timeout(timeout).ack_timeout();
         assert_eq!(exponent(Duration::ZERO), 12);
         assert_eq!(exponent(Duration::from_secs(1)), 15);
-        assert_eq!(exponent(Duration::MAX), 18);
+        assert_eq!(exponent(Duration::from_secs(30)), 19);
+        assert_eq!(exponent(Duration::MAX), 20);
     }
 }

@@ -20,7 +20,7 @@ pub struct Lifeline {
 
 impl Lifeline {
     /// Watches `socket` under `key` until the lifeline is dropped. A TCP socket fails once the
-    /// peer's host has left a probe or a wake-up unanswered for about `peer_timeout`.
+    /// peer's host has left probes or a wake-up unanswered for nearly `peer_timeout`.
     pub fn new(
         socket: Descriptor,
         watcher: &Watcher,
@@ -30,7 +30,9 @@ impl Lifeline {
         if Self::keep_alive(&socket, peer_timeout)? {
             // Keepalive pauses while a wake-up is unacknowledged. This timeout would also end a
             // live peer whose window is full, but wake-ups are too few to fill one.
-            let millis = peer_timeout.as_millis().clamp(1000, i32::MAX as u128) as u32;
+            // It also takes the place of the count of probes, so it is as long as they last.
+            let (interval, probes) = keepalive_plan(peer_timeout);
+            let millis = (interval * (1 + probes) * 1000).min(i32::MAX as u64) as u32;
             sockopt::set_tcp_user_timeout(&socket, millis)
                 .and_then(|()| sockopt::set_tcp_nodelay(&socket, true))
                 .map_err(|error| SetupError::system("configure the lifeline", error))?;
@@ -42,15 +44,16 @@ impl Lifeline {
     }
 
     /// Makes an idle TCP socket fail within `peer_timeout` (at least 2 s) of the last sign of the
-    /// peer's host. Returns `false`, and does nothing, for a socket that is not IP.
+    /// peer's host. From 6 s up, it outlives any outage of half that time. Returns `false`, and does
+    /// nothing, for a socket that is not IP.
     pub fn keep_alive(socket: impl AsFd, peer_timeout: Duration) -> Result<bool, SetupError> {
         let failed = |error| SetupError::system("turn on TCP keepalive", error);
         let family = sockopt::socket_domain(&socket).map_err(failed)?;
         if family != AddressFamily::INET && family != AddressFamily::INET6 {
             return Ok(false);
         }
-        let (idle, interval, probes) = keepalive_plan(peer_timeout);
-        sockopt::set_tcp_keepidle(&socket, Duration::from_secs(idle)).map_err(failed)?;
+        let (interval, probes) = keepalive_plan(peer_timeout);
+        sockopt::set_tcp_keepidle(&socket, Duration::from_secs(interval)).map_err(failed)?;
         sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(interval)).map_err(failed)?;
         sockopt::set_tcp_keepcnt(&socket, probes as u32).map_err(failed)?;
         sockopt::set_socket_keepalive(&socket, true).map_err(failed)?;
@@ -98,13 +101,15 @@ impl Drop for Lifeline {
     }
 }
 
-/// Seconds before the first probe, seconds between probes, and the number of probes.
-fn keepalive_plan(timeout: Duration) -> (u64, u64, u64) {
+/// The seconds of silence before each probe, and the number of probes.
+///
+/// The kernel counts from the last answer, not from the start of an outage. So the first probe
+/// comes as soon as the others: what passes before it is lost to the outage that a link survives.
+fn keepalive_plan(timeout: Duration) -> (u64, u64) {
     // The kernel's coarse timers fire up to an eighth late.
     let seconds = (timeout.as_secs() / 9 * 8 + timeout.as_secs() % 9 * 8 / 9).max(2);
-    let interval = (seconds / 8).clamp(1, LONGEST_TIMER);
-    let probes = (seconds / 2 / interval).clamp(1, 127);
-    ((seconds - probes * interval).min(LONGEST_TIMER), interval, probes)
+    let interval = (seconds / 12).clamp(1, LONGEST_TIMER);
+    (interval, (seconds / interval - 1).min(127))
 }
 
 #[cfg(test)]
@@ -115,10 +120,21 @@ mod tests {
     fn keepalive_ends_within_the_timeout_and_suits_the_kernel() {
         let _watchdog = tagwire_testkit::watchdog();
         for seconds in (0..200).chain([86_400, 1 << 40, u64::MAX]) {
-            let (idle, interval, probes) = keepalive_plan(Duration::from_secs(seconds));
-            assert!(idle + interval * probes <= seconds.max(2));
-            assert!([idle, interval].iter().all(|timer| (1..=LONGEST_TIMER).contains(timer)));
+            let (interval, probes) = keepalive_plan(Duration::from_secs(seconds));
+            assert!(interval + interval * probes <= seconds.max(2));
+            assert!((1..=LONGEST_TIMER).contains(&interval));
             assert!((1..=127).contains(&probes));
         }
+    }
+
+    #[test]
+    fn the_probes_span_most_of_the_timeout() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let span = |seconds| {
+            let (interval, probes) = keepalive_plan(Duration::from_secs(seconds));
+            interval * (probes - 1)
+        };
+        assert!((6..100_000).all(|seconds| 2 * span(seconds) >= seconds));
+        assert_eq!([4, 5, 30].map(span), [1, 2, 22]);
     }
 }

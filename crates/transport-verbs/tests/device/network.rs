@@ -158,3 +158,20 @@ fn a_network_that_resolves_addresses_but_drops_packets_fails_in_set_up() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs rigs/softroce-vm"]
+fn an_outage_well_within_the_default_timeout_loses_nothing() {
+    let _watchdog = watchdog();
+    if lacks_rig() {
+        return;
+    }
+    let mut both = Both::linked(|side| Config::new().device(format!("rxe{side}")));
+    both.stream(10, 8000, Pace::Now);
+    let fault = Fault::loss(100);
+    assert_ne!(both.a.send(LINK, 0, 8000, Pace::Now), Sent::Full);
+    std::thread::sleep(Duration::from_secs(9));
+    drop(fault);
+    both.expect(0, 8000);
+    both.stream(10, 8000, Pace::Now);
+}
