@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 mod allocator;
 mod hosts;
+mod in_flight;
 #[allow(unsafe_code)]
 mod orphan;
 mod pattern;
@@ -13,6 +14,7 @@ mod watchdog;
 
 pub use allocator::{CountingAllocator, count_allocations};
 pub use hosts::TestHosts;
+pub use in_flight::InFlight;
 pub use pattern::{check, fill, pattern};
 pub use ranks::{Rank, Ranks, ranks, replaying};
 pub use skip::skip;

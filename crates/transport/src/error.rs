@@ -56,6 +56,9 @@ impl SetupError {
                     "; the descriptor limit (RLIMIT_NOFILE) is {limit}, raise it with `ulimit -n`"
                 )
             }
+            Some(libc::ETOOMANYREFS) => "; this user's processes have more descriptors in flight \
+                than RLIMIT_NOFILE allows, raise it with `ulimit -n`"
+                .into(),
             Some(libc::ENFILE) => "; raise the system's descriptor limit, fs.file-max".into(),
             _ => String::new(),
         };

@@ -6,8 +6,9 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -17,6 +18,8 @@ use rustix::net::{
 use crate::{Descriptor, Greeting, SetupError};
 
 const VERSION: u8 = 1;
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(64);
 const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(Greeting::MAX_DESCRIPTORS));
 
 /// Sends our result and returns the peer's. A failure of our own comes first.
@@ -25,12 +28,37 @@ pub(crate) fn trade(
     ours: Result<Greeting, SetupError>,
 ) -> Result<Greeting, SetupError> {
     let ours = ours.and_then(within_limits);
-    let sent = match &ours {
-        Ok(greeting) => send(socket, &encode(false, &greeting.bytes), &greeting.descriptors),
-        Err(reason) => send(socket, &encode(true, reason.to_string().as_bytes()), &[]),
+    let (mut early, mut pause) = (None, FIRST_PAUSE);
+    let sent = loop {
+        let sent = match (&ours, &early) {
+            (Ok(greeting), None | Some(Ok(_))) => {
+                send(socket, &encode(false, &greeting.bytes), &greeting.descriptors)
+            }
+            (Err(reason), _) | (_, Some(Err(reason))) => {
+                send(socket, &encode(true, reason.to_string().as_bytes()), &[])
+            }
+        };
+        if !sent.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ETOOMANYREFS)) {
+            break sent;
+        }
+        // This user has too many descriptors in flight, and nothing signals the end of that. The
+        // peer's are among them, so take those meanwhile.
+        if early.is_none() && is_readable(socket) {
+            early = Some(receive(socket));
+        } else {
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
     };
-    let theirs = sent.map_err(failed).and_then(|()| receive(socket));
+    let theirs = match early {
+        Some(theirs) => theirs.and_then(|theirs| sent.map(|()| theirs).map_err(failed)),
+        None => sent.map_err(failed).and_then(|()| receive(socket)),
+    };
     ours.and(theirs)
+}
+
+fn is_readable(socket: &Descriptor) -> bool {
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
 fn within_limits(greeting: Greeting) -> Result<Greeting, SetupError> {
@@ -175,6 +203,27 @@ mod tests {
             let error = trade_with(note).unwrap_err().to_string();
             assert!(error.contains(fault), "{error}");
         }
+    }
+
+    #[test]
+    fn ends_wait_their_turn_while_too_many_descriptors_are_in_flight() {
+        let _watchdog = tagwire_testkit::watchdog();
+        tagwire_testkit::ranks(1, |rank| {
+            tagwire_testkit::InFlight::limit(rank);
+            let Some(mut held) = tagwire_testkit::InFlight::fill() else { return };
+            let ends = <[_; 2]>::from(UnixStream::pair().unwrap()).map(|socket| {
+                let descriptors = vec![Descriptor::new(std::fs::File::open("/").unwrap())];
+                let ours = Greeting { bytes: Vec::new(), descriptors };
+                std::thread::spawn(|| trade(&Descriptor::new(socket), Ok(ours)))
+            });
+            std::thread::sleep(Duration::from_millis(100));
+            assert!(!ends.iter().any(|end| end.is_finished()));
+            // The second greeting can leave only once its sender has taken the first.
+            held.release_one();
+            for end in ends {
+                assert_eq!(end.join().unwrap().unwrap().descriptors.len(), 1);
+            }
+        });
     }
 
     #[test]
