@@ -36,6 +36,17 @@ struct Trial {
     /// `Ok` while the host holds a link, which has to be started or abandoned.
     ours: Result<(), SetupError>,
     round: Round,
+    unsent: Option<Unsent>,
+}
+
+/// Our greeting, while the kernel cannot take it.
+#[derive(Debug)]
+struct Unsent {
+    greeting: Greeting,
+    /// The peer's greeting has come, and the host has joined.
+    has_joined: bool,
+    /// Another refusal by the kernel ends the trial.
+    is_last_try: bool,
 }
 
 /// In each round, each end sends one message and reads one.
@@ -92,6 +103,7 @@ impl Negotiation {
         loop {
             let step = match self.trial {
                 None => self.try_next(socket, peer, host),
+                Some(Trial { unsent: Some(_), .. }) => self.send_greeting(socket, peer, host),
                 Some(Trial { round: Round::Proving { .. }, .. }) => self.prove(socket, peer, host),
                 Some(_) => self.listen(socket, peer, host),
             };
@@ -109,6 +121,19 @@ impl Negotiation {
     /// Whether [`Negotiation::advance`] is due again although nothing arrives.
     pub(crate) fn is_proving(&self) -> bool {
         matches!(self.trial, Some(Trial { round: Round::Proving { .. }, .. }))
+    }
+
+    /// Whether our greeting waits for the kernel, so that [`Negotiation::advance`] is due again.
+    pub(crate) fn is_backlogged(&self) -> bool {
+        matches!(self.trial, Some(Trial { unsent: Some(_), .. }))
+    }
+
+    /// Makes the next try at such a greeting the last, if another transport is left.
+    pub(crate) fn stop_waiting(&mut self) {
+        let left = self.untried.intersection(self.ours).intersection(self.theirs);
+        if let Some(Trial { unsent: Some(unsent), .. }) = &mut self.trial {
+            unsent.is_last_try = !left.is_empty();
+        }
     }
 
     pub(crate) fn abandon<P>(&mut self, peer: P, host: &mut impl Host<P>) {
@@ -147,27 +172,55 @@ impl Negotiation {
         } else if kind == TransportKind::Tcp && self.is_unix {
             return Ok(Some(Outcome::NeedsTcp));
         } else {
-            let ours = host.greet(peer, kind, socket).and_then(|greeting| {
-                self.send_greeting(socket, &greeting).inspect_err(|_| host.abandon(peer, kind))
+            let greeting = host.greet(peer, kind, socket).and_then(|greeting| {
+                self.within_limits(greeting).inspect_err(|_| host.abandon(peer, kind))
             });
+            let ours = greeting.as_ref().map(drop).map_err(SetupError::clone);
             let declined = ours.as_ref().err().map(decline).unwrap_or_default();
-            self.trial = Some(Trial { kind, ours, round: Round::Greeting });
+            let unsent = |greeting| Unsent { greeting, has_joined: false, is_last_try: false };
+            let unsent = greeting.ok().map(unsent);
+            self.trial = Some(Trial { kind, ours, round: Round::Greeting, unsent });
             socket::send(socket, &declined, &[]).map_err(broken)?;
         }
         Ok(None)
     }
 
-    fn send_greeting(&self, socket: &Descriptor, greeting: &Greeting) -> Result<(), SetupError> {
+    fn within_limits(&self, greeting: Greeting) -> Result<Greeting, SetupError> {
         let max_descriptors = if self.is_unix { Greeting::MAX_DESCRIPTORS } else { 0 };
         if greeting.bytes.len() > MAX_BODY || greeting.descriptors.len() > max_descriptors {
             return Err(SetupError::new("its greeting holds more than the socket can carry"));
         }
-        let message = wire::message(Kind::Greeting, &greeting.bytes);
-        socket::send(socket, &message, &greeting.descriptors).map_err(|error| {
-            // The same limit bounds the descriptors in flight.
-            let error = if error == Errno::TOOMANYREFS { Errno::MFILE } else { error };
-            SetupError::system("send a greeting", error)
-        })
+        Ok(greeting)
+    }
+
+    fn send_greeting<P: Copy>(
+        &mut self,
+        socket: &Descriptor,
+        peer: P,
+        host: &mut impl Host<P>,
+    ) -> Result<Option<Outcome>, String> {
+        let Some(trial) = &mut self.trial else { return Ok(None) };
+        let Some(unsent) = trial.unsent.take() else { return Ok(None) };
+        let message = wire::message(Kind::Greeting, &unsent.greeting.bytes);
+        match socket::send(socket, &message, &unsent.greeting.descriptors) {
+            Ok(()) if unsent.has_joined => {
+                trial.round = Round::Joining;
+                trial.report(Ok(()), socket, peer, host).map(|()| None)
+            }
+            Ok(()) => Ok(None),
+            Err(Errno::TOOMANYREFS | Errno::NOBUFS | Errno::NOMEM | Errno::AGAIN | Errno::INTR)
+                if !unsent.is_last_try =>
+            {
+                trial.unsent = Some(unsent);
+                // This takes the peer's descriptors out of flight.
+                self.listen(socket, peer, host)
+            }
+            Err(error) => {
+                let error = SetupError::system("send a greeting", error);
+                trial.report(Err(error), socket, peer, host)?;
+                Ok(if unsent.has_joined { self.conclude(None, peer, host) } else { None })
+            }
+        }
     }
 
     fn prove<P: Copy>(
@@ -207,15 +260,25 @@ impl Negotiation {
             return Ok(None);
         };
         let enclosed = std::mem::take(&mut self.enclosed);
+        if let Some(unsent) = &mut trial.unsent {
+            let joined = match message {
+                _ if unsent.has_joined => return Err(OUT_OF_TURN.into()),
+                Kind::Greeting => join(body, enclosed, peer, trial.kind, host),
+                Kind::Declined => Err(SetupError::new(at_the_peer(&body))),
+                _ => return Err(OUT_OF_TURN.into()),
+            };
+            unsent.has_joined = joined.is_ok();
+            if unsent.has_joined {
+                return Ok(None);
+            }
+            // The refusal takes the place of our greeting.
+            trial.report(joined, socket, peer, host)?;
+            return Ok(self.conclude(None, peer, host));
+        }
         match (message, trial.round, &trial.ours) {
             (Kind::Greeting, Round::Greeting, Ok(())) => {
                 trial.round = Round::Joining;
-                let joined = if enclosed.truncated {
-                    Err(SetupError::system("receive the peer's descriptors", Errno::MFILE))
-                } else {
-                    let theirs = Greeting { bytes: body, descriptors: enclosed.descriptors };
-                    host.join(peer, trial.kind, theirs)
-                };
+                let joined = join(body, enclosed, peer, trial.kind, host);
                 trial.report(joined, socket, peer, host)?;
             }
             (Kind::Joined, Round::Joining, Ok(())) if trial.kind == TransportKind::Verbs => {
@@ -284,6 +347,19 @@ impl Trial {
         self.ours = outcome;
         socket::send(socket, &reply, &[]).map_err(broken)
     }
+}
+
+fn join<P>(
+    bytes: Vec<u8>,
+    enclosed: Enclosed,
+    peer: P,
+    kind: TransportKind,
+    host: &mut impl Host<P>,
+) -> Result<(), SetupError> {
+    if enclosed.truncated {
+        return Err(SetupError::system("receive the peer's descriptors", Errno::MFILE));
+    }
+    host.join(peer, kind, Greeting { bytes, descriptors: enclosed.descriptors })
 }
 
 fn at_the_peer(refusal: &[u8]) -> String {

@@ -14,7 +14,7 @@ use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
     sockopt,
 };
-use tagwire_transport::{Descriptor, Greeting};
+use tagwire_transport::{Descriptor, Greeting, Lifeline, SetupError};
 
 use crate::address::canonical;
 use crate::secret::Identity;
@@ -101,6 +101,13 @@ pub(crate) fn local_address(socket: &Descriptor) -> Result<SocketAddr> {
     net::getsockname(socket)?.try_into()
 }
 
+/// This end and the other end of a TCP connection, without the scopes that only this host knows.
+pub(crate) fn ends(socket: &Descriptor) -> Option<[SocketAddr; 2]> {
+    let other = net::getpeername(socket).ok()??.try_into().ok()?;
+    let plain = |end: SocketAddr| SocketAddr::new(end.ip().to_canonical(), end.port());
+    Some([local_address(socket).ok()?, other].map(plain))
+}
+
 /// The next caller, and where it is unless the socket is a Unix one.
 pub(crate) fn accept(listener: &Descriptor) -> Result<(Descriptor, Option<SocketAddr>)> {
     let (socket, source) = net::acceptfrom_with(listener, FLAGS)?;
@@ -124,13 +131,11 @@ pub(crate) fn is_connected(socket: &Descriptor) -> Result<bool> {
 
 /// Makes a TCP socket send at once, and notice within about `timeout` that the other host is gone.
 pub(crate) fn tune(socket: &Descriptor, timeout: Duration) {
-    const PROBES: u32 = 4;
-    let seconds = |time: Duration| Duration::from_secs(time.as_secs().clamp(1, 3600));
+    // However short the timeout, several probes must go unanswered.
+    const SHORTEST: Duration = Duration::from_secs(6);
     let tuned = sockopt::set_tcp_nodelay(socket, true)
-        .and_then(|()| sockopt::set_socket_keepalive(socket, true))
-        .and_then(|()| sockopt::set_tcp_keepidle(socket, seconds(timeout / 2)))
-        .and_then(|()| sockopt::set_tcp_keepintvl(socket, seconds(timeout / 2 / PROBES)))
-        .and_then(|()| sockopt::set_tcp_keepcnt(socket, PROBES));
+        .map_err(|error| SetupError::system("set TCP_NODELAY", error))
+        .and_then(|()| Lifeline::keep_alive(socket, timeout.max(SHORTEST)));
     if let Err(error) = tuned {
         tracing::debug!(%error, "cannot set the options of a TCP socket");
     }
@@ -149,7 +154,7 @@ pub(crate) fn send(socket: &Descriptor, bytes: &[u8], descriptors: &[Descriptor]
         return Err(Errno::TOOBIG);
     }
     match net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
-        Ok(count) if count < bytes.len() => Err(Errno::NOBUFS),
+        Ok(count) if count < bytes.len() => Err(Errno::MSGSIZE),
         Ok(_) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
         Err(error) => Err(error),
     }

@@ -14,6 +14,7 @@ mod death;
 mod embedding;
 mod flow;
 mod giving_up;
+mod in_flight;
 mod interrupted;
 mod servers;
 mod support;

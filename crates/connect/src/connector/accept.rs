@@ -9,7 +9,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use tagwire_transport::{Descriptor, Interest, SetupError};
 
-use super::connection::{Role, Socket, Stranger, Token};
+use super::connection::{Caller, Role, Socket, Stranger, Token};
 use super::{Connector, route};
 use crate::handshake::{Admission, Failure, Handshake, Identity, Remote, Stage, Verdict};
 use crate::table::{Slot, Standing};
@@ -152,7 +152,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
                 return self.keep(socket, Role::Stranger(stranger));
             }
             Ok(Some(Verdict::Authenticated(remote))) => {
-                return self.answer(socket, stranger, remote, now, host);
+                return self.identify(socket, stranger, remote, now, host);
             }
             // Routine, where hosts share an address.
             Ok(Some(Verdict::Failed(failure @ Failure::WrongIdentity))) => {
@@ -167,23 +167,67 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         self.close(socket);
     }
 
-    fn answer(
+    /// Answers a caller, once it is known which service addresses lead to it.
+    fn identify(
         &mut self,
         socket: Socket,
-        mut stranger: Stranger,
+        Stranger { handshake, source, .. }: Stranger,
         remote: Remote,
         now: Instant,
         host: &mut impl Host<P>,
     ) {
-        let aliases = match remote.service.filter(|_| !remote.separate) {
-            Some(bound) => route::aliases(bound, stranger.source, &self.listeners),
-            None => Vec::new(),
-        };
+        let mut caller =
+            Caller { handshake, remote, is_unix: source.is_none(), aliases: Vec::new() };
+        let mut doubtful = Vec::new();
+        if let Some(bound) = remote.service.filter(|_| !remote.separate) {
+            let is_direct = remote.ends.map(|ends| socket::ends(&socket.descriptor) == Some(ends));
+            for alias in route::aliases(bound, source, &self.listeners) {
+                // A Unix socket joins only processes that share their ports.
+                let is_its_host =
+                    source.is_none_or(|source| route::share_host(source, alias, &self.listeners));
+                if caller.is_unix || is_its_host && is_direct == Some(true) {
+                    caller.aliases.push(alias);
+                    continue;
+                }
+                let is_worth_a_call = match self.table.find_service(&[alias]) {
+                    Some(slot) => {
+                        self.stage(slot) != Stage::Admitted
+                            && self.table.find_live(remote.identity) != Some(slot)
+                    }
+                    // It may be inserted later. But an address behind a translation is unlikely to
+                    // be, and an open service does not call third hosts at anybody's word.
+                    None => is_its_host || is_direct != Some(false) && !self.is_open(),
+                };
+                doubtful.extend(is_worth_a_call.then_some(alias));
+            }
+        }
+        if doubtful.is_empty() {
+            self.answer(socket, caller, &[], now, host);
+        } else {
+            self.call_back(socket, caller, doubtful, now, host);
+        }
+    }
+
+    /// Whether callers need no credential.
+    fn is_open(&self) -> bool {
+        self.listeners.service.is_some() && self.config.key.is_none()
+    }
+
+    /// `confirmed` are further service addresses that lead to the caller.
+    pub(super) fn answer(
+        &mut self,
+        socket: Socket,
+        Caller { mut handshake, remote, is_unix, mut aliases }: Caller,
+        confirmed: &[SocketAddr],
+        now: Instant,
+        host: &mut impl Host<P>,
+    ) {
+        aliases.extend(confirmed);
         let known = self.recognise(remote, &aliases);
         let stage = known.map_or(Stage::Unproved, |slot| self.stage(slot));
         let admission = Admission::decide(self.profile.identity, remote.identity, stage);
-        stranger.handshake.answer(admission);
-        if socket.flush(&mut stranger.handshake).is_err() || admission != Admission::Admitted {
+        handshake.answer(admission);
+        if socket.flush(&mut handshake).is_err() || admission != Admission::Admitted {
             tracing::debug!(caller = %remote.identity, ?admission, "turned a caller away");
             return self.close(socket);
         }
@@ -192,7 +236,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             self.table.bind_identity(slot, remote.identity);
             self.table.bind_sockets(slot, &aliases);
         }
-        let choosing = self.admit(slot, remote, false, stranger.source.is_none(), now, host);
+        let choosing = self.admit(slot, remote, false, is_unix, now, host);
         self.choose(socket, choosing, now, host);
         self.pursue(slot, now, host);
     }

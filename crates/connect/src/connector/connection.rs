@@ -11,8 +11,9 @@ use rustix::io::Errno;
 use tagwire_transport::{Descriptor, ForkGuard, Interest, SetupError, Watcher};
 
 use super::Connector;
+use super::callback::Probe;
 use crate::Host;
-use crate::handshake::{Handshake, Verdict};
+use crate::handshake::{Handshake, Remote, Verdict};
 use crate::negotiation::Negotiation;
 use crate::socket::{self, Place};
 use crate::table::Slot;
@@ -73,6 +74,10 @@ pub(super) struct Connection {
 #[derive(Debug)]
 pub(super) enum Role {
     Stranger(Stranger),
+    /// A service's call, which waits while its addresses are checked.
+    Held(Caller),
+    /// Our call to one of those addresses.
+    Probing(Probe),
     Connecting(Attempt),
     Calling(Attempt, Box<Handshake>),
     Choosing(Choosing),
@@ -91,6 +96,16 @@ pub(super) struct Stranger {
     /// `None` on the Unix socket.
     pub(super) source: Option<SocketAddr>,
     pub(super) deadline: Instant,
+}
+
+/// A caller that is authenticated, and awaits its answer.
+#[derive(Debug)]
+pub(super) struct Caller {
+    pub(super) handshake: Box<Handshake>,
+    pub(super) remote: Remote,
+    pub(super) is_unix: bool,
+    /// The service addresses that are sure to lead to it.
+    pub(super) aliases: Vec<SocketAddr>,
 }
 
 /// One of the places that a dial tries.
@@ -118,7 +133,7 @@ impl Role {
 
     pub(super) fn slot(&self) -> Option<Slot> {
         match self {
-            Self::Stranger(_) => None,
+            Self::Stranger(_) | Self::Held(_) | Self::Probing(_) => None,
             Self::Connecting(attempt) | Self::Calling(attempt, _) => Some(attempt.slot),
             Self::Choosing(Choosing { slot, .. }) | Self::Parked { slot, .. } => Some(*slot),
         }
@@ -153,11 +168,15 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         } else if let Some(setup) = role.slot().and_then(|slot| self.setups.get_mut(&slot)) {
             setup.connections.push(socket.token);
         }
+        if matches!(&role, Role::Choosing(choosing) if choosing.negotiation.is_backlogged()) {
+            self.backlog.connections.insert(socket.token);
+        }
         self.connections.insert(socket.token, Connection { socket, role });
     }
 
     pub(super) fn take(&mut self, token: Token) -> Option<Connection> {
         let connection = self.connections.remove(&token)?;
+        self.backlog.connections.remove(&token);
         if let Role::Stranger(stranger) = &connection.role {
             self.strangers.remove(&(stranger.deadline, token));
         } else if let Some(slot) = connection.role.slot()

@@ -27,6 +27,7 @@ const PROOF_PAUSE: Duration = Duration::from_millis(2);
 const PATIENT: Duration = Duration::from_secs(1);
 /// Setbacks end a dial once there are this many, and they have lasted for the connect timeout.
 const FEWEST_SETBACKS: u32 = 4;
+const NOT_THERE: &str = "not there";
 
 /// A peer between idle and linked.
 #[derive(Debug)]
@@ -40,6 +41,8 @@ pub(super) struct Setup {
     pub(super) failures: Vec<String>,
     /// Set once only tcp is left, to why the others failed on the Unix socket.
     pub(super) fallback: Option<Reasons>,
+    /// Why the peer's Unix socket was of no use, unless it is simply not there.
+    pub(super) unix_failure: Option<String>,
     /// Who is calling, if it asked for a separate link.
     pub(super) separate_caller: Option<Identity>,
     pub(super) next_start: Instant,
@@ -58,6 +61,7 @@ impl Setup {
             untried: VecDeque::new(),
             failures: Vec::new(),
             fallback: None,
+            unix_failure: None,
             separate_caller: None,
             next_start: now,
             deadline: now,
@@ -174,6 +178,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             },
             // The peer lives, but is too busy to take calls.
             Err(Errno::AGAIN) if place.is_unix() => setup.untried.push_front(place),
+            Err(error @ (Errno::NOBUFS | Errno::NOMEM)) => {
+                self.retry(attempt, &connect_failure(place, error).to_string(), now);
+            }
             Err(error) => self.fail(attempt, connect_failure(place, error), now),
         }
     }
@@ -205,6 +212,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             profile.transports = TransportKind::Tcp.into();
         }
         if !place.is_unix() {
+            profile.ends = socket::ends(&socket.descriptor).map(|[own, other]| [other, own]);
             socket::tune(&socket.descriptor, self.config.connect_timeout);
         }
         let watched =
@@ -307,7 +315,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         }
         let place = Place::Unix(remote.identity);
         let connected = place.connect();
-        if connected.as_ref().is_err_and(|&error| error != Errno::AGAIN) {
+        // A shortage says nothing of whether it is there, and may end when the TCP socket closes.
+        let shortages = [Errno::AGAIN, Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
+        if connected.as_ref().is_err_and(|error| !shortages.contains(error)) {
             return false;
         }
         (setup.has_tried_unix, setup.next_start) = (true, now);
@@ -316,8 +326,10 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             setup.untried.push_front(place);
             return true;
         };
-        if let Ok(socket) = self.watch(descriptor, Interest::ReadWrite) {
-            self.finish_connect(socket, Attempt { place, ..tcp }, now);
+        let attempt = Attempt { place, ..tcp };
+        match self.watch(descriptor, Interest::ReadWrite) {
+            Ok(socket) => self.finish_connect(socket, attempt, now),
+            Err(error) => self.fail(attempt, error, now),
         }
         true
     }
@@ -335,7 +347,11 @@ impl<P: Copy + Eq + Hash> Connector<P> {
 
     fn fail(&mut self, attempt: Attempt, reason: impl Display, now: Instant) {
         if let Some(setup) = self.setups.get_mut(&attempt.slot) {
-            setup.failures.push(format!("{}: {reason}", attempt.place));
+            let failure = format!("{}: {reason}", attempt.place);
+            if attempt.place.is_unix() && !failure.ends_with(NOT_THERE) {
+                setup.unix_failure = Some(failure.clone());
+            }
+            setup.failures.push(failure);
             setup.next_start = now;
         }
     }
@@ -343,7 +359,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
 
 fn connect_failure(place: Place, error: Errno) -> SetupError {
     match error {
-        Errno::CONNREFUSED if place.is_unix() => SetupError::new("not there"),
+        Errno::CONNREFUSED if place.is_unix() => SetupError::new(NOT_THERE),
         Errno::CONNREFUSED => SetupError::new(
             "connection refused (check that the peer is running and that its address is current)",
         ),

@@ -33,8 +33,11 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             Some(_) if we_dialled => TransportKind::Tcp.into(),
             _ => self.config.transports,
         };
-        let negotiation =
-            Negotiation::new(ours, remote.transports, is_unix, earlier.unwrap_or_default());
+        let unix_failure = setup.unix_failure.take().filter(|_| !is_unix);
+        let earlier = earlier.unwrap_or_else(|| {
+            unix_failure.into_iter().map(|reason| (TransportKind::Shm, reason)).collect()
+        });
+        let negotiation = Negotiation::new(ours, remote.transports, is_unix, earlier);
         Choosing { slot, we_dialled, negotiation }
     }
 
@@ -48,7 +51,12 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         let Choosing { slot, we_dialled, .. } = choosing;
         let peer = self.table[slot].peer;
         match choosing.negotiation.advance(&socket.descriptor, peer, host) {
-            Outcome::Pending => self.keep(socket, Role::Choosing(choosing)),
+            Outcome::Pending => {
+                if choosing.negotiation.is_backlogged() {
+                    self.backlog.arm(now);
+                }
+                self.keep(socket, Role::Choosing(choosing));
+            }
             Outcome::Chosen(kind) => {
                 self.end_setup(slot, host);
                 self.table[slot].standing = Standing::Linked;

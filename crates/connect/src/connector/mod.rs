@@ -1,6 +1,8 @@
 //! The connector: the address table and every connection that is not yet a link.
 
 mod accept;
+mod backlog;
+mod callback;
 mod connection;
 mod dial;
 mod link;
@@ -13,10 +15,12 @@ use std::time::Instant;
 use foldhash::HashMap;
 use tagwire_transport::{Descriptor, Event, ForkGuard, SetupError, Watcher};
 
+use self::backlog::Backlog;
+use self::callback::Callback;
 use self::connection::{Connection, Role, Token};
 use self::dial::Setup;
 use crate::address::Form;
-use crate::handshake::Profile;
+use crate::handshake::{Identity, Profile};
 use crate::table::{Slot, Standing, Table};
 use crate::{Address, AddressError, Config, Error, Host, Listeners};
 
@@ -42,6 +46,10 @@ pub struct Connector<P> {
     alarms: BTreeSet<(Instant, Slot)>,
     /// When unauthenticated callers are dropped.
     strangers: BTreeSet<(Instant, Token)>,
+    /// The calling services whose addresses are being checked.
+    callbacks: HashMap<Identity, Callback>,
+    callback_deadlines: BTreeSet<(Instant, Identity)>,
+    backlog: Backlog,
     /// Given up at the descriptor limit, to tell a caller why it is refused.
     spare: Option<Descriptor>,
     /// The listeners are not watched until then.
@@ -72,6 +80,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             setups: HashMap::default(),
             alarms: BTreeSet::new(),
             strangers: BTreeSet::new(),
+            callbacks: HashMap::default(),
+            callback_deadlines: BTreeSet::new(),
+            backlog: Backlog::default(),
             spare: accept::spare_descriptor(),
             paused_until: None,
         };
@@ -91,8 +102,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
 
     /// The peer at `address`, for which `make` gives a handle if it is new. Nothing is dialled.
     ///
-    /// A known run is the same peer, even if it called first or is lost. A service address whose
-    /// peer is lost gives a new one, as the service may have been restarted.
+    /// A known run is the same peer, even if it called first or is lost. So is a service that called
+    /// first, if `address` was found to lead to it. A service address whose peer is lost gives a
+    /// new one, as the service may have been restarted.
     pub fn insert(&mut self, address: &Address, make: impl FnOnce() -> P) -> Result<P, Error> {
         let sockets = address.resolve()?;
         if sockets.iter().any(|socket| socket.port() == 0) {
@@ -188,6 +200,8 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     /// Does what is due at `now`.
     pub fn expire(&mut self, now: Instant, host: &mut impl Host<P>) {
         self.expire_callers(now, host);
+        self.expire_callbacks(now, host);
+        self.retry_greetings(now, host);
         let due = self.alarms.iter().take_while(|(at, _)| *at <= now);
         for slot in due.map(|&(_, slot)| slot).collect::<Vec<_>>() {
             self.time_out(slot, now);
@@ -203,12 +217,14 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     pub fn next_deadline(&self) -> Option<Instant> {
         let alarm = self.alarms.first().map(|&(at, _)| at);
         let eviction = self.strangers.first().map(|&(at, _)| at);
-        [alarm, eviction, self.paused_until].into_iter().flatten().min()
+        let callback = self.callback_deadlines.first().map(|&(at, _)| at);
+        let timers = [alarm, eviction, callback, self.backlog.retry_at, self.paused_until];
+        timers.into_iter().flatten().min()
     }
 
     /// Whether any connection is on its way to becoming a link.
     pub fn is_handshaking(&self) -> bool {
-        !self.setups.is_empty() || !self.strangers.is_empty()
+        !self.setups.is_empty() || !self.strangers.is_empty() || !self.callbacks.is_empty()
     }
 
     /// Moves a connection on as far as it can go.
@@ -217,6 +233,8 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         let slot = role.slot();
         match role {
             Role::Stranger(stranger) => self.hear_caller(socket, stranger, now, host),
+            Role::Held(caller) => self.drop_held_call(socket, caller.remote.identity),
+            Role::Probing(probe) => self.hear_probe(socket, probe, now, host),
             Role::Connecting(attempt) => self.finish_connect(socket, attempt, now),
             Role::Calling(attempt, call) => self.hear_callee(socket, attempt, call, now, host),
             Role::Choosing(choosing) => self.choose(socket, choosing, now, host),

@@ -42,7 +42,13 @@ pub(super) fn to_service(socket: SocketAddr, here: &Listeners) -> Vec<SocketAddr
     }
 }
 
-/// The sockets that reach a service which is `bound` and calls from `source`.
+/// Whether two sockets are on one host, as far as their addresses tell.
+pub(super) fn share_host(one: SocketAddr, other: SocketAddr, here: &Listeners) -> bool {
+    one.ip() == other.ip() || here.is_on_this_host(one.ip()) && here.is_on_this_host(other.ip())
+}
+
+/// The sockets that may reach a service which is `bound` and calls from `source`. They do, unless
+/// something on the way translates addresses.
 pub(super) fn aliases(
     bound: SocketAddr,
     source: Option<SocketAddr>,

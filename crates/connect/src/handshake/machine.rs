@@ -1,7 +1,7 @@
 //! The state machine of both ends.
 
 use std::fmt;
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
@@ -83,11 +83,9 @@ impl Handshake {
             (Callee::Service(run), None) => (BY_NOTHING, &[][..], *run),
         };
         let (transcript, expected) = (Transcript::new(key), expected.unwrap_or(ANYBODY));
-        let (ip, port) = match profile.service {
-            Some(SocketAddr::V4(socket)) => (socket.ip().to_ipv6_mapped(), socket.port()),
-            Some(SocketAddr::V6(socket)) => (*socket.ip(), socket.port()),
-            None => (Ipv6Addr::UNSPECIFIED, 0),
-        };
+        let service = profile.service.unwrap_or((Ipv6Addr::UNSPECIFIED, 0).into());
+        // Last, where an acceptor that does not know of them ignores them.
+        let ends = profile.service.and(profile.ends).into_iter().flatten();
         let hello = [
             &profile.versions.start().to_le_bytes()[..],
             &profile.versions.end().to_le_bytes(),
@@ -96,8 +94,8 @@ impl Handshake {
             &nonce,
             &[credential],
             &expected.0,
-            &ip.octets(),
-            &port.to_le_bytes(),
+            &write_socket(service),
+            &Vec::from_iter(ends.flat_map(write_socket)),
         ]
         .concat();
         let mut this = Self::new(profile, State::AwaitChallenge { expected }, transcript);
@@ -278,14 +276,26 @@ fn read_remote(fields: &mut Fields<'_>, version: u16) -> Option<Remote> {
     // The nonce does its work in the transcript.
     fields.array::<16>()?;
     let identity = Identity(identity);
-    Some(Remote { identity, transports, version, service: None, separate: false })
+    Some(Remote { identity, transports, version, service: None, separate: false, ends: None })
 }
 
 /// The caller, its kind of credential, and whom it wants.
 fn read_hello(mut fields: Fields<'_>, version: u16) -> Option<(Remote, u8, Identity)> {
     let remote = read_remote(&mut fields, version)?;
     let (credential, expected) = (fields.byte()?, Identity(fields.array()?));
-    let (ip, port) = (Ipv6Addr::from(fields.array::<16>()?), fields.short()?);
-    let service = (port != 0).then(|| canonical((ip, port).into()));
-    Some((Remote { service, ..remote }, credential, expected))
+    let service = Some(read_socket(&mut fields)?).filter(|service| service.port() != 0);
+    let ends = read_socket(&mut fields).zip(read_socket(&mut fields)).map(Into::into);
+    Some((Remote { service, ends, ..remote }, credential, expected))
+}
+
+fn write_socket(socket: SocketAddr) -> Vec<u8> {
+    let ip = match socket.ip() {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    };
+    [&ip.octets()[..], &socket.port().to_le_bytes()].concat()
+}
+
+fn read_socket(fields: &mut Fields<'_>) -> Option<SocketAddr> {
+    Some(canonical((Ipv6Addr::from(fields.array::<16>()?), fields.short()?).into()))
 }

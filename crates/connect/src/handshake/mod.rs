@@ -2,7 +2,7 @@
 //!
 //! | From | Message | Holds |
 //! |---|---|---|
-//! | initiator | hello | versions, transports, identity, nonce, kind of credential, whom it wants, its service |
+//! | initiator | hello | versions, transports, identity, nonce, kind of credential, whom it wants, its service; from a service over TCP, both ends of the connection as it sees them |
 //! | acceptor | challenge | version, transports, identity, nonce |
 //! | initiator | proof | whether it wants a separate link, a MAC |
 //! | acceptor | answer | the [`Admission`], a MAC |
@@ -56,6 +56,8 @@ pub struct Profile {
     pub(crate) transports: TransportSet,
     pub(crate) key: Option<Key>,
     pub(crate) service: Option<SocketAddr>,
+    /// The acceptor's end and ours, of the TCP connection that an initiator uses.
+    pub(crate) ends: Option<[SocketAddr; 2]>,
     versions: RangeInclusive<u16>,
 }
 
@@ -63,7 +65,8 @@ impl Profile {
     /// An endpoint that is no service, and so admits only callers that hold `secret`.
     pub fn new(secret: Secret, transports: TransportSet) -> Self {
         let identity = secret.identity();
-        Self { secret, identity, transports, key: None, service: None, versions: VERSIONS }
+        let (key, service, ends) = (None, None, None);
+        Self { secret, identity, transports, key, service, ends, versions: VERSIONS }
     }
 
     /// The key for calling services, and for callers if this is one.
@@ -105,6 +108,8 @@ pub struct Remote {
     pub service: Option<SocketAddr>,
     /// The initiator holds the acceptor under two handles, and this link is for the second.
     pub separate: bool,
+    /// Our end of the connection and its own, as a calling service sees them. It need not say.
+    pub(crate) ends: Option<[SocketAddr; 2]>,
 }
 
 /// A point at which a handshake needs a decision, or ends.

@@ -2,6 +2,8 @@
 
 mod failures;
 mod hosts;
+mod in_flight;
 mod links;
 mod node;
 mod services;
+mod translated;
