@@ -40,6 +40,9 @@ fn a_lifeline_outlives_an_outage_at_any_phase_but_not_a_vanished_host() {
         }
         rank.barrier();
         if rank.index() == 0 {
+            // The host is heard from until the last moment.
+            lifelines.iter().for_each(Lifeline::wake);
+            sleep(Duration::from_millis(50));
             hosts.cut(1);
             // The kernel's timers do not depend on how busy the machine is.
             sleep(TIMEOUT);
