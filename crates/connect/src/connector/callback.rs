@@ -155,8 +155,13 @@ impl<P: Copy + Eq + Hash> Connector<P> {
 
     /// A caller that awaits its answer sends nothing, so an event means that it has hung up.
     pub(super) fn drop_held_call(&mut self, socket: Socket, caller: Identity) {
-        if let Some(callback) = self.callbacks.get_mut(&caller) {
+        if let Some(mut callback) = self.take_callback(caller) {
             callback.calls.retain(|&token| token != socket.token);
+            if callback.calls.is_empty() {
+                self.close_each(callback.probes);
+            } else {
+                self.keep_callback(caller, callback);
+            }
         }
         self.close(socket);
     }
