@@ -37,6 +37,17 @@ impl World {
         }
     }
 
+    /// Whoever waits for a counter is woken by this number.
+    pub(crate) fn check_counter_changes(&mut self, node: usize) {
+        let at = &mut self.nodes[node];
+        if at.alive {
+            let sum = at.counters.iter().map(|&it| at.counter(it)).map(|it| it.0 + it.1).sum();
+            let now = (sum, at.engine.counter_changes());
+            let before = std::mem::replace(&mut at.counted, now);
+            assert!(now.0 == before.0 || now.1 != before.1, "a counter changed unnoticed");
+        }
+    }
+
     fn receive_all(&mut self) {
         self.settle();
         while self.polling().into_iter().fold(false, |any, node| self.drain(node) | any) {
@@ -89,7 +100,9 @@ impl World {
         if at.engine.lapsed(at.endpoint).envelopes > 0 {
             self.net.coverage.count(Case::Revived);
         }
-        assert_eq!(at.engine.pending(at.endpoint), [], "node {node} is stuck");
+        let mut pending = at.engine.pending(at.endpoint);
+        pending.retain(|it| !it.waits_for.starts_with("a matching message to drop"));
+        assert_eq!(pending, [], "node {node} is stuck");
         assert_eq!(at.engine.find_ops(at.endpoint, |_| true), [], "node {node} keeps operations");
         let usage = at.engine.usage(at.endpoint).expect("it is open");
         assert_eq!((usage.bytes, usage.envelopes), (0, 0), "node {node} keeps memory");
@@ -97,7 +110,8 @@ impl World {
         assert!(!self.net.has_offers(node), "node {node} keeps an offer");
     }
 
-    fn check_outcomes(&self) {
+    fn check_outcomes(&mut self) {
+        let mut lost = vec![0; self.nodes.len()];
         for receive in self.receives.iter().filter(|it| !self.nodes[it.life.node].crashed) {
             assert!(receive.life.ended.is_some(), "{receive:?} never completed");
         }
@@ -113,7 +127,12 @@ impl World {
             let Some(message) = op.message else { continue };
             let cut_off = from.crashed || self.dropped.contains(&(op.to, op.life.node));
             let may_be_lost = message.level == Level::Reusable && (cut_off || to.closing_endpoint);
-            assert!(op.receipt.is_some() || may_be_lost, "{op:?} was lost");
+            if op.receipt.is_none() && self.is_unwanted(op) {
+                self.net.coverage.count(Case::ReplyDropped);
+            } else if op.receipt.is_none() && !may_be_lost {
+                lost[op.to] += 1;
+                assert!(op.may_be_dropped && lost[op.to] <= to.may_lose, "{op:?} was lost");
+            }
             if let (Level::Matched, Some(receipt), []) = (message.level, op.receipt, &*to.disturbed)
             {
                 let receive = &self.receives[receipt.receive];
@@ -147,6 +166,9 @@ impl World {
                 {
                     let other = &self.receives[its.receive];
                     let in_order = match other.life.posted.zip(receive.life.posted) {
+                        // It leaves what it passes over to later receives, but takes nothing
+                        // from behind a message that still waits.
+                        _ if receive.habits.only_whole => other.life.posted < Some(receipt.at),
                         Some((first, second)) => (first, its.offset) <= (second, receipt.offset),
                         None => true,
                     };
@@ -167,7 +189,7 @@ impl World {
             let earlier = it.life.posted.zip(winner.life.posted).is_some_and(|(a, b)| a < b);
             let unmatched = it.life.void && it.life.cancelled > Some(receipt.at);
             let single = !matches!(it.shape, Shape::Many { .. }) && it.promised.is_none();
-            if earlier && unmatched && single && it.accepts(op) {
+            if earlier && unmatched && single && !it.habits.only_whole && it.accepts(op) {
                 let excused = self.was_disturbed(op.to, receipt.at, u64::MAX);
                 assert!(excused, "{winner:?} overtook {it:?} for {op:?}");
             }

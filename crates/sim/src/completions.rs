@@ -169,6 +169,10 @@ impl World {
         assert!(cut.is_none_or(|error| error.message_len() == Some(op.len)));
         self.check_triggered(&op.life);
         self.check_triggered(&receive.life);
+        self.check_reply(op, receive);
+        if receive.habits.only_whole {
+            self.net.coverage.count(Case::WholeTaken);
+        }
 
         let buffer = &receive.life.buffers[0];
         let offset = if detail.kind == OpKind::RecvPart { detail.offset } else { 0 };

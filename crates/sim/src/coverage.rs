@@ -28,6 +28,12 @@ cases! {
     GaveUpWhole: "receives given up with all of their message",
     GaveUpSend: "sends given up",
     GaveUpOnPaused: "sends to a paused peer given up",
+    TakenBack: "operations taken back before they began",
+    SourceReleased: "operations that let go of their source early",
+    WholeTaken: "messages for receives that take only whole ones",
+    Discarded: "waiting messages dropped",
+    LockoutEnded: "lockouts ended",
+    ReplyDropped: "replies dropped because their receive was given up",
 }
 
 /// How often each case was reached.

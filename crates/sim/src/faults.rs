@@ -41,13 +41,18 @@ impl World {
 
     pub(crate) fn abort(&mut self, node: usize) {
         let other = self.partner(node);
-        self.dropped.insert((node, other));
         if self.rng.bool() {
-            self.fail_peer(node, other, aborted());
-        } else {
-            let peer = self.peer(node, other);
-            self.nodes[node].engine.remove_peer(&mut self.net.port(node), peer);
+            return self.remove(node, other);
         }
+        self.dropped.insert((node, other));
+        self.fail_peer(node, other, aborted());
+    }
+
+    pub(crate) fn remove(&mut self, node: usize, other: usize) {
+        let peer = self.peer(node, other);
+        self.dropped.insert((node, other));
+        self.removed.insert((node, other));
+        self.nodes[node].engine.remove_peer(&mut self.net.port(node), peer);
     }
 
     pub(crate) fn close_link(&mut self, node: usize) {

@@ -32,20 +32,47 @@ impl World {
 
     /// Notes what giving up a receive may do to the messages that it could have matched.
     fn expect_put_back(&mut self, index: usize) {
-        let (now, receive) = (self.tick(), &self.receives[index]);
-        let at = &mut self.nodes[receive.life.node];
-        at.disturbed.push(now);
-        for &message in &at.incoming {
-            let op = &mut self.outbound[message];
-            let is_taken = op.receipt.is_some_and(|it| it.receive != index);
-            if !is_taken && receive.accepts(op) {
-                op.may_be_cut |= op.len > receive.capacity();
-                if !std::mem::replace(&mut op.may_be_put_back, true) {
-                    at.put_back.bytes += op.len;
-                    at.put_back.envelopes += 1;
-                }
+        let (now, node) = (self.tick(), self.receives[index].life.node);
+        self.nodes[node].disturbed.push(now);
+        self.expect_landings(index);
+    }
+
+    pub(crate) fn expect_landings(&mut self, index: usize) {
+        for nth in 0..self.nodes[self.receives[index].life.node].incoming.len() {
+            self.expect_landing(index, self.nodes[self.receives[index].life.node].incoming[nth]);
+        }
+    }
+
+    /// The receive may land the message beyond the limits, as far as it fits, and leave it to others.
+    pub(crate) fn expect_landing(&mut self, index: usize, message: usize) {
+        let (receive, op) = (&self.receives[index], &mut self.outbound[message]);
+        let is_taken = op.receipt.is_some_and(|it| it.receive != index);
+        if !is_taken && receive.accepts(op) {
+            op.may_be_cut |= op.len > receive.capacity();
+            if !std::mem::replace(&mut op.may_be_put_back, true) {
+                self.nodes[op.to].put_back.bytes += op.len;
+                self.nodes[op.to].put_back.envelopes += 1;
             }
         }
+    }
+
+    /// Drops a future, or lets a deadline pass. Returns whether the receive was still open.
+    pub(crate) fn give_up_receive(&mut self, index: usize) -> bool {
+        let node = self.receives[index].life.node;
+        self.collect(node);
+        let receive = &mut self.receives[index];
+        if receive.can_be_retracted() {
+            self.retract(index);
+        } else if receive.life.ended.is_none() {
+            receive.life.timed_out = true;
+            self.expect_put_back(index);
+            self.time_out(node, RECEIVE, index);
+            let receive = &self.receives[index];
+            assert!(receive.life.ended.is_some(), "{receive:?} outlives its deadline");
+        } else {
+            return false;
+        }
+        true
     }
 
     /// Retracts or settles a retractable receive.
@@ -138,19 +165,10 @@ impl World {
             self.post_receive(receive);
             let rounds = pick(&mut self.rng, &[0, 1, 1, 3]);
             self.converse(node, from, rounds);
-            self.collect(node);
-            let Some(receive) = self.receives.get_mut(index) else { break };
-            if !self.nodes[node].alive {
-                break;
-            } else if receive.can_be_retracted() {
-                self.retract(index);
-            } else if receive.life.ended.is_none() {
-                receive.life.timed_out = true;
-                self.expect_put_back(index);
-                self.time_out(node, RECEIVE, index);
-                let receive = &self.receives[index];
-                assert!(receive.life.ended.is_some(), "{receive:?} outlives its deadline");
-            } else {
+            if self.receives.len() == index
+                || !self.nodes[node].alive
+                || !self.give_up_receive(index)
+            {
                 break;
             }
             landings += usize::from(self.receives[index].gave_up_landing);

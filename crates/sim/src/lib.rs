@@ -4,6 +4,7 @@ mod audit;
 mod completions;
 mod coverage;
 mod dial;
+mod drops;
 mod faults;
 mod faulty;
 mod give_up;

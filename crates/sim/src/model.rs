@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use tagwire_engine::internal::Habits;
 use tagwire_engine::{
     Access, Channel, ClaimId, CounterId, OpId, OpKind, Outgoing, QueueId, RegionId, RemoteKey, Tag,
     Trigger, Wanted,
@@ -40,6 +41,12 @@ pub(crate) struct Life {
     pub(crate) void: bool,
 }
 
+impl Life {
+    pub(crate) fn was_given_up(&self) -> bool {
+        self.timed_out || self.cancelled.is_some()
+    }
+}
+
 impl fmt::Debug for Life {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { node, posted, cancelled, ended, succeeded, .. } = self;
@@ -64,9 +71,14 @@ pub(crate) struct Outbound {
     pub(crate) access: Option<RemoteAccess>,
     /// The receive that took the message, and where in its buffer.
     pub(crate) receipt: Option<Receipt>,
-    /// A receive that accepts the message was given up, and one that is too short for it.
+    /// A receive that accepts the message may have begun to land it and then left it to others.
     pub(crate) may_be_put_back: bool,
+    /// Such a receive was too short for it.
     pub(crate) may_be_cut: bool,
+    /// It is like one that its receiver has dropped.
+    pub(crate) may_be_dropped: bool,
+    /// The receive that drops it if that is given up.
+    pub(crate) awaited_by: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -141,6 +153,7 @@ pub(crate) struct Receive {
     pub(crate) wanted: Wanted,
     pub(crate) from: Option<usize>,
     pub(crate) shape: Shape,
+    pub(crate) habits: Habits,
     pub(crate) queue: QueueId,
     /// The message that a peek or claim has promised it.
     pub(crate) promised: Option<usize>,

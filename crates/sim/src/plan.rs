@@ -27,6 +27,9 @@ pub(crate) enum Step {
     ReceiveImpatiently,
     Pause,
     Expire,
+    AwaitReply,
+    Discard,
+    RaiseLimit,
     Count,
     Quiesce,
     Deregister,
@@ -37,7 +40,7 @@ pub(crate) enum Step {
 }
 
 /// Each step's weight, and the percentage of seeds that have it.
-const STEPS: [(Step, usize, u8); 26] = [
+const STEPS: [(Step, usize, u8); 29] = [
     (Step::Progress, 400, 100),
     (Step::Pump, 200, 100),
     (Step::Relieve, 30, 70),
@@ -57,6 +60,9 @@ const STEPS: [(Step, usize, u8); 26] = [
     (Step::ReceiveImpatiently, 12, 25),
     (Step::Pause, 6, 45),
     (Step::Expire, 30, 50),
+    (Step::AwaitReply, 15, 20),
+    (Step::Discard, 25, 20),
+    (Step::RaiseLimit, 3, 10),
     (Step::Count, 20, 30),
     (Step::Quiesce, 20, 30),
     (Step::Deregister, 10, 30),
@@ -77,6 +83,8 @@ pub(crate) struct Plan {
     pub(crate) fenced: u8,
     pub(crate) acknowledged: u8,
     pub(crate) special_receives: u8,
+    pub(crate) only_whole: u8,
+    pub(crate) late_injects: u8,
     long: u8,
     huge: bool,
     /// The percentage of a dial's steps that fail.
@@ -106,6 +114,8 @@ impl Plan {
             fenced: pick(rng, &[0, 0, 5, 30]),
             acknowledged: pick(rng, &[0, 20, 70]),
             special_receives: pick(rng, &[0, 30, 80]),
+            only_whole: pick(rng, &[0, 0, 0, 0, 30, 100]),
+            late_injects: pick(rng, &[0, 0, 0, 20]),
             long: pick(rng, &[0, 5, 25]),
             huge: endpoints < 7 && chance(rng, 3),
             failing_dials: pick(rng, &[0, 0, 0, 10]),

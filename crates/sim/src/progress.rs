@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tagwire_engine::{Level, OpKind, Pending};
+use tagwire_engine::{Level, OpKind, Pending, Wanted};
 
 use crate::coverage::Case;
-use crate::model::Room;
+use crate::model::{Receive, Room};
 use crate::world::{Standing, World};
 
 /// The longest message that leaves before it is matched.
@@ -37,8 +37,11 @@ impl World {
     pub(crate) fn check_progress(&mut self) {
         let pending = |node: usize| self.nodes[node].engine.pending(self.nodes[node].endpoint);
         let waits: Vec<_> = self.polling().into_iter().map(|node| (node, pending(node))).collect();
-        let held: BTreeMap<_, _> =
-            waits.iter().map(|(node, all)| (*node, self.held(*node, all))).collect();
+        let stalled = self.stalled_transfers();
+        let held: BTreeMap<_, _> = waits
+            .iter()
+            .map(|(node, all)| (*node, self.held(*node, all, stalled[*node])))
+            .collect();
         for (node, all) in waits {
             all.iter().for_each(|pending| self.check_wait(node, pending, &held));
             self.check_budget(node, &held[&node]);
@@ -46,13 +49,13 @@ impl World {
         }
     }
 
-    fn other_side(&self, node: usize, pending: &Pending) -> Option<usize> {
+    pub(crate) fn other_side(&self, node: usize, pending: &Pending) -> Option<usize> {
         pending.peer.map(|peer| self.nodes[node].names[&peer])
     }
 
     /// What really waits at a polling node, by the true lengths of what was sent to it. The engine's
     /// own sums play no part, and each message that it lists must be one that is unreceived.
-    fn held(&self, node: usize, waits: &[Pending]) -> Held {
+    fn held(&self, node: usize, waits: &[Pending], stalled: usize) -> Held {
         let mut unreceived = BTreeMap::<_, usize>::new();
         for op in self.nodes[node].incoming.iter().map(|&index| &self.outbound[index]) {
             *unreceived.entry((op.life.node, op.len)).or_default() +=
@@ -80,24 +83,25 @@ impl World {
             }
         }
         held.total.bytes -= held.at_senders.iter().map(|&(_, len)| len).sum::<usize>();
-        held.total.envelopes =
-            held.envelopes.values().sum::<usize>() + self.stalled_transfers(node);
+        held.total.envelopes = held.envelopes.values().sum::<usize>() + stalled;
         held
     }
 
-    /// The most transfers other than waiting messages that paused peers keep open at `node`.
-    fn stalled_transfers(&self, node: usize) -> usize {
-        let stalled = self.outbound.iter().filter(|op| {
-            let other = match (op.life.node == node, op.to == node) {
-                (true, _) if op.kind == OpKind::Read => op.to,
-                // The rest of a message that is not wanted still takes an envelope.
-                (_, true) if op.message.is_none() || op.may_be_cut => op.life.node,
-                _ => return false,
-            };
+    /// For each node, the most transfers besides waiting messages that paused peers keep open there.
+    fn stalled_transfers(&self) -> Vec<usize> {
+        let mut stalled = vec![0; self.nodes.len()];
+        for op in &self.outbound {
+            let (from, to, is_read) = (op.life.node, op.to, op.kind == OpKind::Read);
+            // The rest of a message that is not wanted still takes an envelope.
+            let is_unlisted = op.message.is_none() || op.may_be_cut || self.is_unwanted(op);
             // A read ends at its initiator before its target hears of that.
-            self.nodes[other].is_paused() && (!op.life.succeeded || op.kind == OpKind::Read)
-        });
-        stalled.count()
+            if self.nodes[from].is_paused() && is_unlisted && (is_read || !op.life.succeeded) {
+                stalled[to] += 1;
+            }
+            stalled[from] +=
+                usize::from(is_read && !op.life.succeeded && self.nodes[to].is_paused());
+        }
+        stalled
     }
 
     /// Credit that a paused peer keeps is lost to the others, unless it may lapse.
@@ -151,6 +155,14 @@ impl World {
         }
     }
 
+    /// Whether it may have matched a paused peer's message, and so takes no other.
+    fn may_be_landing(&self, receive: &Receive) -> bool {
+        let mut ops = self.nodes[receive.life.node].incoming.iter().map(|&it| &self.outbound[it]);
+        ops.any(|op| {
+            self.nodes[op.life.node].is_paused() && op.receipt.is_none() && receive.accepts(op)
+        })
+    }
+
     fn check_posted(&mut self, node: usize) {
         if self.has_paused_peer(node) {
             self.net.coverage.count(Case::QuietBesidePaused);
@@ -159,19 +171,22 @@ impl World {
             if receive.life.ended.is_none() && receive.life.posted.is_some() {
                 let source = receive.from.map(|from| self.standing(node, from));
                 assert_ne!(source, Some(Standing::Lost), "{receive:?} waits for a lost peer");
-                // One that has matched a paused peer's message takes no other.
-                let may_be_landing = self.nodes[node].incoming.iter().any(|&it| {
-                    let op = &self.outbound[it];
-                    self.nodes[op.life.node].is_paused()
-                        && op.receipt.is_none()
-                        && receive.accepts(op)
-                });
+                let mut wanted = vec![receive.wanted];
+                if receive.habits.only_whole {
+                    // It passes over what paused peers have yet to deliver, and nothing else.
+                    let senders = self.nodes[node].standing.keys().filter(|&&it| {
+                        !self.nodes[it].is_paused() && receive.from.is_none_or(|from| from == it)
+                    });
+                    let sources = senders.map(|it| Some(self.nodes[node].peers[it]));
+                    wanted = sources.map(|source| Wanted { source, ..receive.wanted }).collect();
+                } else if self.may_be_landing(receive) {
+                    continue;
+                }
                 let at = &mut self.nodes[node];
-                let waiting = at.engine.peek(at.endpoint, receive.wanted).ok().flatten();
-                assert!(
-                    waiting.is_none() || may_be_landing,
-                    "{waiting:?} waits beside {receive:?}"
-                );
+                for wanted in wanted {
+                    let waiting = at.engine.peek(at.endpoint, wanted).ok().flatten();
+                    assert_eq!(waiting, None, "it waits although {receive:?} is posted");
+                }
             }
         }
     }

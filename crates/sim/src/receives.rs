@@ -1,5 +1,6 @@
 //! Posting receives, probing, and settling receives.
 
+use tagwire_engine::internal::{Habits, Plumbing, Sought};
 use tagwire_engine::{
     Channel, Error, Ignore, OpId, Probed, QueueId, Report, Scatter, Tag, Target, Trigger, Wanted,
     When,
@@ -60,12 +61,16 @@ impl World {
             _ => len,
         };
         let life = self.life(node, vec![Buffer::blank(len)], trigger);
+        let only_whole =
+            !matches!(shape, Shape::Many { .. }) && chance(&mut self.rng, self.plan.only_whole);
+        let habits = Habits { only_whole, drops_message: false };
         let (queue, parts) = (self.receive_queue(node), Vec::new());
         Receive {
             life,
             wanted,
             from,
             shape,
+            habits,
             queue,
             promised: None,
             holding: None,
@@ -82,7 +87,8 @@ impl World {
         message: usize,
     ) -> Receive {
         let (shape, len) = (self.single_shape(), self.buffer_len(Some(message)));
-        Receive { promised: Some(message), ..self.draft_receive(node, wanted, shape, len, None) }
+        let (promised, habits) = (Some(message), Habits::default());
+        Receive { promised, habits, ..self.draft_receive(node, wanted, shape, len, None) }
     }
 
     pub(crate) fn receive(&mut self, node: usize) {
@@ -115,7 +121,10 @@ impl World {
         let (target, report) = self.target(&receive);
         let (life, wanted) = (&receive.life, receive.wanted);
         let (at, wire) = (&mut self.nodes[life.node], &mut self.net.port(life.node));
-        let id = if receive.shape == Shape::Plain && life.trigger.is_none() {
+        let id = if receive.habits != Habits::default() {
+            let sought = Sought::Matching(wanted, life.trigger);
+            at.engine.recv_with(wire, at.endpoint, sought, (target, receive.habits), report)
+        } else if receive.shape == Shape::Plain && life.trigger.is_none() {
             at.engine.recv(wire, at.endpoint, wanted, life.buffers[0].span(), report)
         } else {
             at.engine.recv_into(wire, at.endpoint, wanted, target, report, life.trigger)
@@ -131,6 +140,9 @@ impl World {
                 receive.life.id = id;
                 self.nodes[node].receives.push(index);
                 self.receives.push(receive);
+                if self.receives[index].habits.only_whole {
+                    self.expect_landings(index);
+                }
             }
             Err(error) => {
                 let explained = receive.from.is_some_and(|from| self.explains(node, from, &error));
@@ -172,7 +184,7 @@ impl World {
         *self.messages.get(&key).unwrap_or_else(|| panic!("nobody sent {probed:?}"))
     }
 
-    fn single_shape(&mut self) -> Shape {
+    pub(crate) fn single_shape(&mut self) -> Shape {
         match self.shape() {
             Shape::Many { .. } => Shape::Vector,
             shape => shape,
@@ -189,7 +201,12 @@ impl World {
         receive.life.posted = Some(claim.at);
         let (target, report) = self.target(&receive);
         let (at, wire) = (&mut self.nodes[node], &mut self.net.port(node));
-        let id = at.engine.recv_claimed(wire, at.endpoint, claim.id, target, report);
+        let id = if self.rng.bool() {
+            at.engine.recv_claimed(wire, at.endpoint, claim.id, target, report)
+        } else {
+            let target = (target, receive.habits);
+            at.engine.recv_with(wire, at.endpoint, Sought::Claimed(claim.id), target, report)
+        };
         self.record_receive(receive, id);
     }
 

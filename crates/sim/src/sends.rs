@@ -1,11 +1,13 @@
 //! Posting messages and other operations towards peers.
 
+use tagwire_engine::internal::{self, Plumbing};
 use tagwire_engine::{
-    Action, Channel, Conduct, ErrorKind, Gather, INJECT_SIZE, Level, Limits, OpKind, Outgoing,
-    Report, Started, Tag, When,
+    Action, Channel, Conduct, ErrorKind, Gather, INJECT_SIZE, Level, Limits, OpId, OpKind,
+    Outgoing, Report, Started, Tag, When,
 };
 use tagwire_transport::Pace;
 
+use crate::coverage::Case;
 use crate::memory::{Buffer, noise};
 use crate::model::{OUTBOUND, Outbound, signature};
 use crate::plan::{chance, pick};
@@ -56,6 +58,12 @@ impl World {
         self.post(op, Action::Send(message)).then(|| {
             self.messages.insert((node, to, signature(channel, tag, len, data)), index);
             self.nodes[to].incoming.push(index);
+            for nth in 0..self.nodes[to].receives.len() {
+                let it = self.nodes[to].receives[nth];
+                if self.receives[it].habits.only_whole && self.receives[it].life.ended.is_none() {
+                    self.expect_landing(it, index);
+                }
+            }
             index
         })
     }
@@ -85,6 +93,8 @@ impl World {
             receipt: None,
             may_be_put_back: false,
             may_be_cut: false,
+            may_be_dropped: false,
+            awaited_by: None,
         }
     }
 
@@ -103,8 +113,9 @@ impl World {
             trigger: op.life.trigger,
         };
         let (wire, source) = (&mut self.net.port(node), &op.life.buffers[0]);
+        let in_turn = chance(rng, 5);
         let started = match action {
-            Action::Send(message) if chance(rng, 70) => {
+            Action::Send(message) if !in_turn && chance(rng, 70) => {
                 at.engine.send(wire, at.endpoint, peer, message, source.span().view(), conduct)
             }
             action => {
@@ -112,12 +123,22 @@ impl World {
                     true => source.span().view().into(),
                     false => source.pieces(rng).into_iter().map(|piece| piece.view()).collect(),
                 };
-                let id = at.engine.submit(wire, at.endpoint, peer, action, source, conduct);
+                let id = if in_turn {
+                    at.engine.submit_in_turn(wire, (at.endpoint, peer), action, source, conduct)
+                } else {
+                    at.engine.submit(wire, at.endpoint, peer, action, source, conduct)
+                };
                 id.map(Started::Pending)
             }
         };
-        let has_short_queue = at.limits.send_queue < Limits::default().send_queue;
+        let has_short_queue = at.limits.send_queue < Limits::default().send_queue && !in_turn;
         self.note(format_args!("operation {index} {op:?}: {started:?}"));
+        if let Ok(Started::Pending(id)) = started
+            && chance(&mut self.rng, self.plan.late_injects)
+            && !self.free_source(&mut op, id)
+        {
+            return false;
+        }
         if op.inject || started.is_err() {
             // The results of a fetch are the last buffer, and are not free yet.
             let fetches = started.is_ok() && op.access.as_ref().is_some_and(|it| it.fetches);
@@ -145,6 +166,24 @@ impl World {
         if started == Ok(Started::Done) && when != When::Always {
             self.end_outbound(index, None);
         }
+        true
+    }
+
+    /// Makes an inject of an operation that has just been posted, as the provider does. Returns
+    /// whether it goes on.
+    fn free_source(&mut self, op: &mut Outbound, id: OpId) -> bool {
+        let (node, engine) = (op.life.node, &mut self.nodes[op.life.node].engine);
+        op.inject = true;
+        if internal::has_left(engine, id) {
+            return true;
+        }
+        if self.rng.bool() && internal::take_back(engine, id) {
+            self.net.coverage.count(Case::TakenBack);
+            op.life.buffers.iter().for_each(|buffer| self.net.check_let_go(node, buffer.span()));
+            return false;
+        }
+        internal::release_source(engine, &mut self.net.port(node), id);
+        self.net.coverage.count(Case::SourceReleased);
         true
     }
 }

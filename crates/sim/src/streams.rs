@@ -13,8 +13,8 @@ impl World {
         self.converse(node, to, rounds);
         let (channel, _) = self.channel_and_tag();
         // Tags of their own tell the messages apart without completion data.
-        let first = 2 * self.tick();
-        let tag = |it: u64| Tag(if channel == Channel::Untagged { 0 } else { first << 8 | it });
+        let Tag(first) = self.new_tag();
+        let tag = |it: u64| Tag(if channel == Channel::Untagged { 0 } else { first | it });
         let tags: Vec<_> = (0..pick(&mut self.rng, &[3, 8, 8, 20, 70])).map(tag).collect();
         if self.nodes[to].polls() {
             self.post_ahead(to, node, channel, tags.clone());

@@ -70,6 +70,10 @@ pub(crate) struct Node {
     /// What those messages may take.
     pub(crate) put_back: Room,
     pub(crate) reads: usize,
+    /// How many messages it has dropped.
+    pub(crate) may_lose: usize,
+    /// The sum of its counters after the last step, and the engine's count of their changes.
+    pub(crate) counted: (u64, u64),
 }
 
 pub(crate) struct World {
@@ -91,6 +95,7 @@ pub(crate) struct World {
     pub(crate) messages: BTreeMap<(usize, usize, Signature), usize>,
     /// The first has closed, aborted or removed the second.
     pub(crate) dropped: BTreeSet<(usize, usize)>,
+    pub(crate) removed: BTreeSet<(usize, usize)>,
     /// A dial from the first to the second has failed.
     pub(crate) unreachable: BTreeSet<(usize, usize)>,
     /// Fences and flushes that succeeded since the queues were last empty.
@@ -141,6 +146,8 @@ impl Node {
             disturbed: Vec::new(),
             put_back: Room::default(),
             reads: 0,
+            may_lose: 0,
+            counted: (0, 0),
         }
     }
 
@@ -180,6 +187,7 @@ impl World {
             regions: Vec::new(),
             messages: BTreeMap::new(),
             dropped: BTreeSet::new(),
+            removed: BTreeSet::new(),
             unreachable: BTreeSet::new(),
             barriers: Vec::new(),
         }
@@ -229,6 +237,9 @@ impl World {
             Step::ReceiveImpatiently => self.receive_impatiently(node),
             Step::Pause => self.pause(node),
             Step::Expire => self.nodes[node].engine.expire_recalls(),
+            Step::AwaitReply => self.await_reply(node),
+            Step::Discard => self.discard(node),
+            Step::RaiseLimit => self.raise_limit(node),
             Step::Count => self.count(node, 1),
             Step::Quiesce => self.quiesce(node),
             Step::Deregister => self.deregister_any(node),
@@ -239,10 +250,17 @@ impl World {
         }
     }
 
+    fn raise_limit(&mut self, node: usize) {
+        let (at, least) = (&mut self.nodes[node], self.rng.usize(..20));
+        at.engine.raise_envelopes(at.endpoint, least).expect("it is open");
+        at.limits.envelopes = at.limits.envelopes.max(least);
+    }
+
     pub(crate) fn after_step(&mut self, node: usize) {
         self.take_notices(node);
         self.go_on_closing(node);
         self.check_bounds(node);
+        self.check_counter_changes(node);
         if !self.plan.lazy {
             self.collect(node);
         }
@@ -287,7 +305,10 @@ impl World {
             }
         }
         self.net.calm = false;
-        self.check_progress();
+        // A crowd falls quiet thousands of times while a node with low limits receives its flood.
+        if self.rng.usize(..self.nodes.len()) < 64 {
+            self.check_progress();
+        }
     }
 
     /// Does what a runtime's timer does for recalls. Returns whether any node waited for that.
