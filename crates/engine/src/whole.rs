@@ -60,6 +60,8 @@ impl Engine {
             let spill = self.make_spill.filter(|_| !makes_buffer);
             let store = Store::new(at.budget.borrow_block(len), len).or_spill(spill);
             self.start_landing(&message, Place::Queue(wanted.channel, slot), store, false);
+            // With nothing to land it is whole already, and no revisit finds an unposted receive.
+            return self.find_whole_from(key, source);
         }
         None
     }
