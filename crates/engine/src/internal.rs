@@ -152,7 +152,7 @@ impl Plumbing for Engine {
         if self.peers.get(peer).is_some_and(|slot| slot.endpoint != endpoint) {
             return Err(Error::invalid("this handle is another endpoint's").about(peer));
         }
-        let dropped = self.drop_messages_of(peer);
+        let dropped = self.drop_messages_of(endpoint, peer);
         self.answer_now(wire);
         Ok(dropped)
     }

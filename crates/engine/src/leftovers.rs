@@ -34,10 +34,10 @@ impl Leftovers {
 impl Engine {
     /// Drops the peer's unmatched messages, and returns how many. Those of the private channel are
     /// some library's, and stay for as long as the peer does.
-    pub(crate) fn drop_messages_of(&mut self, peer: Peer) -> usize {
-        let Some(slot) = self.peers.get(peer) else { return 0 };
-        let (endpoint, is_removed) =
-            (slot.endpoint, matches!(slot.connection, Connection::Removed));
+    pub(crate) fn drop_messages_of(&mut self, endpoint: EndpointId, peer: Peer) -> usize {
+        // A retracted receive may put a message back after its removed sender's slot was freed.
+        let slot = self.peers.get(peer);
+        let is_removed = slot.is_none_or(|slot| matches!(slot.connection, Connection::Removed));
         let from_there = Pattern { source: Some(peer), tag: Tag(0), ignore: Ignore::ALL };
         let mut dropped = 0;
         for channel in Channel::ALL.into_iter().filter(|&it| is_removed || it != Channel::Private) {
@@ -72,6 +72,6 @@ impl Engine {
             return 0;
         }
         let mut peers = std::mem::take(&mut at.leftovers).peers;
-        std::iter::from_fn(|| peers.pop()).map(|peer| self.drop_messages_of(peer)).sum()
+        std::iter::from_fn(|| peers.pop()).map(|peer| self.drop_messages_of(endpoint, peer)).sum()
     }
 }

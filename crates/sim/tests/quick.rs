@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 /// What each of these seeds shows if it comes back. A change to the plans calls for new ones.
-const FOUND: [(u64, &str); 1] =
-    [(560, "a receive of whole messages with no room missed one that it had set moving")];
+const FOUND: [(u64, &str); 2] = [
+    (560, "a receive of whole messages with no room missed one that it had set moving"),
+    (2110, "a message that was put back after its sender's removal could not be dropped"),
+];
 
 /// The seeds pass, and between them reach every case that is counted.
 fn pass(seeds: Range<u64>) {
