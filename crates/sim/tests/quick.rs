@@ -32,7 +32,7 @@ fn more_seeds() {
 #[test]
 fn a_thousand_endpoints() {
     let _watchdog = tagwire_testkit::watchdog();
-    let summary = tagwire_sim::run(1140).unwrap_or_else(|failure| panic!("{failure}"));
+    let summary = tagwire_sim::run(7888).unwrap_or_else(|failure| panic!("{failure}"));
     assert_eq!(summary.endpoints, 1000, "the plans have changed: find another seed with a crowd");
 }
 
