@@ -144,6 +144,22 @@ fn an_old_body_is_never_taken_for_a_control_word() {
 }
 
 #[test]
+fn a_preview_that_has_ended_stays_ended() {
+    let _watchdog = tagwire_testkit::watchdog();
+    // Each word is the control word of an empty message of the first lap.
+    let forged = [8u64.to_ne_bytes(); 5];
+    for sent_before in [0, 2] {
+        with_ring(|_, producer, consumer| {
+            (0..sent_before).for_each(|_| producer.push([1, 1], b"").unwrap());
+            let mut heads = consumer.preview();
+            assert_eq!(heads.by_ref().count(), sent_before);
+            producer.push([2, 2], forged.as_flattened()).unwrap();
+            assert_eq!([(); 8].map(|()| heads.next()), [None; 8]);
+        });
+    }
+}
+
+#[test]
 fn bad_dimensions_are_refused() {
     let _watchdog = tagwire_testkit::watchdog();
     for slots in [0, 1, 3, 1 << 25] {

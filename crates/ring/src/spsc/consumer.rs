@@ -86,14 +86,17 @@ impl Consumer {
         }))
     }
 
-    /// The heads of some of the oldest messages, which stay in the ring.
+    /// The heads of some of the oldest messages, which stay in the ring. Once it has ended, it
+    /// stays ended.
     #[inline(always)]
     pub fn preview(&self) -> impl Iterator<Item = [u64; 2]> {
-        self.run().1.map(|(half, _)| half.head())
+        self.run().1.fuse().map(|(half, _)| half.head())
     }
 
     /// How many halves the oldest message takes; and it, with those that lie evenly spaced behind it
     /// in this lap, if their bodies are inline. Even spacing lets their cache misses overlap.
+    ///
+    /// Stop at the first `None`: what lies behind it may be a body, or still be the producer's.
     #[inline(always)]
     fn run(&self) -> (usize, impl Iterator<Item = (&Half, usize)>) {
         let start = self.released.halves;
