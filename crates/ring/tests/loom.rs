@@ -86,6 +86,29 @@ fn the_data_area_is_reused_only_after_it_was_read() {
     transfer(8, 4, &[64; 5]);
 }
 
+#[test]
+fn the_start_of_the_data_area_is_rewound_to_only_after_it_was_read() {
+    let _watchdog = tagwire_testkit::watchdog();
+    loom::model(|| {
+        let (mut producer, mut consumer) = spsc::channel(Layout::new(8, 256).unwrap());
+        (1..=2).for_each(|number| send(&mut producer, number, 64));
+        let sender = thread::spawn(move || {
+            while producer.reserve_at_start(64).is_err() {
+                thread::yield_now();
+            }
+            let mut room = producer.reserve_at_start(64).unwrap();
+            room.write(0, &[3; 64]);
+            room.commit([3, !0]);
+        });
+        for number in 1..=3 {
+            while !try_receive(&mut consumer, number, 64) {
+                thread::yield_now();
+            }
+        }
+        sender.join().unwrap();
+    });
+}
+
 #[derive(Default)]
 struct Link {
     parking: Parking,

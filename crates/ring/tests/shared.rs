@@ -76,6 +76,31 @@ fn ring_format_is_golden() {
 }
 
 #[test]
+fn a_rewind_is_golden_and_waits_for_the_start_to_be_read() {
+    let _watchdog = tagwire_testkit::watchdog();
+    with_ring(|memory, producer, consumer| {
+        producer.push([0; 2], &[0x11; 128]).unwrap();
+        assert_eq!(producer.reserve_at_start(64).unwrap_err(), ReserveError::Full);
+        consumer.peek().unwrap().unwrap().release();
+        let mut room = producer.reserve_at_start(64).unwrap();
+        room.write(0, &[0x22; 64]);
+        room.commit([0; 2]);
+        assert_eq!((memory.get(160), memory.get(384) as u8), (0x8000_0040_0000_0008, 0x22));
+        assert_eq!((producer.data_offset(), producer.unread_data()), (64, Ok(448)));
+        let (message, mut body) = (consumer.peek().unwrap().unwrap(), [0; 65]);
+        assert_eq!((message.copy_to(0, &mut body), &body[..64]), (64, &[0x22; 64][..]));
+        message.release();
+        assert_eq!(memory.get(0), 576 << 32 | 2);
+    });
+    for len in [0, 40, 193] {
+        with_ring(|memory, _, consumer| {
+            memory.set(128, 1 << 63 | len << 32 | 8);
+            assert_eq!(consumer.peek().unwrap_err(), Corrupt::Length);
+        });
+    }
+}
+
+#[test]
 fn parking_format_is_golden() {
     let _watchdog = tagwire_testkit::watchdog();
     let memory = Memory::new();

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use super::layout::{LINE, Position, Seat, join, split};
+use super::layout::{LINE, Position, REWIND, Seat, join, split};
 use super::region::{Half, Region};
 use super::{Corrupt, HALF_BODY, INLINE_BODY, Layout, fills_slot};
 use crate::prefetch;
@@ -59,7 +59,7 @@ impl Consumer {
         let layout = self.region.layout;
         let index = self.released.halves;
         let mut half = self.region.half(index);
-        let (lap, len) = split(half.words.control.load(Ordering::Acquire));
+        let (lap, mut len) = split(half.words.control.load(Ordering::Acquire));
         if lap != layout.lap(index) {
             return if lap == layout.previous_lap(index) { Ok(None) } else { Err(Corrupt::Lap) };
         }
@@ -75,7 +75,13 @@ impl Consumer {
             let placement = layout.place(self.released.data, len);
             (self.region.long_body(placement), placement.end)
         } else {
-            return Err(Corrupt::Length);
+            std::hint::cold_path();
+            len ^= REWIND;
+            if !(INLINE_BODY + 1..=layout.max_body()).contains(&(len as usize)) {
+                return Err(Corrupt::Length);
+            }
+            let placement = layout.place_at_start(self.released.data, len);
+            (self.region.long_body(placement), placement.end)
         };
         Ok(Some(Message {
             consumer: self,
@@ -159,6 +165,13 @@ impl Consumer {
             self.store_position();
         }
         behind
+    }
+
+    /// The wrapping counts of data bytes that were released, and published.
+    #[doc(hidden)]
+    #[inline]
+    pub fn data_counts(&self) -> (u32, u32) {
+        (self.released.data, self.published.data)
     }
 
     #[inline]

@@ -43,14 +43,15 @@ pub fn fuzz(input: &[u8]) {
                 let longest = if operation % 2 == 0 { layout.max_body() } else { 16 };
                 let len = number % (longest + 2);
                 let (head, body) = ([step as u64, value.into()], vec![value; len]);
-                match producer.reserve(len) {
+                let rewinds = operation % 16 == 6;
+                match if rewinds { producer.reserve_at_start(len) } else { producer.reserve(len) } {
                     Ok(mut reservation) => {
                         assert!(inside(reservation.as_mut_ptr(), len));
                         reservation.write(0, &body);
                         reservation.commit(head);
                         model.push_back((head, body));
                     }
-                    Err(ReserveError::Full) => assert!(!intact || !model.is_empty()),
+                    Err(ReserveError::Full) => assert!(!intact || !model.is_empty() || rewinds),
                     Err(ReserveError::TooLong) => assert!(len > layout.max_body()),
                     Err(ReserveError::Corrupt(_)) => assert!(!intact),
                 }

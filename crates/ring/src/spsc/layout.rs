@@ -6,6 +6,8 @@ pub(super) const LINE: usize = 64;
 /// Half a slot. Loom's atomics are handles, which a body must not overwrite.
 pub(super) const HALF: usize = if cfg!(loom) { LINE } else { LINE / 2 };
 pub(super) const SLOTS_OFFSET: usize = 128;
+/// In the length of a control word: the body lies at the start of the data area.
+pub(super) const REWIND: u32 = 1 << 31;
 
 /// The dimensions of a ring. Both sides must use the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,8 +101,8 @@ impl Layout {
         index & !self.half_mask
     }
 
-    /// Places a body of `INLINE_BODY + 1..=max_body` bytes after `used` data bytes. This is the
-    /// whole placement policy: both sides call it, and it never crosses the end of the area.
+    /// Places a body of `INLINE_BODY + 1..=max_body` bytes after `used` data bytes. Both sides
+    /// call it, and it never crosses the end of the area.
     #[inline]
     pub(super) fn place(&self, used: u32, len: u32) -> Placement {
         let padded = (len + (LINE as u32 - 1)) & !(LINE as u32 - 1);
@@ -111,6 +113,12 @@ impl Layout {
         } else {
             Placement { offset: 0, end: used.wrapping_add(room + padded) }
         }
+    }
+
+    /// As [`Self::place`], but at the start of the area.
+    #[inline]
+    pub(super) fn place_at_start(&self, used: u32, len: u32) -> Placement {
+        self.place(used.wrapping_add(used.wrapping_neg() & (self.data_bytes - 1)), len)
     }
 }
 

@@ -25,6 +25,10 @@
 //! second half is next, it goes to the following slot, and that half gets only a control word. A
 //! message that takes a first half alone resets the second's control word to the previous lap.
 //!
+//! The top bit of a length is an extension, which a producer sets only by agreement with its
+//! consumer: the body lies at the start of the area, and the rest of the area is skipped. A ring with
+//! little in flight can thus stay in its first pages.
+//!
 //! The consumer publishes its position after each quarter of the slots or of the data area, and the
 //! producer reads it only when the ring seems full.
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::layout::{LINE, Position, Seat, join, split};
+use super::layout::{LINE, Position, REWIND, Seat, join, split};
 use super::region::Region;
 use super::{Corrupt, HALF_BODY, INLINE_BODY, Layout, ReserveError, fills_slot};
 use crate::prefetch;
@@ -79,7 +79,38 @@ impl Producer {
             }
             (self.region.long_body(placement), placement.end)
         };
-        Ok(Reservation { producer: self, body, len: len as u32, data_end })
+        Ok(Reservation { producer: self, body, len: len as u32, flags: 0, data_end })
+    }
+
+    /// As [`reserve`](Self::reserve), but a long body goes to the start of the data area. Until the
+    /// consumer gets to it, the rest of the area is out of use. A consumer that does not know this
+    /// extension of the format takes it for corruption.
+    #[doc(hidden)]
+    pub fn reserve_at_start(&mut self, len: usize) -> Result<Reservation<'_>, ReserveError> {
+        if !(INLINE_BODY + 1..=self.region.layout.max_body()).contains(&len) {
+            return self.reserve(len);
+        }
+        let placement = self.region.layout.place_at_start(self.written.data, len as u32);
+        if !self.has_room(self.written.halves, placement.end) {
+            self.make_room(self.written.halves, placement.end)?;
+        }
+        let (body, data_end) = (self.region.long_body(placement), placement.end);
+        Ok(Reservation { producer: self, body, len: len as u32, flags: REWIND, data_end })
+    }
+
+    /// Where in the data area the last long body ends; 0 if that is the end of the area.
+    #[doc(hidden)]
+    #[inline]
+    pub fn data_offset(&self) -> usize {
+        (self.written.data & self.region.layout.data_bytes.wrapping_sub(1)) as usize
+    }
+
+    /// How many bytes before [`data_offset`](Self::data_offset), counted round the end of the area,
+    /// the consumer may still read.
+    #[doc(hidden)]
+    pub fn unread_data(&mut self) -> Result<usize, Corrupt> {
+        self.refresh()?;
+        Ok(self.written.data.wrapping_sub(self.released.data) as usize)
     }
 
     /// Sends a message with a body of at most [`INLINE_BODY`] bytes, if a slot is known to be free.
@@ -243,6 +274,8 @@ pub struct Reservation<'a> {
     producer: &'a mut Producer,
     body: usize,
     len: u32,
+    /// Published with the length.
+    flags: u32,
     data_end: u32,
 }
 
@@ -284,7 +317,7 @@ impl Reservation<'_> {
     #[inline(always)]
     pub fn commit(self, head: [u64; 2]) {
         let Producer { region, written, .. } = self.producer;
-        let len = self.len as usize;
+        let len = (self.len | self.flags) as usize;
         publish(region, written.halves, head, len, |_| ());
         *written = Position { halves: Seat::after(written.halves, len).end, data: self.data_end };
     }
