@@ -11,34 +11,43 @@ pub(crate) const QUIET_TICKS: u64 = 4;
 
 /// A set of links. `BIT` marks its members in [`Link::lists`].
 #[derive(Debug, Default)]
-pub(crate) struct List<const BIT: u8>(Vec<LinkId>);
+pub(crate) struct List<const BIT: u8> {
+    /// The members, and links that were removed since the list was last taken.
+    entries: Vec<LinkId>,
+    members: usize,
+}
 
 impl<const BIT: u8> List<BIT> {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.members == 0
     }
 
     #[inline]
     pub(crate) fn add(&mut self, link: &mut Link) {
         if link.lists & BIT == 0 {
             link.lists |= BIT;
-            self.0.push(link.id);
+            self.entries.push(link.id);
+            self.members += 1;
         }
     }
 
     fn remove(&mut self, link: &mut Link) {
         if link.lists & BIT != 0 {
             link.lists &= !BIT;
-            self.0.retain(|id| *id != link.id);
+            self.members -= 1;
+            if self.members == 0 {
+                self.entries.clear();
+            }
         }
     }
 
     /// Moves the members to the empty `batch`. They may be added again while it is walked.
     #[inline]
     pub(crate) fn take(&mut self, links: &mut [Option<Link>], batch: &mut Vec<LinkId>) {
-        for id in self.0.drain(..) {
-            if let Some(link) = &mut links[id.index()] {
+        self.members = 0;
+        for id in self.entries.drain(..) {
+            if let Some(link) = links[id.index()].as_mut().filter(|link| link.lists & BIT != 0) {
                 link.lists &= !BIT;
                 batch.push(id);
             }

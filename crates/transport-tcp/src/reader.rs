@@ -1,6 +1,7 @@
 //! Cuts a link's incoming bytes into frames.
 
 use rustix::io::Errno;
+use tagwire_transport::internal::{TURN_BYTES, TURN_FRAMES};
 use tagwire_transport::{Header, LinkError, LinkId, Sink, View};
 
 use crate::socket::Socket;
@@ -13,8 +14,8 @@ const WIDE_READ: usize = 128 << 10;
 const NARROW_READ: usize = 2 << 10;
 /// From this size, a read of its own costs a body less than a copy does.
 const LARGE_BODY: usize = 24 << 10;
-/// A link's turn ends once it has brought this much.
-const TURN: usize = 1 << 20;
+/// A turn's worth of the shortest frames.
+const LEAST_WIDE_READ: usize = TURN_FRAMES * PREFIX.next_multiple_of(ALIGN);
 
 /// The size of the buffer that all links read into.
 pub(crate) const SCRATCH: usize = CARRY_ROOM + ALIGN + WIDE_READ;
@@ -41,6 +42,8 @@ pub(crate) struct Reader {
     phase: usize,
     /// The link is carrying large frames, so reading far ahead would only add a copy.
     narrow: bool,
+    /// By how much a wide read is cut, so that it brings about a turn's worth of small frames.
+    cut: u32,
 }
 
 impl Reader {
@@ -52,13 +55,14 @@ impl Reader {
         scratch: &mut [u8],
         sink: &mut impl Sink,
     ) -> Result<Intake, LinkError> {
-        let mut total = 0;
-        while total < TURN {
+        let (mut total, mut frames) = (0, 0);
+        // A cut read may fall a little short of a turn, and another would bring twice the share.
+        while total < TURN_BYTES && frames < TURN_FRAMES * 3 / 4 {
             let place = if self.missing > 0 { sink.place(link) } else { None };
             let place = place.map(|place| place.take(self.missing)).filter(|it| !it.is_empty());
             let placeable = place.map_or(0, |place| place.len());
             let ahead = match (self.narrow, place) {
-                (false, _) => WIDE_READ,
+                (false, _) => WIDE_READ - self.cut as usize,
                 (true, Some(_)) => NARROW_READ,
                 (true, None) => WIDE_READ.min(self.missing + NARROW_READ),
             };
@@ -87,22 +91,28 @@ impl Reader {
                 self.narrow = false;
             }
             View::from(&self.carry[..]).copy_to(&mut scratch[start..]);
-            self.deliver(link, scratch[start..landing + staged].into(), sink)?;
+            let begun = self.deliver(link, scratch[start..landing + staged].into(), sink)?;
+            if begun > TURN_FRAMES || staged == ahead {
+                let fair = (count * TURN_FRAMES).div_ceil(begun.max(1));
+                self.cut = (WIDE_READ - fair.clamp(LEAST_WIDE_READ, WIDE_READ)) as u32;
+            }
             if staged < ahead {
                 return Ok(Intake::All);
             }
-            total += count;
+            (total, frames) = (total + count, frames + begun);
         }
         Ok(Intake::Part)
     }
 
+    /// Returns how many frames began.
     #[inline]
     fn deliver(
         &mut self,
         link: LinkId,
         mut bytes: View<'_>,
         sink: &mut impl Sink,
-    ) -> Result<(), LinkError> {
+    ) -> Result<usize, LinkError> {
+        let mut begun = 0;
         let more = bytes.take(self.missing);
         if !more.is_empty() {
             self.missing -= more.len();
@@ -124,13 +134,14 @@ impl Reader {
             (self.missing, self.padding) = (body_len - body.len(), padding);
             bytes = rest.skip(body_len);
             sink.frame(link, header, body, self.missing);
+            begun += 1;
         }
         self.carry.clear();
         if !bytes.is_empty() {
             self.carry.reserve_exact(CARRY_ROOM);
             bytes.append_to(&mut self.carry);
         }
-        Ok(())
+        Ok(begun)
     }
 
     /// Gives back the memory that a quiet link does not need.

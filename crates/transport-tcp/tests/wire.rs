@@ -56,6 +56,30 @@ fn encoded(body: &[u8]) -> Vec<u8> {
 }
 
 #[test]
+fn a_flood_gets_the_turn_that_all_transports_agree_on() {
+    let _watchdog = watchdog();
+    use tagwire_transport::internal::TURN_FRAMES;
+    for len in [0, 8, 100] {
+        let (mut node, mut inbox) = (node(), Inbox::default());
+        let (mut peer, flood) =
+            (attach(&mut node, LINK), encoded(&vec![0; len]).repeat(2 * TURN_FRAMES));
+        // The first turn of a flood shows how small its frames are.
+        for is_first in [true, false, false] {
+            peer.write_all(&flood).unwrap();
+            let mut longest = 0;
+            while inbox.frames.len() < 2 * TURN_FRAMES {
+                let before = inbox.frames.len();
+                node.wait(None).unwrap();
+                node.progress(&mut inbox).unwrap();
+                longest = longest.max(inbox.frames.len() - before);
+            }
+            assert!(is_first || longest <= TURN_FRAMES + 1, "{longest} frames of {len} bytes");
+            inbox.frames.clear();
+        }
+    }
+}
+
+#[test]
 fn a_long_body_travels_in_step_with_its_memory() {
     let _watchdog = watchdog();
     let (mut node, memory): (_, &[u8]) = (node(), pattern(20_000, 1).leak());

@@ -12,6 +12,8 @@ mod descriptor;
 mod error;
 mod frame;
 mod inbox;
+#[doc(hidden)]
+pub mod internal;
 mod lifeline;
 mod loopback;
 #[allow(unsafe_code)]
