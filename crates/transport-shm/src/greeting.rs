@@ -24,7 +24,7 @@ const FORMAT: Format =
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Hello {
-    /// The bit of its doorbell to ring.
+    /// Its number for the link, which names the bit of its doorbell to ring and the mark to set.
     pub(crate) bit: u32,
     pub(crate) pid: i32,
     /// The inode of the namespace in which `pid` holds, or 0 if unknown.

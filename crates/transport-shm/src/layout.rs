@@ -1,10 +1,12 @@
-//! The shared format. Any change here needs a new [`VERSION`].
+//! The shared format. A change here needs a new [`VERSION`], or a bit in [`Features`] if a peer
+//! that does not know it can ignore it.
 //!
 //! Each direction of a link is one segment, made by its receiver: a [`Control`] block, then a ring.
 
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tagwire_ring::bell::Parking;
+use tagwire_ring::bell::{Bit, Parking};
 use tagwire_ring::spsc::Layout;
 
 /// The version of the greeting, the segments and the private frames.
@@ -44,7 +46,43 @@ pub(crate) struct Control {
     /// From both: how many cross-memory copies were slow.
     pub(crate) slow_copies: Line,
     pub(crate) transfers: [Transfer; TRANSFERS],
+    /// From the receiver, before it greets: its [`Features`].
+    pub(crate) features: Line,
+    /// From the receiver: how much of the data area it would have the sender use; 0 for all.
+    pub(crate) share: Line,
 }
+
+/// The extensions of version 1 that an end knows. Release 0.1 announces none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Features(u64);
+
+impl Features {
+    /// It reads a body that the ring's producer has put back at the start of the data area.
+    pub(crate) const REWINDS: Self = Self(1);
+    /// It sets its mark in the doorbell's page before it rings.
+    pub(crate) const MARKS: Self = Self(2);
+    /// It writes to a process only through that process's guard.
+    pub(crate) const PROVES_WRITES: Self = Self(4);
+    /// Its cookie lies in a guard page.
+    pub(crate) const GUARD: Self = Self(8);
+
+    pub(crate) fn announce(inbox: &Control, has_guard: bool) {
+        let always = Self::REWINDS.0 | Self::MARKS.0 | Self::PROVES_WRITES.0;
+        inbox.features.0.store(always | if has_guard { Self::GUARD.0 } else { 0 }, Relaxed);
+    }
+
+    pub(crate) fn of_peer(outbox: &Control) -> Self {
+        Self(outbox.features.0.load(Relaxed))
+    }
+
+    pub(crate) fn has(self, feature: Self) -> bool {
+        self.0 & feature.0 != 0
+    }
+}
+
+/// The doorbell's page holds the doorbell, and from its second line a line of marks for each bit.
+/// A mark tells which of the links that share the bit has rung.
+pub(crate) type MarkLine = [AtomicU64; 8];
 
 /// A word with a pair of cache lines to itself.
 #[derive(Debug)]
@@ -61,5 +99,6 @@ pub(crate) struct Transfer {
     pub(crate) claim: AtomicU64,
 }
 
-const _: () = assert!(size_of::<Control>() == 2816 && size_of::<Control>() <= RING_OFFSET);
+const _: () = assert!(size_of::<Control>() == 3072 && size_of::<Control>() <= RING_OFFSET);
 const _: () = assert!(RING_OFFSET.is_multiple_of(Layout::ALIGN) && MAX_BODY <= RING.max_body());
+const _: () = assert!((1 + Bit::COUNT) * size_of::<MarkLine>() <= DOORBELL_BYTES);

@@ -2,7 +2,9 @@
 // Loom's atomics cannot lie in a mapping; `tests/loom` compiles the modules that it checks.
 #![cfg(not(loom))]
 
+mod agenda;
 mod attach;
+mod bell;
 mod config;
 mod distance;
 mod forecast;
@@ -11,7 +13,7 @@ mod layout;
 mod link;
 mod patience;
 mod peer;
-mod rest;
+mod reach;
 #[allow(unsafe_code)]
 mod segment;
 mod setup;

@@ -1,21 +1,21 @@
 //! A started link.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::{compiler_fence, fence};
 use std::time::Instant;
 
-use tagwire_ring::bell::Bit;
 use tagwire_ring::spsc::{INLINE_BODY, ReserveError};
-use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink, Sleep};
+use tagwire_transport::internal::{TURN_BYTES, TURN_FRAMES};
+use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink};
 
+use crate::agenda::Agenda;
 use crate::attach::{Attach, Invitation};
-use crate::layout::SLOTS;
+use crate::bell::Ringer;
+use crate::layout::{DATA_BYTES, SLOTS};
 use crate::peer::Peer;
-use crate::rest::Rest;
-use crate::segment::{self, BellPage, Inbox, Outbox};
+use crate::reach::MIN_BULK;
+use crate::segment::{self, Inbox, Outbox};
 
-/// The most frames that one progress call takes from a link.
-const BATCH: usize = 64;
 /// A longer body gives the processor's own prefetcher the time to get going.
 const MAX_PREFETCHED: usize = 4096;
 
@@ -24,9 +24,7 @@ const MAX_PREFETCHED: usize = 4096;
 pub(crate) struct Wire {
     pub(crate) inbox: Inbox,
     pub(crate) outbox: Outbox,
-    /// The peer's doorbell, and our bit in it.
-    pub(crate) bell: BellPage,
-    pub(crate) bit: Bit,
+    pub(crate) bell: Ringer,
     pub(crate) peer: Peer,
 }
 
@@ -41,9 +39,25 @@ impl Wire {
     /// Draws the peer's attention to what was just published, unless it polls this link.
     #[inline(always)]
     pub(crate) fn notify(&self) {
-        if self.outbox.control().parking.notify(self.bell.doorbell(), self.bit) {
-            std::hint::cold_path();
+        // As in `Parking::notify`, this only makes it rarer that a frame is found by a timeout.
+        compiler_fence(SeqCst);
+        if self.outbox.control().parking.is_parked() {
+            self.ring();
+        }
+    }
+
+    #[cold]
+    fn ring(&self) {
+        if self.bell.notify(&self.outbox.control().parking) {
             self.peer.wake();
+        }
+    }
+
+    /// Follows the reading of the last frame that has come.
+    #[inline]
+    fn caught_up(&mut self) {
+        if self.inbox.publish_data() {
+            self.announce_room();
         }
     }
 
@@ -52,7 +66,7 @@ impl Wire {
     fn announce_room(&mut self) {
         self.inbox.touch_probe();
         if self.outbox.control().parking.is_parked() {
-            // Pairs with the fence in `Link::arm`.
+            // Pairs with the fence in `Link::tidy`.
             fence(SeqCst);
             if self.inbox.control().wants_room.0.load(Relaxed) != 0 {
                 self.notify();
@@ -82,7 +96,9 @@ pub(crate) struct Link {
     pub(crate) is_listed: bool,
     /// The shortest body that was refused since there last was room.
     refused: Option<usize>,
-    rest: Rest,
+    parked_at: Option<Instant>,
+    /// The period in which it was last counted among the links that move long bodies.
+    counted_in: Option<Instant>,
 }
 
 impl Link {
@@ -95,7 +111,8 @@ impl Link {
             heat: 0,
             is_listed: false,
             refused: None,
-            rest: Rest::default(),
+            parked_at: None,
+            counted_in: None,
         }
     }
 
@@ -112,7 +129,13 @@ impl Link {
     #[cold]
     pub(crate) fn refuse(&mut self, len: usize, error: ReserveError) -> Sent {
         match error {
-            ReserveError::Full => self.refused = Some(self.refused.map_or(len, |old| old.min(len))),
+            ReserveError::Full => {
+                self.refused = Some(self.refused.map_or(len, |old| old.min(len)));
+                if len > INLINE_BODY {
+                    // A short lap may be what ran out.
+                    self.wire.outbox.reach.expect(MIN_BULK);
+                }
+            }
             error => self.fail(LinkError::Protocol(error.to_string())),
         }
         Sent::Full
@@ -165,20 +188,20 @@ impl Link {
             }
             self.receive_run(id, sink);
         }
-        self.receive(id, sink, BATCH);
+        self.receive(id, sink);
         if replies_soon {
             self.wire.outbox.expect_reply_soon();
         }
     }
 
-    /// Delivers about `most` frames, or all if there are fewer.
+    /// Delivers about a turn's worth, or all if there is less.
     #[inline(never)]
-    fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S, most: usize) {
-        let mut left = most;
-        while left > 0 {
+    fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S) {
+        let (mut frames, mut bytes) = (0, 0);
+        while frames < TURN_FRAMES && bytes < TURN_BYTES {
             let message = match self.wire.inbox.peek() {
                 Ok(Some(message)) => message,
-                Ok(None) => return,
+                Ok(None) => return self.wire.caught_up(),
                 Err(corrupt) => return self.fail(LinkError::Protocol(corrupt.to_string())),
             };
             let (header, body) = (Header::from_words(message.head()), segment::body(&message));
@@ -193,13 +216,14 @@ impl Link {
                 }
             }
             self.heat += 1;
+            bytes += message.len();
             if message.release() {
                 self.wire.announce_room();
             }
             if !self.wire.inbox.is_ready() {
-                return;
+                return self.wire.caught_up();
             }
-            left = left.saturating_sub(1 + self.receive_run(id, sink));
+            frames += 1 + self.receive_run(id, sink);
         }
     }
 
@@ -227,7 +251,7 @@ impl Link {
         });
         let arrived = self.wire.inbox.is_ready();
         if arrived {
-            self.receive(id, sink, BATCH);
+            self.receive(id, sink);
         }
         copied || arrived
     }
@@ -237,7 +261,10 @@ impl Link {
         if !matches!(self.state, State::Ending(_)) {
             return false;
         }
-        self.receive(id, sink, 2 * SLOTS);
+        // A full ring takes no more turns than this, and a faulty peer gets no more.
+        for _ in 0..(2 * SLOTS).div_ceil(TURN_FRAMES) + DATA_BYTES.div_ceil(TURN_BYTES) {
+            self.receive(id, sink);
+        }
         self.wire.peer.forget();
         self.attach.end(&self.wire, |pull| sink.pulled(id, pull, false));
         if let State::Ending(error) = std::mem::replace(&mut self.state, State::Ended) {
@@ -258,51 +285,65 @@ impl Link {
     pub(crate) fn park(&mut self, now: Instant) {
         if !self.is_parked() {
             self.wire.inbox.control().parking.park();
-            self.rest.parked(now);
+            self.parked_at = Some(now);
         }
     }
 
-    /// Does what the peer may be waiting for, and says how soon to call again.
-    pub(crate) fn tidy(&mut self, now: Instant) -> Sleep {
+    /// Does what the peer may be waiting for, and has `agenda` bring the open link back when there
+    /// may be more. Look at the ring and for room after this.
+    pub(crate) fn tidy(&mut self, id: LinkId, agenda: &mut Agenda, now: Instant) {
         self.heat = 0;
         self.wire.outbox.control().parking.acknowledge();
         if self.wire.inbox.publish() {
             self.wire.announce_room();
         }
-        self.rest.trim(&mut self.wire.outbox, now).map_or(Sleep::UntilWoken, Sleep::AtMost)
-    }
-
-    pub(crate) fn arm(&mut self, now: Instant) -> Sleep {
-        match self.state {
-            State::Open => {}
-            State::Ending(_) => return Sleep::Never,
-            State::Ended => return Sleep::UntilWoken,
-        }
-        self.park(now);
-        let mut sleep = self.tidy(now);
-        // Read before the checks below: they see whatever the peer did before it acknowledged.
-        if !self.wire.inbox.control().parking.is_acknowledged() {
-            sleep = sleep.min(Sleep::AtMost(self.rest.nap(now)));
+        self.tidy_memory(id, agenda, now);
+        // Whoever looks after this sees whatever the peer did before it acknowledged.
+        if let Some(then) = self.parked_at
+            && self.is_parked()
+            && !self.wire.inbox.control().parking.is_acknowledged()
+        {
+            agenda.await_acknowledgement(id, then, now);
         }
         if self.refused.is_some() {
             self.wire.outbox.control().wants_room.0.store(1, Relaxed);
             fence(SeqCst);
         }
-        let has_work = self.wire.inbox.is_ready() || self.attach.has_work(&self.wire);
-        if has_work || self.has_regained_room() { Sleep::Never } else { sleep }
     }
 
-    pub(crate) fn awaits_room(&self) -> bool {
-        self.refused.is_some()
+    fn tidy_memory(&mut self, id: LinkId, agenda: &mut Agenda, now: Instant) {
+        let Wire { inbox, outbox, .. } = &mut self.wire;
+        if inbox.take_used_data() | outbox.take_used_data() {
+            let share = agenda.crowd.join(&mut self.counted_in);
+            inbox.set_share(share);
+            outbox.set_share(share);
+        }
+        if outbox.reach.is_in_use() {
+            return agenda.start_period(id, now);
+        }
+        outbox.trim();
+        if outbox.reach.has_old_pages() {
+            agenda.waiting.add(id);
+        }
     }
 
-    fn has_regained_room(&mut self) -> bool {
-        self.refused.is_some_and(|len| self.wire.outbox.has_room(len))
+    pub(crate) fn end_period(&mut self) {
+        self.wire.outbox.reach.begin_period();
+        self.wire.outbox.trim();
+    }
+
+    /// Whether a progress call would do more than wait for the peer.
+    pub(crate) fn has_work(&self) -> bool {
+        match self.state {
+            State::Open => self.wire.inbox.is_ready() || self.attach.has_work(&self.wire),
+            State::Ending(_) => true,
+            State::Ended => false,
+        }
     }
 
     /// Stops waiting for room if there is some, and tells whether it did.
     pub(crate) fn notice_room(&mut self) -> bool {
-        let regained = self.has_regained_room();
+        let regained = self.refused.is_some_and(|len| self.wire.outbox.has_room(len));
         if regained {
             self.refused = None;
             self.wire.outbox.control().wants_room.0.store(0, Relaxed);

@@ -5,25 +5,38 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use tagwire_ring::bell::Doorbell;
+use rustix::process::{Resource, getrlimit};
+use tagwire_ring::bell::{Bit, Doorbell};
 use tagwire_ring::spsc::{Consumer, Corrupt, INLINE_BODY, Message, Producer, ReserveError};
 use tagwire_transport::{Descriptor, Frame, Header, LinkId, Run, SetupError, Sink, SpanMut, View};
 
 use crate::distance::{Distance, LONG};
 use crate::forecast::Forecast;
 use crate::layout::{
-    Control, DATA_OFFSET, DOORBELL_BYTES, MAX_BODY, RING, RING_OFFSET, SEGMENT_BYTES,
+    Control, DATA_BYTES, DATA_OFFSET, DOORBELL_BYTES, Features, MAX_BODY, MarkLine, RING,
+    RING_OFFSET, SEGMENT_BYTES,
 };
 use crate::patience::Patience;
+use crate::reach::{self, Reach};
 use crate::stream;
 
 /// The shortest body that is written past the caches when the reader is far.
 const MIN_STREAMED: usize = 512;
 /// A stream of messages this long overflows a second-level cache.
 const BULK: usize = 1 << 20;
+/// A reader that has caught up tells the sender once it has read this much, so that the sender
+/// knows what is in flight.
+const MIN_TOLD: u32 = 1024;
 
 /// Makes a zeroed file of `len` bytes that nobody can resize.
 fn create(name: &str, len: usize) -> Result<Descriptor, SetupError> {
+    // The limit covers memfds too, and the kernel enforces it with SIGXFSZ.
+    if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < len as u64) {
+        return Err(SetupError::new(format!(
+            "cannot create shared memory: the file size limit (RLIMIT_FSIZE) is {limit} bytes and \
+             a link needs {SEGMENT_BYTES}; raise it with `ulimit -f`"
+        )));
+    }
     let make = || {
         let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         let file = Descriptor::new(file);
@@ -72,6 +85,11 @@ impl BellPage {
         // SAFETY: the page is aligned and mapped while `self` lives; any contents are a doorbell.
         unsafe { &*self.0.as_ptr().cast() }
     }
+
+    pub(crate) fn marks(&self, bit: Bit) -> &MarkLine {
+        // SAFETY: as above, and the page has a line behind the doorbell's for each bit.
+        unsafe { &*self.0.as_ptr().cast::<MarkLine>().add(1 + bit.index()) }
+    }
 }
 
 /// One direction of a link.
@@ -97,6 +115,8 @@ pub(crate) struct Inbox {
     ring: Consumer,
     segment: Segment,
     touches: u64,
+    /// The count of data bytes at the last [`Self::take_used_data`].
+    data_seen: u32,
 }
 
 impl Inbox {
@@ -105,7 +125,7 @@ impl Inbox {
         let segment = Segment(map(&file, SEGMENT_BYTES)?);
         // SAFETY: the ring fills the rest of a new mapping, which is kept beside its only consumer.
         let ring = unsafe { Consumer::attach(segment.ring(), RING) };
-        Ok((Self { ring, segment, touches: 0 }, file))
+        Ok((Self { ring, segment, touches: 0, data_seen: 0 }, file))
     }
 
     #[inline]
@@ -135,6 +155,27 @@ impl Inbox {
     /// Tells the sender of every frame read so far. Returns whether that was news.
     pub(crate) fn publish(&mut self) -> bool {
         self.ring.publish()
+    }
+
+    /// As [`Self::publish`], if enough of the data area was read.
+    #[inline]
+    pub(crate) fn publish_data(&mut self) -> bool {
+        let (released, published) = self.ring.data_counts();
+        released.wrapping_sub(published) >= MIN_TOLD && self.ring.publish()
+    }
+
+    /// Whether the data area was read since the last call.
+    pub(crate) fn take_used_data(&mut self) -> bool {
+        let (released, _) = self.ring.data_counts();
+        std::mem::replace(&mut self.data_seen, released) != released
+    }
+
+    /// Asks the sender to keep within `share` bytes of the data area.
+    pub(crate) fn set_share(&self, share: usize) {
+        let word = &self.control().share.0;
+        if word.load(Relaxed) != share as u64 {
+            word.store(share as u64, Relaxed);
+        }
     }
 
     /// The oldest frame, if any.
@@ -194,6 +235,7 @@ pub(crate) struct Outbox {
     ring: Producer,
     segment: Segment,
     used_data: bool,
+    pub(crate) reach: Reach,
     distance: Distance,
     patience: Patience,
     forecast: Forecast,
@@ -206,6 +248,7 @@ impl Outbox {
         let ring = unsafe { Producer::attach(segment.ring(), RING) };
         Ok(Self {
             ring,
+            reach: Reach::new(Features::of_peer(segment.control()).has(Features::REWINDS)),
             segment,
             used_data: false,
             distance: Distance::default(),
@@ -293,7 +336,7 @@ impl Outbox {
         bytes: &[u8],
         lent: View<'_>,
     ) -> Result<(), ReserveError> {
-        let mut room = self.ring.reserve(bytes.len() + lent.len())?;
+        let mut room = self.reach.reserve(&mut self.ring, bytes.len() + lent.len())?;
         let control = self.segment.control();
         let streams = room.len() >= MIN_STREAMED && self.distance.is_far(&control.probe.0, LONG);
         // SAFETY: the reservation is writable for its length, and ours until it is committed.
@@ -311,6 +354,10 @@ impl Outbox {
             self.ring.prefetch_body(len);
             self.forecast.sent_short(&mut self.ring, len);
         } else {
+            // After a short lap the reader still holds the next lines.
+            if !streams && len < reach::MIN_BULK && self.reach.is_short() {
+                self.ring.prefetch_body(len);
+            }
             self.forecast.sent_long();
         }
         self.used_data = true;
@@ -320,6 +367,7 @@ impl Outbox {
     /// Notes a message of `len` bytes that is about to be offered or sent in frames, and tells
     /// whether the two cores' own caches are of no use for it.
     pub(crate) fn expect(&mut self, len: usize) -> bool {
+        self.reach.expect(len);
         let is_far = self.distance.is_far(&self.segment.control().probe.0, len / MAX_BODY * LONG);
         len >= BULK && self.forecast.begins_bulk() || is_far
     }
@@ -334,20 +382,24 @@ impl Outbox {
         std::mem::take(&mut self.used_data)
     }
 
-    /// Gives the data area's pages back, unless it holds unread bodies.
-    pub(crate) fn trim(&mut self) -> bool {
-        if self.ring.is_drained() != Ok(true) {
-            return false;
+    /// Keeps within `share` bytes of the data area, or within the reader's share if that is less.
+    pub(crate) fn set_share(&mut self, share: usize) {
+        let theirs = self.control().share.0.load(Relaxed) as usize;
+        self.reach.set_share(if theirs == 0 { share } else { share.min(theirs) });
+    }
+
+    /// Gives back the pages of the data area that lie beyond both its recent use and its unread
+    /// bodies.
+    pub(crate) fn trim(&mut self) {
+        let Some(kept) = self.reach.shrink(&mut self.ring) else { return };
+        debug_assert!(kept < DATA_BYTES);
+        let start = (DATA_OFFSET + kept).next_multiple_of(rustix::param::page_size());
+        if start < SEGMENT_BYTES {
+            // SAFETY: that part holds no message, and only this producer could put one there.
+            let _kept_if_refused = unsafe {
+                let len = SEGMENT_BYTES - start;
+                self.segment.0.unchecked_advise_range(UncheckedAdvice::Remove, start, len)
+            };
         }
-        let start = DATA_OFFSET.next_multiple_of(rustix::param::page_size());
-        // SAFETY: the area holds no message, and only this producer could put one there.
-        let _kept_if_refused = unsafe {
-            self.segment.0.unchecked_advise_range(
-                UncheckedAdvice::Remove,
-                start,
-                SEGMENT_BYTES - start,
-            )
-        };
-        true
     }
 }

@@ -3,12 +3,12 @@
 use rustix::net::AddressFamily;
 use rustix::net::sockopt::socket_domain;
 use rustix::process::{PidfdFlags, geteuid, getpid, pidfd_open};
-use tagwire_ring::bell::Bit;
 use tagwire_transport::{Descriptor, Greeting, LinkId, SetupError, Watcher};
 
-use crate::Config;
 use crate::attach::{Attach, Cookie, credentials};
+use crate::bell::Ringer;
 use crate::greeting::Hello;
+use crate::layout::Features;
 use crate::link::{Link, Wire};
 use crate::peer::Peer;
 use crate::segment::{BellPage, Inbox, Outbox};
@@ -17,7 +17,7 @@ use crate::segment::{BellPage, Inbox, Outbox};
 #[derive(Debug)]
 pub(crate) struct Greeted {
     inbox: Inbox,
-    cookie: Option<Cookie>,
+    allows_attach: bool,
     pid_namespace: u64,
     /// The process that made the other end of the lifeline, or 0 if it is not visible from here.
     socket_pid: i32,
@@ -28,8 +28,7 @@ pub(crate) struct Greeted {
 pub(crate) struct Joined {
     inbox: Inbox,
     outbox: Outbox,
-    bell: BellPage,
-    bit: Bit,
+    bell: Ringer,
     pidfd: Option<Descriptor>,
     attach: Attach,
 }
@@ -39,7 +38,7 @@ impl Greeted {
         id: LinkId,
         lifeline: &Descriptor,
         bell: &Descriptor,
-        config: &Config,
+        cookie: Option<&Cookie>,
     ) -> Result<(Self, Greeting), SetupError> {
         let socket_pid = same_user(lifeline)?;
         let (inbox, file) = Inbox::create()?;
@@ -49,17 +48,17 @@ impl Greeted {
         // Our own pidfd is right in any namespace, and whichever process made the socket.
         descriptors.extend(pidfd_open(getpid(), PidfdFlags::empty()).map(Descriptor::new));
 
-        let cookie = config.cross_memory_attach.then(Cookie::new).transpose()?;
+        Features::announce(inbox.control(), cookie.is_some_and(Cookie::is_guard));
         let pid_namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |file| file.st_ino);
         let hello = Hello {
-            bit: Bit::new(id.index()).index() as u32,
+            bit: id.0,
             pid: getpid().as_raw_pid(),
             pid_namespace,
-            cookie_address: cookie.as_ref().map_or(0, Cookie::address),
-            cookie: cookie.as_ref().map_or(0, Cookie::value),
+            cookie_address: cookie.map_or(0, Cookie::address),
+            cookie: cookie.map_or(0, Cookie::value),
         };
         let greeting = Greeting { bytes: hello.encode(), descriptors };
-        Ok((Self { inbox, cookie, pid_namespace, socket_pid }, greeting))
+        Ok((Self { inbox, allows_attach: cookie.is_some(), pid_namespace, socket_pid }, greeting))
     }
 
     pub(crate) fn join(self, theirs: Greeting) -> Result<Joined, SetupError> {
@@ -77,9 +76,10 @@ impl Greeted {
         let (outbox, bell) = (Outbox::open(&outbox)?, BellPage::open(&bell)?);
         let same_namespace = self.pid_namespace != 0 && self.pid_namespace == hello.pid_namespace;
         let pid = if same_namespace { hello.pid } else { self.socket_pid };
-        let attach = Attach::new(self.cookie, pid, &hello, self.inbox.control());
-        let bit = Bit::new(hello.bit as usize);
-        Ok(Joined { inbox: self.inbox, outbox, bell, bit, pidfd, attach })
+        let features = Features::of_peer(outbox.control());
+        let attach = Attach::new(self.allows_attach, pid, &hello, features, self.inbox.control());
+        let bell = Ringer::new(bell, hello.bit as usize);
+        Ok(Joined { inbox: self.inbox, outbox, bell, pidfd, attach })
     }
 }
 
@@ -91,8 +91,8 @@ impl Joined {
         watcher: &Watcher,
     ) -> Result<Link, SetupError> {
         let peer = Peer::watch(lifeline, self.pidfd, watcher, id.0.into())?;
-        let Self { inbox, outbox, bell, bit, attach, .. } = self;
-        Ok(Link::new(Wire { inbox, outbox, bell, bit, peer }, attach))
+        let Self { inbox, outbox, bell, attach, .. } = self;
+        Ok(Link::new(Wire { inbox, outbox, bell, peer }, attach))
     }
 }
 

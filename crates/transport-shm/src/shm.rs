@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use tagwire_ring::bell::{Bit, Rung};
+use tagwire_ring::bell::Rung;
 use tagwire_transport::{
-    Descriptor, Event, ForkGuard, Frame, Greeting, LinkId, Offer, Pace, PullId, Sent, SetupError,
-    Sink, Sleep, Span, SpanMut, Transport, Watcher,
+    Descriptor, Event, ForkGuard, Frame, Greeting, Header, LinkId, Offer, Pace, PullId, Sent,
+    SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
 };
 
 use crate::Config;
-use crate::layout::MAX_BODY;
+use crate::agenda::Agenda;
+use crate::attach::{Cookie, Invitation};
+use crate::bell::Callers;
+use crate::layout::{Features, MAX_BODY};
 use crate::link::Link;
 use crate::segment::BellPage;
 use crate::setup::{Greeted, Joined};
@@ -26,15 +29,22 @@ pub struct Shm {
     links: Vec<Option<Box<Link>>>,
     /// The links that each progress call polls: the busy ones, and parked ones that have work.
     listed: Vec<LinkId>,
+    agenda: Agenda,
     bell: BellPage,
+    callers: Callers,
+    /// The links that may have rung. Empty between calls.
+    rung: Vec<LinkId>,
     /// Whether the next progress call has more to do than poll busy links.
     unsettled: bool,
     armed: bool,
-    awaits_room: bool,
+    /// A full link has room again, which the next progress call reports.
+    regained_room: bool,
     started: usize,
     greeted: BTreeMap<LinkId, Greeted>,
     joined: BTreeMap<LinkId, Joined>,
     bell_file: Descriptor,
+    /// `None` if cross-memory attach is turned off.
+    cookie: Option<Cookie>,
     watcher: Watcher,
     config: Config,
     origin: ForkGuard,
@@ -50,14 +60,18 @@ impl Shm {
         Ok(Self {
             links: Vec::new(),
             listed: Vec::new(),
+            agenda: Agenda::default(),
             bell,
+            callers: Callers::default(),
+            rung: Vec::new(),
             unsettled: false,
             armed: false,
-            awaits_room: false,
+            regained_room: false,
             started: 0,
             greeted: BTreeMap::new(),
             joined: BTreeMap::new(),
             bell_file,
+            cookie: config.cross_memory_attach.then(Cookie::new).transpose()?,
             watcher,
             config,
             origin: ForkGuard::new(),
@@ -69,7 +83,8 @@ impl Shm {
     #[inline(always)]
     pub fn send_tiny(&mut self, link: LinkId, frame: Frame<'_>) -> bool {
         let Some(open) = self.open_link(link) else { return false };
-        let pushed = open.wire.outbox.push_tiny(frame);
+        let pushed =
+            frame.header.kind < Header::FIRST_PRIVATE_KIND && open.wire.outbox.push_tiny(frame);
         if pushed {
             open.wire.notify();
         }
@@ -89,6 +104,7 @@ impl Shm {
         {
             link.is_listed = true;
             self.listed.push(id);
+            self.agenda.recent.add(id);
             self.unsettled = true;
         }
     }
@@ -103,19 +119,14 @@ impl Shm {
     /// Disarms, and brings the list up to date. Returns whether a full link has room again.
     #[inline(never)]
     fn settle(&mut self, rung: Rung) -> bool {
-        let mut regained_room = false;
         if std::mem::take(&mut self.armed) {
             self.bell.doorbell().disarm();
-            if std::mem::take(&mut self.awaits_room) {
-                for link in self.links.iter_mut().flatten() {
-                    regained_room |= link.notice_room();
-                }
-            }
         }
         for bit in rung {
-            for index in (bit.index()..self.links.len()).step_by(Bit::COUNT) {
-                self.list(LinkId(index as u32));
-            }
+            self.callers.of(&self.bell, bit, self.links.len(), |id| self.rung.push(id));
+        }
+        while let Some(id) = self.rung.pop() {
+            self.look_at(id);
         }
         let has_vacancy = self.listed.len() <= MAX_BUSY;
         self.unsettled = false;
@@ -128,7 +139,45 @@ impl Shm {
             self.unsettled |= link.is_listed && link.is_parked();
             link.is_listed
         });
-        regained_room
+        std::mem::take(&mut self.regained_room)
+    }
+
+    /// Leaves to the next progress call any frame or room that the link has.
+    fn look_at(&mut self, id: LinkId) {
+        if self.open_link(id).is_some_and(Link::notice_room) {
+            (self.regained_room, self.unsettled) = (true, true);
+        }
+        self.list(id);
+    }
+
+    /// Tidies the links on the agenda, and parks those that `parks` chooses. Returns whether any of
+    /// them has work for a progress call.
+    fn tidy(&mut self, now: Instant, parks: impl Fn(&Link) -> bool) -> bool {
+        self.agenda.gather(now, |id| {
+            if let Some(Some(link)) = self.links.get_mut(id.index()) {
+                link.end_period();
+            }
+        });
+        let mut has_work = false;
+        for _ in 0..self.agenda.recent.len() {
+            let Some(id) = self.agenda.recent.pop() else { break };
+            let Some(Some(link)) = self.links.get_mut(id.index()) else { continue };
+            if link.is_open() {
+                if parks(link) {
+                    link.park(now);
+                    self.unsettled = true;
+                }
+                link.tidy(id, &mut self.agenda, now);
+                self.agenda.all.add(id);
+            }
+            if link.is_listed {
+                self.agenda.recent.add(id);
+            }
+            has_work |= link.has_work();
+            // Finds a frame whose sender had not yet seen the parking.
+            self.look_at(id);
+        }
+        has_work
     }
 }
 
@@ -141,7 +190,8 @@ impl Transport for Shm {
         if matches!(self.links.get(link.index()), Some(Some(_))) {
             return Err(out_of_order("greet on", link));
         }
-        let (greeted, greeting) = Greeted::new(link, lifeline, &self.bell_file, &self.config)?;
+        let (greeted, greeting) =
+            Greeted::new(link, lifeline, &self.bell_file, self.cookie.as_ref())?;
         self.joined.remove(&link);
         self.greeted.insert(link, greeted);
         Ok(greeting)
@@ -156,11 +206,15 @@ impl Transport for Shm {
     fn start(&mut self, link: LinkId, lifeline: Descriptor) -> Result<(), SetupError> {
         let joined = self.joined.remove(&link).ok_or_else(|| out_of_order("start", link))?;
         let started = joined.start(link, lifeline, &self.watcher)?;
+        if !Features::of_peer(started.wire.outbox.control()).has(Features::MARKS) {
+            self.callers.add_unmarked(link);
+        }
         if self.links.len() <= link.index() {
             self.links.resize_with(link.index() + 1, || None);
         }
         self.links[link.index()] = Some(Box::new(started));
         self.started += 1;
+        self.agenda.all.add(link);
         // The peer may have rung before there was a link to look at.
         self.list(link);
         Ok(())
@@ -172,9 +226,15 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn send(&mut self, link: LinkId, frame: Frame<'_>, _pace: Pace) -> Sent {
+    fn send(&mut self, link: LinkId, mut frame: Frame<'_>, _pace: Pace) -> Sent {
         let Some(open) = self.open_link(link) else { return Sent::Full };
-        match open.wire.send(frame) {
+        if frame.header.kind >= Header::FIRST_PRIVATE_KIND {
+            std::hint::cold_path();
+            frame.header = Invitation::void(frame.header);
+        }
+        let outcome = open.wire.send(frame);
+        self.agenda.recent.add(link);
+        match outcome {
             Ok(()) => Sent::Gone,
             Err(error) => self.refuse(link, frame.body_len(), error),
         }
@@ -211,32 +271,17 @@ impl Transport for Shm {
         if self.started == 0 {
             return;
         }
-        let now = Instant::now();
         let is_contested = self.listed.len() > 1;
-        for id in (0..self.links.len() as u32).map(LinkId) {
-            let Some(link) = self.open_link(id) else { continue };
-            let parks = is_contested && link.heat == 0 && link.is_listed;
-            if parks {
-                link.park(now);
-            }
-            link.tidy(now);
-            self.unsettled |= parks;
-            // Finds a frame whose sender had not yet seen the parking.
-            self.list(id);
-        }
+        self.tidy(Instant::now(), |link| is_contested && link.heat == 0 && link.is_listed);
     }
 
     fn arm(&mut self) -> Sleep {
         let now = Instant::now();
         (self.armed, self.unsettled) = (true, true);
-        let mut sleep = Sleep::UntilWoken;
-        for id in (0..self.links.len() as u32).map(LinkId) {
-            let Some(link) = &mut self.links[id.index()] else { continue };
-            sleep = sleep.min(link.arm(now));
-            self.awaits_room |= link.awaits_room();
-            self.list(id);
+        if self.tidy(now, |_| true) || self.regained_room || !self.bell.doorbell().arm() {
+            return Sleep::Never;
         }
-        if sleep != Sleep::Never && self.bell.doorbell().arm() { sleep } else { Sleep::Never }
+        self.agenda.sleep(now)
     }
 
     fn is_settled(&mut self, _link: LinkId) -> bool {
@@ -251,6 +296,7 @@ impl Transport for Shm {
             return;
         };
         self.started -= 1;
+        self.callers.remove(link);
         self.listed.retain(|&id| id != link);
         if !self.origin.is_inherited() {
             closed.close();

@@ -4,7 +4,7 @@ mod support;
 
 use std::process::Command;
 
-use support::{LINK, MIB, Node, can_attach, link, pair, patterned, zeroes};
+use support::{LINK, MIB, Node, can_attach, link, link_hiding, pair, patterned, zeroes};
 use tagwire_testkit::{Ranks, check, ranks, skip, watchdog};
 use tagwire_transport::{LinkError, Offer, PullId, SpanMut, Transport};
 use tagwire_transport_shm::{Config, check_cross_memory_attach};
@@ -73,6 +73,30 @@ fn a_late_invitation_writes_nothing() {
     while a.progress() {}
     assert!(b.finish_pull());
     assert_eq!(written(first), [false, false]);
+}
+
+#[test]
+fn a_peer_without_a_guard_page_is_neither_written_to_nor_invited() {
+    let _watchdog = watchdog();
+    if !can_attach() {
+        return;
+    }
+    let (mut a, mut b, into) = (Node::new(), Node::new(), zeroes(MIB));
+    let [inbox, _] = link_hiding(&mut a, LINK, &mut b, LINK, true);
+    assert!(a.remark().contains("no guard page"));
+    let offer = a.send_offer(patterned(MIB, 1));
+    b.start_pull(into);
+    assert!(!a.progress(), "the sender was invited");
+    // Such a peer does invite: this is its frame, in the first slot, with the first ticket.
+    let invitation: [u64; 5] =
+        [16 << 32 | 256, 0x0001_00f0, offer.0[0], into.as_mut_ptr() as u64, MIB as u64];
+    support::span(&inbox).skip(4096).fill_from(zerocopy::IntoBytes::as_bytes(&invitation).into());
+    a.shm().tick();
+    assert!(a.progress());
+    while a.progress() {}
+    assert_eq!((written(into), &a.inbox.ended[..]), (vec![false, false], &[][..]));
+    assert!(b.finish_pull());
+    check(&into.view().to_vec(), 1);
 }
 
 #[test]

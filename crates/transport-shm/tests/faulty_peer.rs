@@ -82,6 +82,27 @@ fn an_invitation_beyond_the_offer_ends_the_link() {
 }
 
 #[test]
+fn a_caller_cannot_aim_the_peers_writes_by_a_frame_of_its_own() {
+    let _watchdog = watchdog();
+    if !can_attach() {
+        return;
+    }
+    let ((mut a, mut b, _), into, never_lent) = (pair(), zeroes(MIB), zeroes(MIB));
+    let offer = a.send_offer(patterned(MIB, 1));
+    b.start_pull(into);
+    // The first pull of a link has ticket 1.
+    let header = Header { kind: 0xf0, short: 1, word: offer.0[0], ..Header::default() };
+    let body = [never_lent.as_mut_ptr() as u64, MIB as u64];
+    let frame = Frame::new(header, body.as_bytes());
+    assert!(!b.shm().send_tiny(LINK, frame));
+    assert_eq!(b.shm().send(LINK, frame, Pace::Now), Sent::Gone);
+    while a.progress() {}
+    assert!(never_lent.view().to_vec() == vec![0; MIB]);
+    assert!(b.finish_pull());
+    tagwire_testkit::check(&into.view().to_vec(), 1);
+}
+
+#[test]
 fn a_bad_claim_word_fails_the_pull_and_the_link() {
     let _watchdog = watchdog();
     if !can_attach() {

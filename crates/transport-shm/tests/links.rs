@@ -92,6 +92,18 @@ fn a_quiet_link_gives_its_memory_back_but_no_unread_frame() {
 }
 
 #[test]
+fn a_turn_ends_at_the_frames_or_the_bytes_that_all_transports_agree_on() {
+    let _watchdog = watchdog();
+    use tagwire_transport::internal::{TURN_BYTES, TURN_FRAMES};
+    for (len, turn) in [(256, TURN_FRAMES), (16 << 10, TURN_BYTES / (16 << 10))] {
+        let (mut a, mut b, _) = pair();
+        while a.try_send(LINK, &vec![0; len]) == Sent::Gone {}
+        b.progress();
+        assert_eq!(b.inbox.frames.len(), turn);
+    }
+}
+
+#[test]
 fn naps_lengthen_until_the_peer_acknowledges_the_parking() {
     let _watchdog = watchdog();
     let (mut a, mut b, _) = pair();

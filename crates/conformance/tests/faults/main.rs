@@ -17,5 +17,6 @@ mod giving_up;
 mod in_flight;
 mod interrupted;
 mod servers;
+mod sharing;
 mod support;
 mod waiting;

@@ -3,6 +3,8 @@
 use tagwire_transport::{Header, LinkError, View};
 
 const KIND: u8 = Header::FIRST_PRIVATE_KIND;
+/// No pull has this ticket.
+pub(super) const NO_TICKET: u16 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Invitation {
@@ -18,6 +20,12 @@ impl Invitation {
     pub(super) fn encode(self) -> (Header, [u64; 2]) {
         let header = Header { kind: KIND, flags: 0, short: self.ticket, id: 0, word: self.serial };
         (header, [self.address, self.len])
+    }
+
+    /// Makes a private frame that the caller has composed grant nothing. With the ticket of a pull,
+    /// it could aim the peer's writes at any address of this process.
+    pub(crate) fn void(header: Header) -> Header {
+        Header { short: NO_TICKET, ..header }
     }
 
     pub(crate) fn decode(header: Header, mut body: View<'_>) -> Result<Self, LinkError> {

@@ -1,6 +1,8 @@
 //! Large messages by cross-memory attach, with both cores copying.
 
 mod claim;
+#[allow(unsafe_code)]
+mod cookie;
 mod invitation;
 mod offers;
 #[allow(unsafe_code)]
@@ -15,15 +17,16 @@ use std::sync::atomic::{self, Ordering::Relaxed};
 
 use tagwire_transport::{LinkError, Offer, PullId, SetupError, Span, SpanMut};
 
+pub(crate) use self::cookie::Cookie;
 pub(crate) use self::invitation::Invitation;
 use self::offers::Offers;
-pub(crate) use self::process::{Cookie, credentials};
+pub(crate) use self::process::credentials;
 use self::process::{Failure, Process};
 use self::pulls::Pulls;
 use self::repeats::Repeats;
 use self::trial::Trial;
 use crate::greeting::Hello;
-use crate::layout::{Control, TRANSFERS};
+use crate::layout::{Control, Features, TRANSFERS};
 use crate::link::Wire;
 
 /// The values of [`Control::attach`] that say something. Any other means "cannot".
@@ -80,16 +83,34 @@ pub(crate) struct Attach {
     pulls: Pulls,
     repeats: Repeats,
     trial: Trial,
-    cookie: Option<Cookie>,
+    is_allowed: bool,
+    /// Whether the peer has a guard page, without which nothing is written to it.
+    may_write: bool,
 }
 
 impl Attach {
     /// Tries to reach the process `pid`, and tells the peer through `inbox` how that went.
-    pub(crate) fn new(cookie: Option<Cookie>, pid: i32, hello: &Hello, inbox: &Control) -> Self {
-        let (offers, pulls, repeats, trial) = Default::default();
-        let mut attach =
-            Self { process: None, failure: None, offers, pulls, repeats, trial, cookie };
-        if attach.cookie.is_some() && hello.cookie_address != 0 {
+    pub(crate) fn new(
+        is_allowed: bool,
+        pid: i32,
+        hello: &Hello,
+        peer: Features,
+        inbox: &Control,
+    ) -> Self {
+        let (offers, repeats, trial) = Default::default();
+        let (pulls, may_write) =
+            (Pulls::new(peer.has(Features::PROVES_WRITES)), peer.has(Features::GUARD));
+        let mut attach = Self {
+            process: None,
+            failure: None,
+            offers,
+            pulls,
+            repeats,
+            trial,
+            is_allowed,
+            may_write,
+        };
+        if is_allowed && hello.cookie_address != 0 {
             match Process::verify(pid, hello.cookie_address, hello.cookie) {
                 Ok(process) => {
                     attach.process = Some(process);
@@ -116,6 +137,7 @@ impl Attach {
     /// Whether offering `source` is likely to beat sending it in frames.
     pub(crate) fn pays(&mut self, wire: &mut Wire, source: Span) -> bool {
         wire.outbox.expect(source.len())
+            && self.may_write
             && trial::PROMISING.contains(&source.len())
             && self.repeats.is_repeat(source)
             && self.trial.admits(wire.outbox.control().slow_copies.0.load(Relaxed))
@@ -177,7 +199,7 @@ impl Attach {
         pulled: impl FnMut(PullId, bool),
     ) -> Result<bool, LinkError> {
         let helped = self.offers.is_invited();
-        let written = self.offers.help(wire, self.usable());
+        let written = self.offers.help(wire, self.usable().filter(|_| self.may_write));
         let read = match self.process {
             Some(process) => self.pulls.read(wire, process)?,
             None => None,
@@ -193,8 +215,11 @@ impl Attach {
     pub(crate) fn describe(&self, wire: &Wire) -> String {
         let obstacle = match (self.failure, wire.outbox.control().attach.0.load(Relaxed)) {
             (Some(failure), _) => explain(failure),
-            _ if self.cookie.is_none() => "cross-memory attach is turned off".into(),
+            _ if !self.is_allowed => "cross-memory attach is turned off".into(),
             _ if self.process.is_none() => "cross-memory attach is turned off at the peer".into(),
+            (_, WORKS) if !self.may_write => {
+                "the peer has no guard page for cross-memory attach, which release 0.1 lacks".into()
+            }
             (_, WORKS) => return "large messages may use cross-memory attach".into(),
             (_, REFUSED) => "cross-memory attach was refused at the peer".into(),
             _ => "cross-memory attach at the peer cannot find this process".into(),

@@ -102,7 +102,7 @@ impl Offers {
         }
         let offset = chunks.offset(index);
         let address = invitation.address.wrapping_add(offset as u64);
-        // A dead peer's pid may have passed to another process.
+        // A peer that has hung up has stopped waiting for this chunk.
         let written = if wire.peer.is_gone() {
             Err(Failure::Missing)
         } else {

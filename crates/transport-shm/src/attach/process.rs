@@ -4,27 +4,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use libc::iovec;
-use tagwire_transport::{Descriptor, SetupError, Span, SpanMut};
+use tagwire_transport::{Descriptor, Span, SpanMut};
 
-/// A random word in private memory. The process in which the peer finds it is this one.
-#[derive(Debug)]
-pub(crate) struct Cookie(Box<u64>);
-
-impl Cookie {
-    pub(crate) fn new() -> Result<Self, SetupError> {
-        let value = getrandom::u64()
-            .map_err(|error| SetupError::new(format!("cannot draw a random number: {error}")))?;
-        Ok(Self(Box::new(value | 1)))
-    }
-
-    pub(crate) fn address(&self) -> u64 {
-        std::ptr::from_ref(&*self.0).expose_provenance() as u64
-    }
-
-    pub(crate) fn value(&self) -> u64 {
-        *self.0
-    }
-}
+use super::cookie::{Cookie, GUARD_OFFSET};
 
 /// Why a copy failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,12 +47,16 @@ impl Process {
         if cookie == self.cookie { Ok(()) } else { Err(Failure::Missing) }
     }
 
-    /// Copies `from` to `address`, which the peer has granted. The caller has just seen it alive.
+    /// Copies `from` to `address`, which the peer has granted. The peer's cookie must lie in a guard
+    /// page: the same call writes there first, and so goes no further in any other process.
     pub(super) fn write(self, address: u64, from: Span) -> Result<(), Failure> {
-        let (local, remote) = (piece(from.as_ptr(), from.len()), foreign(address, from.len()));
+        let guard = self.cookie_address.wrapping_add(GUARD_OFFSET);
+        let local = [piece(&0, 1), piece(from.as_ptr(), from.len())];
+        let remote = [foreign(guard, 1), foreign(address, from.len())];
         // SAFETY: `from` is lent for reading, and the destination's owner has lent it for writing.
-        let count = unsafe { libc::process_vm_writev(self.pid, &local, 1, &remote, 1, 0) };
-        outcome(count, from.len())
+        let count =
+            unsafe { libc::process_vm_writev(self.pid, local.as_ptr(), 2, remote.as_ptr(), 2, 0) };
+        outcome(count, 1 + from.len())
     }
 }
 

@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::atomic::fence;
 use super::claim::{Chunks, Claims, MAX_LEN};
+use super::invitation::NO_TICKET;
 use super::process::{Failure, Process};
 use super::trial::timed;
 use super::{Invitation, slot_of};
@@ -95,9 +96,15 @@ impl Pull {
 pub(super) struct Pulls {
     queue: VecDeque<Pull>,
     last_ticket: u16,
+    /// The sender is never invited to write.
+    is_alone: bool,
 }
 
 impl Pulls {
+    pub(super) fn new(invites: bool) -> Self {
+        Self { is_alone: !invites, ..Self::default() }
+    }
+
     pub(super) fn start(
         &mut self,
         wire: &mut Wire,
@@ -114,10 +121,11 @@ impl Pulls {
         {
             return false;
         }
-        let (ticket, chunks) = (self.last_ticket.wrapping_add(1), Chunks::of(into.len()));
+        let (ticket, chunks) =
+            (self.last_ticket.checked_add(1).unwrap_or(NO_TICKET + 1), Chunks::of(into.len()));
         self.last_ticket = ticket;
         Claims::open(&transfer.claim, ticket, chunks);
-        if chunks.count > 1 {
+        if chunks.count > 1 && !self.is_alone {
             let address = into.as_mut_ptr().expose_provenance() as u64;
             let invitation = Invitation { serial, ticket, address, len: into.len() as u64 };
             let (header, body) = invitation.encode();

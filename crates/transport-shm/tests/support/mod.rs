@@ -105,10 +105,28 @@ pub(crate) fn lifelines() -> [Descriptor; 2] {
 
 /// Links two nodes in this thread, and maps each one's inbox as a faulty peer could.
 pub(crate) fn link(a: &mut Node, at_a: LinkId, b: &mut Node, at_b: LinkId) -> [MmapRaw; 2] {
+    link_hiding(a, at_a, b, at_b, false)
+}
+
+/// If it `hides` their features, each takes the other for release 0.1.
+pub(crate) fn link_hiding(
+    a: &mut Node,
+    at_a: LinkId,
+    b: &mut Node,
+    at_b: LinkId,
+    hides: bool,
+) -> [MmapRaw; 2] {
+    // The offset in a segment. It pins the shared format.
+    const FEATURES: usize = 2816;
     let [line_a, line_b] = lifelines();
     let greetings = [a.shm().greet(at_a, &line_a), b.shm().greet(at_b, &line_b)];
     let greetings = greetings.map(Result::unwrap);
     let inboxes = greetings.each_ref().map(|g| MmapOptions::new().map_raw(&g.descriptors[0]));
+    for inbox in inboxes.iter().flatten().filter(|_| hides) {
+        let features = span(inbox).skip(FEATURES);
+        assert_eq!(features.view().read::<u64>().map(|bits| bits & 7), Some(7));
+        features.fill_from([0; 8][..].into());
+    }
     let [from_a, from_b] = greetings;
     a.shm().join(at_a, from_b).unwrap();
     b.shm().join(at_b, from_a).unwrap();

@@ -28,6 +28,7 @@ pub(super) fn mix(value: u64) -> u64 {
 pub(super) fn lend(bytes: &[u8]) -> SpanMut {
     let memory = bytes.to_vec().leak();
     // SAFETY: the bytes are initialised and never freed, and the span is the only way to them.
+    // That no two threads use it at once is the transport's duty, as the suite's documentation says.
     unsafe { SpanMut::from_raw(memory.as_mut_ptr(), memory.len()) }
 }
 

@@ -4,6 +4,11 @@
 //! transport's own test supplies a runner, which starts two processes and calls the case in each
 //! with an [`End`]. One case ends process 1 by `SIGKILL`.
 //!
+//! The suite trusts the transport under test with memory. It lends [`SpanMut`](crate::SpanMut)s,
+//! which safe code can copy, keep and send to another thread. A transport that uses one from two
+//! threads at once, or while the suite does, has a data race even if it has no `unsafe` of its own.
+//! Lent memory is never freed, so a late access reaches nothing else. Use the suite in tests only.
+//!
 //! ```no_run
 //! # use tagwire_transport::{Loopback as Mine, SetupError, Watcher};
 //! # fn make(_: Watcher) -> Result<Mine, SetupError> { Ok(Mine::new()) }
