@@ -52,7 +52,7 @@ pub(crate) struct Control {
     pub(crate) share: Line,
 }
 
-/// The extensions of version 1 that an end knows. Release 0.1 announces none.
+/// The extensions of version 1 that an end knows. Release 0.1.0 announces none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Features(u64);
 

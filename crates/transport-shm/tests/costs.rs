@@ -193,7 +193,7 @@ fn peers_that_set_no_marks_are_heard() {
             let [line_a, line_b] = support::lifelines();
             let from_a = a.shm().greet(LinkId(n), &line_a).unwrap();
             let mut from_b = b.shm().greet(LinkId(n), &line_b).unwrap();
-            // Release 0.1 announces no feature, and takes only the bit from the link's number.
+            // Release 0.1.0 announces no feature, and takes only the bit from the link's number.
             rustix::io::pwrite(&from_a.descriptors[0], &[0; 8], 2816).unwrap();
             assert_eq!(std::mem::replace(&mut from_b.bytes[8], 5), n as u8);
             a.shm().join(LinkId(n), from_b).unwrap();

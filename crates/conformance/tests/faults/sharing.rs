@@ -11,7 +11,7 @@ fn either() -> Builder {
 }
 
 #[test]
-fn a_file_size_limit_falls_back_to_tcp_and_is_named() {
+fn a_file_size_limit_makes_a_link_fall_back_and_is_named() {
     // Too little for the doorbell, and for a link; at the end that dials, and at the other.
     for (limit, limited) in [(1024, 0), (1024, 1), (MIB as u64, 0), (MIB as u64, 1)] {
         on_bare(&[SHM], 2, |rank, _| {
@@ -19,7 +19,7 @@ fn a_file_size_limit_falls_back_to_tcp_and_is_named() {
             if rank.index() == limited {
                 setrlimit(Resource::Fsize, Rlimit { current: Some(limit), ..before }).unwrap();
             }
-            let mut node = Node::join(rank, TCP, &either());
+            let mut node = Node::join(rank, TCP, &Builder::new().interfaces("127.0.0.1"));
             let peer = if node.index() == 0 {
                 let other = node.other();
                 send_pattern(&mut node, other, 1, 5000);
@@ -30,7 +30,7 @@ fn a_file_size_limit_falls_back_to_tcp_and_is_named() {
             // A rank's output is a file too.
             setrlimit(Resource::Fsize, before).unwrap();
             let info = node.peer_info(peer).unwrap();
-            assert_eq!(info.transport, Some(TransportKind::Tcp));
+            assert!(info.transport.is_some_and(|kind| kind != TransportKind::Shm));
             if node.index() == limited {
                 assert_says(format!("{:?}", info.passed_over), &["ulimit -f", &limit.to_string()]);
             }

@@ -218,7 +218,8 @@ impl Attach {
             _ if !self.is_allowed => "cross-memory attach is turned off".into(),
             _ if self.process.is_none() => "cross-memory attach is turned off at the peer".into(),
             (_, WORKS) if !self.may_write => {
-                "the peer has no guard page for cross-memory attach, which release 0.1 lacks".into()
+                "the peer has no guard page for cross-memory attach, which release 0.1.0 lacks"
+                    .into()
             }
             (_, WORKS) => return "large messages may use cross-memory attach".into(),
             (_, REFUSED) => "cross-memory attach was refused at the peer".into(),

@@ -108,7 +108,7 @@ pub(crate) fn link(a: &mut Node, at_a: LinkId, b: &mut Node, at_b: LinkId) -> [M
     link_hiding(a, at_a, b, at_b, false)
 }
 
-/// If it `hides` their features, each takes the other for release 0.1.
+/// If it `hides` their features, each takes the other for release 0.1.0.
 pub(crate) fn link_hiding(
     a: &mut Node,
     at_a: LinkId,
