@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use support::{LINK, MIB, Node, can_attach, patterned, zeroes};
 use tagwire_testkit::watchdog;
 use tagwire_transport::SpanMut;
@@ -27,6 +27,13 @@ fn buffer() -> SpanMut {
         let start = mmap_anonymous(at, MIB, access, MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE);
         SpanMut::from_raw(start.unwrap().cast(), MIB)
     }
+}
+
+/// Unlike a signal to the process, this stops the calling thread before it returns.
+#[allow(unsafe_code)]
+fn stop() {
+    // SAFETY: no handler runs for this signal.
+    assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0);
 }
 
 fn stage(test: &str, stage: &str) -> Command {
@@ -50,7 +57,7 @@ fn across_exec(test: &str, start: fn(&mut Node), before: fn(&mut Node), after: f
         }
         Ok(_) => {
             let own = buffer();
-            kill_process(getpid(), Signal::STOP).unwrap();
+            stop();
             assert!(own.view().to_vec() == vec![0; MIB], "the new program was written to");
         }
         Err(_) if !can_attach() => {}
