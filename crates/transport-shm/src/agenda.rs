@@ -15,8 +15,10 @@ const FIRST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_secs(1);
 /// The bytes of data area that an endpoint's busy links share, in each direction.
 const SHARED_BYTES: usize = 2 * DATA_BYTES;
-/// How many links of a round each call looks at.
+/// How many links of a round one call looks at.
 const STEP: usize = 2;
+/// A longer round waits this long between steps, because each of its links is out of the cache.
+const STEP_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Links in the order of their coming, each at most once. A closed link stays until its turn, and
 /// looking at a later link of that number does no harm.
@@ -78,6 +80,7 @@ pub(crate) struct Agenda {
     pub(crate) waiting: Queue,
     /// A round of all links, because a peer parks a link without telling.
     pub(crate) all: Queue,
+    last_step: Option<Instant>,
     /// Links that were just parked, and when to look for a frame that crossed the parking.
     parked: Queue<Instant>,
     last_parking: Option<Instant>,
@@ -97,8 +100,13 @@ impl Agenda {
             end(link);
             self.recent.add(link);
         }
+        let is_due = self.last_step.is_none_or(|then| now - then >= STEP_INTERVAL);
+        if is_due {
+            self.last_step = Some(now);
+        }
         for round in [&mut self.waiting, &mut self.all] {
-            std::iter::from_fn(|| round.pop()).take(STEP).for_each(|link| self.recent.add(link));
+            let step = if is_due || round.len() <= STEP { STEP } else { 0 };
+            std::iter::from_fn(|| round.pop()).take(step).for_each(|link| self.recent.add(link));
         }
     }
 
