@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tagwire_engine::internal::{Features, Habits, Plumbing, Sought};
 use tagwire_engine::{
     Access, Action, AtomicOp, Channel, Conduct, EndpointId, Engine, Error, ErrorKind, Gather,
     Ignore, Level, Limits, Notice, OpId, OpKind, Outgoing, Peer, QueueId, Queues, RemoteKey,
@@ -39,7 +40,7 @@ pub fn faulty_peer(script: &[u8]) -> usize {
             13 => victim.end_pull(&mut script),
             _ => {
                 victim.wire.full = script.byte() < 32;
-                victim.engine.relieve();
+                victim.tidy(&mut script);
                 victim.engine.pump(&mut victim.wire);
             }
         }
@@ -133,7 +134,7 @@ struct Victim {
     open: BTreeSet<u64>,
     /// How far the user's own calls may have raised the bounds.
     reads: usize,
-    recalled: bool,
+    exceeds_budget: bool,
 }
 
 impl Victim {
@@ -141,6 +142,8 @@ impl Victim {
         let (mut engine, mut wire, mut limits) =
             (new_engine(1), Recorder::default(), Limits::default());
         (limits.budget, limits.envelopes) = (BUDGET, ENVELOPES);
+        engine.offer_features(Features::ALL);
+        engine.allow_lapses();
         let queue = engine.open_queue();
         let endpoint = engine.open_endpoint(limits, Queues { send: queue, recv: queue });
         let endpoint = endpoint.expect("the limits are valid");
@@ -148,7 +151,7 @@ impl Victim {
             let peer = engine.add_peer(endpoint).expect("it is open");
             let link = engine.accept(endpoint, peer).expect("it is new");
             engine.link_up(link, Header::WHOLE_BODY);
-            let hello = Header { kind: 18, short: 1, ..Header::default() };
+            let hello = Header { kind: 18, short: 1, word: u64::MAX, ..Header::default() };
             let credit = Header { kind: 13, id: 1000, word: 4096, ..Header::default() };
             [hello, credit].into_iter().for_each(|it| engine.frame(link, it, View::EMPTY, 0));
             engine.pump(&mut wire);
@@ -172,7 +175,7 @@ impl Victim {
             ops,
             open,
             reads: 0,
-            recalled: false,
+            exceeds_budget: false,
         }
     }
 
@@ -192,6 +195,10 @@ impl Victim {
             let own = self.wire.transfers.iter().rev().nth(usize::from(script.byte() % 3));
             let [name, own_len] = own.copied().unwrap_or_default();
             header.short = if kind == 5 { header.short & 0x070f } else { header.short % 3 };
+            if kind == 10 && header.flags & 0xc0 == 0 {
+                // The status that only a feature bit allows.
+                header.short = 6;
+            }
             match kind {
                 3..=5 => header.word = 1 + header.word % 2,
                 6 => (header.word, words[1]) = (name, own_len),
@@ -277,7 +284,11 @@ impl Victim {
         };
         let channel = script.pick(&[Channel::Untagged, Channel::Tagged, Channel::Private]);
         let wanted = Wanted { channel, source: Some(self.faulty), tag: Tag(0), ignore: Ignore(!0) };
-        let id = self.engine.recv_into(&mut self.wire, self.endpoint, wanted, target, report, None);
+        let [only_whole, drops_message] = [(); 2].map(|()| script.byte() > 200);
+        let target = (target, Habits { only_whole, drops_message });
+        let sought = Sought::Matching(wanted, None);
+        let id = self.engine.recv_with(&mut self.wire, self.endpoint, sought, target, report);
+        self.exceeds_budget |= only_whole;
         self.record(id, buffer);
     }
 
@@ -285,9 +296,19 @@ impl Victim {
         if let Some(&(id, _)) = self.ops.iter().rev().nth(usize::from(script.byte() % 8)) {
             return self.engine.cancel(&mut self.wire, id);
         }
-        self.recalled = true;
+        self.exceeds_budget = true;
         let error = Error::fixed(ErrorKind::TimedOut, "it was recalled");
         self.engine.recall_ops(&mut self.wire, self.endpoint, self.queue, &error);
+    }
+
+    /// What a runtime does between frames.
+    fn tidy(&mut self, script: &mut Script<'_>) {
+        self.engine.relieve();
+        self.engine.expire_recalls();
+        if script.byte() > 230 {
+            let dropped = self.engine.discard_from(&mut self.wire, self.endpoint, self.faulty);
+            dropped.expect("the peer is this endpoint's");
+        }
     }
 
     fn end_pull(&mut self, script: &mut Script<'_>) {
@@ -318,8 +339,9 @@ impl Victim {
             assert!(peer == self.faulty && expected.contains(&error.kind()), "{error:?}");
         }
         let usage = self.engine.usage(self.endpoint).expect("it is open");
-        assert!(usage.bytes <= BUDGET || self.recalled, "{usage:?}");
-        assert!(usage.envelopes <= ENVELOPES + self.reads, "{usage:?}");
+        let lapsed = self.engine.lapsed(self.endpoint);
+        assert!(usage.bytes <= BUDGET + lapsed.bytes || self.exceeds_budget, "{usage:?}");
+        assert!(usage.envelopes <= ENVELOPES + self.reads + lapsed.envelopes, "{usage:?}");
     }
 
     /// Everything ends with the faulty peer, and the sound one is still served.
