@@ -221,7 +221,7 @@ fn sends_that_are_dropped_free_their_buffers_while_the_peer_is_stopped() {
 fn replies_that_come_too_late_are_dropped_at_any_stage() {
     const ENVELOPES: usize = 64;
     let len_of =
-        |call: u64| [8, 5000, HELD][usize::from(call % 5 == 0) + usize::from(call % 100 == 0)];
+        |call: u64| [8, 5000, HELD][usize::from(call.is_multiple_of(5)) + usize::from(call.is_multiple_of(100))];
     let calls_on = |lane| scaled(lane, 1000, 200);
     let client = |endpoint: &SharedEndpoint, server, rank: &mut Rank, lane| {
         let reply = |call| RecvOptions::tagged(Tag(call)).source(server).discard_if_given_up();
