@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tagwire_engine::Queues;
 use tagwire_runtime::{Bound, Config};
+use tagwire_worker::internal::{self, Closing};
 
-use crate::worker::Closing;
 use crate::{Address, Endpoint, EndpointId, Key, QueueId, Result, TransportSet, WaitMode, Worker};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -105,8 +105,9 @@ impl Builder {
         unauthenticated_timeout: Duration;
         /// How the worker's blocking calls wait. Default [`WaitMode::Sleep`].
         wait_mode: WaitMode;
-        /// Bytes of payload that may wait for a receive; beyond that, data waits at its sender.
-        /// Default 64 MiB.
+        /// Bytes of payload that may wait for a receive; beyond that, data waits at its sender,
+        /// as a rendezvous. Default 64 MiB.
+        #[doc(alias("eager", "unexpected queue"))]
         budget: usize;
         /// Messages that may wait for a receive; beyond that, senders wait. Default 200,000.
         envelopes: usize;
@@ -121,7 +122,9 @@ impl Builder {
         peer_timeout: Duration;
         /// How long closing the endpoint or removing a peer may take to deliver. Default 5 s.
         close_timeout: Duration;
-        /// Whether shm may copy straight between two processes where that is faster. Default yes.
+        /// Whether shm may copy straight between two processes (CMA) where that is faster. Default
+        /// yes.
+        #[doc(alias("CMA", "zero-copy", "process_vm_readv"))]
         cross_memory_attach: bool;
         /// For tests: shm copies every long message that way, whatever it has measured.
         #[doc(hidden)]
@@ -150,7 +153,7 @@ impl Builder {
     pub fn open(&self) -> Result<Endpoint> {
         let mut worker = Worker::new()?;
         let id = self.open_in(&mut worker)?;
-        Endpoint::new(worker, id)
+        internal::into_endpoint(worker, id)
     }
 
     /// Opens an endpoint in `worker`.
@@ -166,7 +169,7 @@ impl Builder {
     /// ```
     pub fn open_in(&self, worker: &mut Worker) -> Result<EndpointId> {
         let settings = self.with_environment()?;
-        let bound = worker.runtime.bind(&settings.config(), 1)?.remove(0);
+        let bound = internal::bind(worker, &settings.config(), 1)?.remove(0);
         settings.open_bound(worker, bound)
     }
 
@@ -183,11 +186,11 @@ impl Builder {
     /// ```
     pub fn open_contexts(&self, count: usize) -> Result<Vec<Endpoint>> {
         let settings = self.with_environment()?;
-        let contexts = Worker::new()?.runtime.bind(&settings.config(), count)?;
+        let contexts = internal::bind(&mut Worker::new()?, &settings.config(), count)?;
         let open = |bound| {
             let mut worker = Worker::new()?;
             let id = settings.open_bound(&mut worker, bound)?;
-            Endpoint::new(worker, id)
+            internal::into_endpoint(worker, id)
         };
         contexts.into_iter().map(open).collect()
     }
@@ -212,7 +215,7 @@ impl Builder {
         queues.iter().try_for_each(|&(send, recv)| {
             worker.queue_len(send).and(worker.queue_len(recv)).map(drop)
         })?;
-        let contexts = worker.runtime.bind(&settings.config(), queues.len())?;
+        let contexts = internal::bind(worker, &settings.config(), queues.len())?;
         let open = |(bound, &(send, recv))| {
             settings.clone().send_queue(send).recv_queue(recv).open_bound(worker, bound)
         };
@@ -227,15 +230,15 @@ impl Builder {
 
     fn open_bound(&self, worker: &mut Worker, bound: Bound) -> Result<EndpointId> {
         let send = self.send_queue.unwrap_or_else(|| worker.open_queue());
-        let opened =
-            worker.runtime.open(bound, Queues { send, recv: self.recv_queue.unwrap_or(send) });
+        let queues = Queues { send, recv: self.recv_queue.unwrap_or(send) };
+        let timeout = self.close_timeout.unwrap_or(CLOSE_TIMEOUT);
+        let closing = Closing { timeout, prints_stats: self.stats.unwrap_or(false) };
+        let opened = internal::open(worker, bound, queues, closing);
         if opened.is_err() && self.send_queue.is_none() {
             worker.close_queue(send)?;
         }
         let id = opened?;
-        let timeout = self.close_timeout.unwrap_or(CLOSE_TIMEOUT);
-        worker.closing.insert(id, Closing { timeout, prints_stats: self.stats.unwrap_or(false) });
-        worker.wait_mode = self.wait_mode.unwrap_or(worker.wait_mode);
+        worker.set_wait_mode(self.wait_mode.unwrap_or(worker.wait_mode()));
         Ok(id)
     }
 

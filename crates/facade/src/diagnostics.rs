@@ -1,8 +1,8 @@
 //! Why a job is slow or stuck: what this machine offers, what each peer uses and what is waiting.
 //!
-//! [`Endpoint::report`] has all that an endpoint knows, as text. With `TAGWIRE_STALL_REPORT=30s`, any
-//! program prints it when a call has waited that long. Connections that start and end are also
-//! `tracing` events.
+//! [`Endpoint::report`](crate::Endpoint::report) has all that an endpoint knows, as text. With
+//! `TAGWIRE_STALL_REPORT=30s`, any program prints it when a call has waited that long. Connections
+//! that start and end are also `tracing` events.
 //!
 //! ```
 //! use tagwire::{Endpoint, Tag};
@@ -15,15 +15,12 @@
 //! # Ok::<(), tagwire::Error>(())
 //! ```
 
-use std::borrow::BorrowMut;
-use std::io::Write;
-
 pub use tagwire_connect::Interface;
 pub use tagwire_engine::{Pending, Traffic, Usage};
 pub use tagwire_runtime::PeerInfo;
 
 use crate::settings::{KEY, VARIABLES, value_of};
-use crate::{Builder, Endpoint, Error, ErrorKind, Peer, Result, TransportKind, Worker};
+use crate::{Builder, Error, ErrorKind, Result, TransportKind};
 
 /// An environment variable and its present value.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,52 +82,8 @@ pub fn interfaces() -> Result<Vec<Interface>> {
 
 /// Whether shm can copy straight between two processes here. Without that, large messages are
 /// copied through shared memory.
+#[doc(alias = "CMA")]
 pub fn cross_memory_attach() -> Result<()> {
     tagwire_runtime::check_cross_memory_attach()
         .map_err(|why| Error::new(ErrorKind::Unavailable, why))
-}
-
-impl<W: BorrowMut<Worker>> Endpoint<W> {
-    /// The peer's state, its transport and why that was chosen, and its traffic.
-    ///
-    /// ```
-    /// # use tagwire::*;
-    /// # let mut endpoint = Endpoint::open()?;
-    /// # let peer = endpoint.insert(&endpoint.address()?)?;
-    /// endpoint.send(peer, SendOptions::untagged().level(Level::Delivered), &[0u8; 100])?;
-    /// assert_eq!(endpoint.peer_info(peer)?.transport, Some(TransportKind::Loopback));
-    /// assert_eq!((endpoint.traffic()?[0].1.bytes_sent, endpoint.usage()?.envelopes), (100, 1));
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub fn peer_info(&self, peer: Peer) -> Result<PeerInfo> {
-        self.runtime.peer_info(self.id, peer)
-    }
-
-    /// What each transport has carried since the endpoint opened, leaving out unused ones.
-    pub fn traffic(&self) -> Result<Vec<(TransportKind, Traffic)>> {
-        self.runtime.traffic(self.id)
-    }
-
-    /// How much of the budget and the envelope limit is taken.
-    pub fn usage(&self) -> Result<Usage> {
-        self.runtime.engine().usage(self.id)
-    }
-
-    /// Every unfinished operation and unreceived message, with what it waits for.
-    pub fn pending(&self) -> Vec<Pending> {
-        self.runtime.engine().pending(self.id)
-    }
-
-    /// All of the above as text for people, with long lists cut. It shows no address or key.
-    pub fn report(&self) -> Result<String> {
-        self.runtime.report(self.id)
-    }
-}
-
-pub(crate) fn print_stats(traffic: &[(TransportKind, Traffic)]) {
-    let parts = traffic.iter().map(|(transport, it)| format!("{transport} {it}"));
-    let line =
-        if traffic.is_empty() { "no traffic".into() } else { parts.collect::<Vec<_>>().join("; ") };
-    // One write, so that the lines of several ranks do not mix.
-    let _ = std::io::stderr().write_all(format!("tagwire: {line}\n").as_bytes());
 }

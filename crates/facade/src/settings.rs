@@ -92,7 +92,7 @@ impl Variable {
 }
 
 /// An empty variable counts as unset.
-pub(crate) fn value_of(name: &str) -> Option<String> {
+pub fn value_of(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
 }
@@ -161,7 +161,8 @@ fn port(text: &str) -> Result<std::num::NonZeroU16, String> {
     text.parse().map_err(|_| "expected a port from 1 to 65535".into())
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+/// Reads seconds, or a time with units.
+pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let duration = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
     duration.ok_or_else(|| "expected seconds, or a time such as 500ms, 30s or 2min".into())

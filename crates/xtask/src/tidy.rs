@@ -16,6 +16,8 @@ const LAYERS: &[&[&str]] = &[
     &["tagwire-cli", "tagwire-ofi-provider"],
     &["tagwire-job"],
     &[FACADE],
+    &["tagwire-shared"],
+    &["tagwire-worker"],
     &["tagwire-runtime"],
     &["tagwire-engine"],
     &["tagwire-connect"],

@@ -1,16 +1,17 @@
 //! Finding out what started this process, and trading addresses through it.
 
+mod bootstrap;
 #[allow(unsafe_code)]
 mod pmi;
 #[allow(unsafe_code)]
 mod pmix;
-mod rendezvous;
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use tagwire::internal::{duration, value_of as variable};
 use tagwire::{Address, Builder, Error, ErrorKind, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -89,7 +90,7 @@ impl Launcher {
             _ if JOINED.swap(true, Ordering::Relaxed) => {
                 Err(invalid("a process can join its job only once; keep the first `Job`"))
             }
-            Self::Environment => rendezvous::exchange(builder, own, timeout),
+            Self::Environment => bootstrap::exchange(builder, own, timeout),
             Self::Pmi => pmi::exchange(own, timeout),
             Self::Pmix => pmix::exchange(own, timeout),
         }
@@ -109,20 +110,12 @@ impl Display for Launcher {
 
 pub(crate) fn timeout() -> Result<Duration> {
     let Some(text) = variable("TAGWIRE_JOB_TIMEOUT") else { return Ok(DEFAULT_TIMEOUT) };
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let timeout = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
-    let timeout = timeout.filter(|it| !it.is_zero()).map(|it| it.min(LONGEST_TIMEOUT));
+    let timeout = duration(&text).ok().filter(|it| !it.is_zero()).map(|it| it.min(LONGEST_TIMEOUT));
     timeout.ok_or_else(|| {
         invalid(format!(
             "TAGWIRE_JOB_TIMEOUT={text}: expected a time above 0, such as 30s or 10min"
         ))
     })
-}
-
-/// An empty variable counts as unset.
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
 }
 
 fn required<T: FromStr>(name: &str, expected: &str) -> Result<T> {

@@ -1,0 +1,150 @@
+//! One blocking call or future, from its post to its outcome or its abandonment.
+
+use std::task::Waker;
+
+use tagwire_engine::Started;
+use tagwire_runtime::{Driven, Shared};
+use tagwire_worker::internal::{self, Mailbox, timed_out};
+use tagwire_worker::{Completion, EndpointId, OpId, Result, Worker};
+
+use crate::hub::{CallId, Hub, Interest};
+
+/// How an operation ends when its call gives up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// At once, whatever the peer does.
+    Recall,
+    /// At once, and its message goes to the next receive even if it has landed.
+    Retract,
+    /// It is cancelled if it can be, and else finishes unobserved.
+    Cancel,
+}
+
+/// Leaves nothing behind in the hub when it is dropped.
+pub(crate) struct Call<'a> {
+    shared: &'a Shared<Hub>,
+    id: CallId,
+    ending: Ending,
+    state: internal::Call,
+    /// The hub may have an operation or a waker of this call.
+    is_known: bool,
+}
+
+pub(crate) type Outcome = internal::Outcome<Completion>;
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(shared: &'a Shared<Hub>, ending: Ending, ends_on_event: bool) -> Self {
+        let state = internal::Call { op: None, ends_on_event };
+        Self { shared, id: CallId::new(), ending, state, is_known: false }
+    }
+
+    /// Takes the call's next step. If that gives no outcome, `waker` is woken for another.
+    pub(crate) fn advance(
+        &mut self,
+        hub: &mut Hub,
+        waker: Option<Waker>,
+        post: impl FnOnce(&mut Hub, CallId) -> Result<Started>,
+    ) -> Option<Outcome> {
+        // Set first, in case the post panics half-way.
+        self.is_known = true;
+        let mut slot = self.slot(hub);
+        let outcome = self.state.advance(&mut slot, |Slot { hub, id, .. }| {
+            let started = post(hub, *id)?;
+            if started != Started::Done {
+                hub.expect(*id);
+            }
+            Ok(started)
+        });
+        match (outcome, self.state.op) {
+            (Some(mut outcome), op) => {
+                if let (Ending::Retract, Some(op), Ok(Some(done))) = (self.ending, op, &mut outcome)
+                {
+                    hub.endpoint.settle(op, done);
+                }
+                return Some(self.finish(hub, outcome));
+            }
+            (None, None) => hub.listen(self.id, Interest::Change, waker),
+            (None, Some(_)) => {
+                if self.state.ends_on_event {
+                    hub.listen(self.id, Interest::Event, waker.clone());
+                }
+                hub.listen(self.id, Interest::Completion, waker);
+            }
+        }
+        None
+    }
+
+    /// Looks for something other than an operation's outcome.
+    pub(crate) fn watch<T>(
+        &mut self,
+        hub: &mut Hub,
+        (interest, waker): (Interest, Option<Waker>),
+        find: impl FnOnce(&mut Hub) -> Option<Result<T>>,
+    ) -> Option<Result<T>> {
+        if let Some(found) = hub.check_open().map_or_else(|error| Some(Err(error)), |()| find(hub))
+        {
+            return Some(self.finish(hub, found));
+        }
+        self.is_known = true;
+        hub.listen(self.id, interest, waker);
+        None
+    }
+
+    pub(crate) fn time_out(&mut self, hub: &mut Hub) -> Outcome {
+        let mut slot = self.slot(hub);
+        let outcome = self.state.give_up(&mut slot, |_| timed_out());
+        self.finish(hub, outcome)
+    }
+
+    fn slot<'h>(&self, hub: &'h mut Hub) -> Slot<'h> {
+        Slot { hub, id: self.id, ending: self.ending }
+    }
+
+    fn finish<T>(&mut self, hub: &mut Hub, outcome: T) -> T {
+        hub.forget(self.id);
+        self.is_known = false;
+        outcome
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if self.is_known {
+            // In a forked child nothing runs that could touch the memory.
+            let _forked = self.shared.visit(|hub| {
+                self.slot(hub).end(self.state.op);
+                hub.forget(self.id);
+            });
+        }
+    }
+}
+
+/// One call's place in the hub.
+struct Slot<'h> {
+    hub: &'h mut Hub,
+    id: CallId,
+    ending: Ending,
+}
+
+impl Mailbox for Slot<'_> {
+    type Done = Completion;
+
+    fn worker(&mut self) -> (&mut Worker, EndpointId) {
+        let id = self.hub.endpoint.id();
+        (&mut self.hub.endpoint, id)
+    }
+
+    fn take(&mut self) -> Option<Completion> {
+        self.hub.take(self.id)
+    }
+
+    fn end(&mut self, op: Option<OpId>) {
+        match (self.ending, op) {
+            (Ending::Recall, op) => self.hub.endpoint.recall(self.id.0, op),
+            (Ending::Retract, Some(op)) => self.hub.retract(op),
+            (Ending::Cancel, Some(op)) => drop(self.hub.endpoint.cancel(op)),
+            (_, None) => {}
+        }
+        self.hub.collect(self.ending == Ending::Recall);
+    }
+}

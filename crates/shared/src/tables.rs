@@ -1,0 +1,113 @@
+//! A shared endpoint's peers, regions and counters.
+
+use tagwire_engine::{Pending, Traffic, Usage};
+use tagwire_runtime::PeerInfo;
+use tagwire_worker::internal::{invalid, one, rejected};
+use tagwire_worker::{
+    Access, Address, Buffer, Count, CounterId, Error, Peer, PeerState, Plain, RegionId, Rejected,
+    RemoteKey, Result, TransportKind,
+};
+
+use crate::SharedEndpoint;
+
+macro_rules! forward {
+    ($($owner:ident::$name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        #[doc = concat!(
+            "As [`", stringify!($owner), "::", stringify!($name), "`](tagwire_worker::",
+            stringify!($owner), "::", stringify!($name), ")."
+        )]
+        pub fn $name(&self, $($argument: $type),*) -> Result<$output> {
+            self.with(|endpoint| endpoint.$name($($argument),*))
+        }
+    )*};
+}
+
+impl SharedEndpoint {
+    forward! {
+        Endpoint::address() -> Address;
+        Endpoint::service_address() -> Option<Address>;
+        Endpoint::insert(address: &Address) -> Peer;
+        Endpoint::peer_state(peer: Peer) -> PeerState;
+        Endpoint::peer_info(peer: Peer) -> PeerInfo;
+        Endpoint::abort(peer: Peer) -> ();
+        Endpoint::discard_from(peer: Peer) -> usize;
+        Endpoint::traffic() -> Vec<(TransportKind, Traffic)>;
+        Endpoint::usage() -> Usage;
+        Endpoint::report() -> String;
+        Worker::key(region: RegionId) -> RemoteKey;
+        Worker::deregister(region: RegionId) -> Buffer;
+        Worker::count(counter: CounterId) -> Count;
+        Worker::add_to_counter(counter: CounterId, amount: u64) -> ();
+        Worker::set_counter(counter: CounterId, new: u64) -> ();
+        Worker::set_counter_errors(counter: CounterId, new: u64) -> ();
+        Worker::bind_region_counter(region: RegionId, counter: CounterId) -> ();
+    }
+
+    /// As [`Endpoint::peers`](tagwire_worker::Endpoint::peers); empty once it is closed.
+    pub fn peers(&self) -> Vec<Peer> {
+        self.with(|endpoint| Ok(endpoint.peers())).unwrap_or_default()
+    }
+
+    /// As [`Endpoint::pending`](tagwire_worker::Endpoint::pending); empty once it is closed.
+    pub fn pending(&self) -> Vec<Pending> {
+        self.with(|endpoint| Ok(endpoint.pending())).unwrap_or_default()
+    }
+
+    /// As [`Worker::register`](tagwire_worker::Worker::register). Peers' accesses need no call of this side's.
+    pub fn register(
+        &self,
+        buffer: impl Into<Buffer>,
+        access: Access,
+    ) -> Result<RegionId, Rejected> {
+        let mut buffers = one(buffer);
+        self.with(|endpoint| Ok(endpoint.register(buffers.remove(0), access)))
+            .unwrap_or_else(|error| Err(rejected(error, buffers)))
+    }
+
+    /// Fills `into` from one of this side's regions, starting `offset` bytes in. No peer writes
+    /// during the copy; a write that has not completed may show in part.
+    pub fn read_region<T: Plain>(
+        &self,
+        region: RegionId,
+        offset: usize,
+        into: &mut [T],
+    ) -> Result<()> {
+        let into = zerocopy::IntoBytes::as_mut_bytes(into);
+        self.with(|endpoint| {
+            let from = endpoint.region(region)?.get(offset..).and_then(|it| it.get(..into.len()));
+            into.copy_from_slice(from.ok_or_else(beyond_region)?);
+            Ok(())
+        })
+    }
+
+    /// Copies `data` into one of this side's regions, starting `offset` bytes in.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let endpoint = SharedEndpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// # let region = endpoint.register(vec![0u64; 4], Access::READ_WRITE)?;
+    /// # let key = endpoint.key(region)?;
+    /// endpoint.write_region(region, 8, &[5u64])?;
+    /// assert_eq!(endpoint.fetch_add(peer, (key, 8), 1u64)?, 5);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn write_region<T: Plain>(
+        &self,
+        region: RegionId,
+        offset: usize,
+        data: &[T],
+    ) -> Result<()> {
+        let data = zerocopy::IntoBytes::as_bytes(data);
+        self.with(|endpoint| {
+            let rest = endpoint.region_mut(region)?.get_mut(offset..);
+            let into = rest.and_then(|it| it.get_mut(..data.len()));
+            into.ok_or_else(beyond_region)?.copy_from_slice(data);
+            Ok(())
+        })
+    }
+}
+
+fn beyond_region() -> Error {
+    invalid("the range reaches beyond the region; its offset is in bytes")
+}

@@ -1,0 +1,178 @@
+//! What a shared endpoint needs of the endpoint behind its lock.
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use tagwire_engine::{Report, Target, When};
+use tagwire_runtime::Runtime;
+
+use crate::Worker;
+use crate::loans::{Buffers, Lending};
+use crate::operation::{Request, op_of};
+use crate::options::Common;
+use crate::raw::Mode;
+use crate::{Completion, Endpoint, Error, ErrorKind, OpId, Peer, RecvOptions, Rejected, Result};
+
+/// An endpoint whose operations belong to many calls. Each has a number, which is the context of its
+/// operation, and all complete in one queue that no user knows.
+#[derive(Debug)]
+pub struct Inside(Endpoint);
+
+/// An operation on owned buffers, for a future or a callback.
+#[derive(Clone, Copy, Debug)]
+pub enum Owned {
+    /// Fails with `TryAgain` if the peer's send queue is full.
+    Now(Peer, Request),
+    /// Waits behind however many others, since futures that tried again would do so in any order.
+    InTurn(Peer, Request),
+    /// A receive whose message stays the engine's until [`Inside::settle`].
+    Recv(RecvOptions),
+    /// The same, into a new vector of at most this length.
+    RecvVec(RecvOptions, usize),
+}
+
+impl Inside {
+    /// # Safety
+    /// The holder must keep the promises of [`Runtime::new`], and end no loan early through the
+    /// runtime.
+    pub unsafe fn new(endpoint: Endpoint) -> Self {
+        Self(endpoint)
+    }
+
+    /// The worker's runtime.
+    #[inline]
+    pub fn runtime(&mut self) -> &mut Runtime {
+        &mut self.0.runtime
+    }
+
+    /// How long removing a peer may take.
+    pub fn close_timeout(&self) -> Duration {
+        self.0.closing[&self.id].timeout
+    }
+
+    /// For the operation of a blocking call.
+    #[inline]
+    pub fn report_for(&self, call: u64) -> Report {
+        Report { queue: self.shared, context: call, cookie: 0, when: When::Deferred }
+    }
+
+    /// Posts the operation of `call` on `buffers`, which stay where they are if it is not accepted.
+    #[inline]
+    pub fn lend(&mut self, call: u64, owned: Owned, buffers: &mut Buffers) -> Result<OpId> {
+        let common = match owned {
+            Owned::Now(_, request) | Owned::InTurn(_, request) => request.common(),
+            Owned::Recv(options) | Owned::RecvVec(options, _) => options.common,
+        };
+        let common = Common { context: call, silent: false, ..common };
+        let (id, queue) = (self.id, self.shared);
+        let post = |worker: &mut Worker, lent: Lending<'_>, report| match owned {
+            Owned::Now(peer, request) => {
+                worker.submit((id, peer), request, lent.memory(request)?, report, Mode::Now)
+            }
+            Owned::InTurn(peer, request) => {
+                if let (Request::Send(options), 1) = (request, lent.len()) {
+                    match worker.start_send((id, peer), options, lent.source(0), report, Mode::Now)
+                    {
+                        Err(error) if error.kind() == ErrorKind::TryAgain => {}
+                        started => return started.map(op_of),
+                    }
+                }
+                worker.submit_in_turn((id, peer), request, lent.memory(request)?, report)
+            }
+            Owned::Recv(options) => {
+                let target = Target::Retractable(lent.target(0)?.into());
+                worker.start_recv_into(id, options, target, report)
+            }
+            Owned::RecvVec(options, limit) => {
+                worker.start_recv_into(id, options, Target::RetractableSized { limit }, report)
+            }
+        };
+        self.0.lend(std::mem::take(buffers), queue, &common, post).map_err(|rejected| {
+            *buffers = rejected.buffers;
+            rejected.error
+        })
+    }
+
+    /// Tidies up after silent operations, and returns whether one of them has failed.
+    #[inline]
+    pub fn reap_silent(&mut self) -> bool {
+        self.0.reap_silent()
+    }
+
+    /// The next completion of any call.
+    #[inline]
+    pub fn pop_any(&mut self) -> Option<Completion> {
+        self.0.worker.pop(self.0.shared)
+    }
+
+    /// Accepts the message of an [`Owned`] receive, and adds the buffer if the engine made it.
+    #[inline]
+    pub fn settle(&mut self, op: OpId, done: &mut Completion) {
+        done.buffers.extend(self.0.runtime.engine_mut().settle(op).map(Into::into));
+    }
+
+    /// Completes the operation of `call` now, as cancelled unless it has another outcome already.
+    pub fn recall(&mut self, call: u64, op: Option<OpId>) {
+        self.0.worker.recall(self.0.id, op, self.report_for(call));
+    }
+}
+
+impl Deref for Inside {
+    type Target = Endpoint;
+
+    #[inline]
+    fn deref(&self) -> &Endpoint {
+        &self.0
+    }
+}
+
+impl DerefMut for Inside {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Endpoint {
+        &mut self.0
+    }
+}
+
+/// What a receive asks for, as far as that concerns who waits for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// Its one source.
+    pub source: Option<Peer>,
+    /// Whether it is for a claimed message.
+    pub is_claim: bool,
+    /// Whether a peer event ends it.
+    pub ends_on_event: bool,
+}
+
+/// The terms of a receive.
+#[inline]
+pub fn terms(options: &RecvOptions) -> Terms {
+    let RecvOptions { wanted, claim, ends_on_event, .. } = *options;
+    Terms { source: wanted.source, is_claim: claim.is_some(), ends_on_event }
+}
+
+/// Refuses what only a blocking receive can honour.
+pub fn check_non_blocking(options: &RecvOptions) -> Result<()> {
+    options.check_non_blocking()
+}
+
+/// Shows the user's context in place of a call's number.
+pub fn with_context(mut done: Completion, context: u64) -> Completion {
+    done.detail.context = context;
+    done
+}
+
+/// An operation that was not accepted.
+pub fn rejected(error: Error, buffers: Buffers) -> Rejected {
+    Rejected { error, buffers }
+}
+
+/// A success and, apart from it, its buffers.
+#[inline]
+pub fn accepted(mut done: Completion) -> Result<(Completion, Buffers), Rejected> {
+    let buffers = std::mem::take(&mut done.buffers);
+    match done.error.take() {
+        Some(error) => Err(Rejected { error, buffers }),
+        None => Ok((done, buffers)),
+    }
+}

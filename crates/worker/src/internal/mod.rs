@@ -1,0 +1,45 @@
+//! Plumbing for the crates above this one, which pin its exact version. It may change in any release.
+
+pub mod foreign;
+mod inside;
+
+use tagwire_engine::Queues;
+use tagwire_runtime::{Bound, Config};
+
+pub use self::inside::*;
+pub use crate::borrowed::Slices;
+pub use crate::call::{Call, Done, Mailbox, Outcome};
+pub use crate::loans::Buffers;
+pub use crate::operation::{Request, invalid};
+pub use crate::owned::one;
+pub use crate::waiting::{Blocking, message};
+pub use crate::worker::{Closing, timed_out};
+use crate::{Endpoint, EndpointId, Result, Worker};
+
+/// Lets [`Endpoint::open`] use defaults that are composed above this crate. The facade has the only
+/// `impl Composition<_> for Defaults`, so rustc infers `C` and no caller names it.
+pub trait Composition<C> {
+    /// Opens an endpoint with the default transports and settings.
+    fn open() -> Result<Endpoint>;
+}
+
+/// Implements [`Composition`].
+#[derive(Debug)]
+pub struct Defaults;
+
+/// Prepares the `contexts` endpoints of one address.
+pub fn bind(worker: &mut Worker, config: &Config, contexts: usize) -> Result<Vec<Bound>> {
+    worker.runtime.bind(config, contexts)
+}
+
+/// Opens an endpoint that [`bind`] has prepared.
+pub fn open(worker: &mut Worker, at: Bound, queues: Queues, end: Closing) -> Result<EndpointId> {
+    let id = worker.runtime.open(at, queues)?;
+    worker.closing.insert(id, end);
+    Ok(id)
+}
+
+/// One of the worker's endpoints, as its owner.
+pub fn into_endpoint(worker: Worker, id: EndpointId) -> Result<Endpoint> {
+    Endpoint::new(worker, id)
+}

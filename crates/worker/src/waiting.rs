@@ -1,0 +1,239 @@
+//! The blocking calls, written once for an endpoint with one owner and for a shared one.
+
+use std::time::Duration;
+
+use tagwire_engine::{Entry, Report, Started, Target};
+use tagwire_runtime::Runtime;
+
+use crate::borrowed::{Borrowed, Slices, lend, lend_mut};
+use crate::call::{Call, Done, Outcome};
+use crate::loans::SIZED;
+use crate::operation::{Request, invalid};
+use crate::raw::Mode;
+use crate::worker::timed_out;
+use crate::{
+    Claim, Completion, Count, CounterId, EndpointId, Error, ErrorKind, Peer, PeerState,
+    RecvOptions, Result, SendOptions, Status, Worker,
+};
+
+/// An endpoint that can wait. The provided calls are documented on [`Endpoint`](crate::Endpoint).
+///
+/// # Safety
+/// Whichever way [`Blocking::block`] returns or unwinds, its operation must have ended.
+pub unsafe trait Blocking {
+    /// The end of an operation.
+    type Done: Done;
+
+    /// The endpoint's name in its worker.
+    fn id(&self) -> EndpointId;
+
+    /// Drives a [`Call`] to its outcome, or gives up after `timeout`.
+    fn block(
+        &mut self,
+        timeout: Option<Duration>,
+        ends_on_event: bool,
+        post: impl FnMut(&mut Worker, Report) -> Result<Started>,
+    ) -> Outcome<Self::Done>;
+
+    /// Joins the end of an operation to its buffers.
+    fn complete(&mut self, done: Self::Done) -> Completion;
+
+    /// Waits for what `find` finds; `None` once the time is up.
+    fn watch<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        find: impl FnMut(&mut Worker) -> Option<Result<T>>,
+    ) -> Result<Option<T>>;
+
+    /// Sends a message that is in one piece.
+    #[inline(always)]
+    fn send(&mut self, peer: Peer, options: SendOptions, data: &[u8]) -> Result<()> {
+        // SAFETY: `block` ends the operation before it returns.
+        let (to, source) = ((self.id(), peer), unsafe { lend(data) });
+        let post =
+            |worker: &mut Worker, report| worker.start_send(to, options, source, report, Mode::Now);
+        self.block(options.common.timeout, false, post).and_then(succeeded)
+    }
+
+    /// Carries out any operation towards a peer.
+    fn request(&mut self, peer: Peer, request: Request, mut slices: Slices<'_>) -> Result<()> {
+        let to = (self.id(), peer);
+        let post = |worker: &mut Worker, report| {
+            // SAFETY: `block` ends the operation before it returns.
+            let memory = unsafe { slices.lend() };
+            worker.submit(to, request, memory, report, Mode::Now).map(Started::Pending)
+        };
+        self.block(request.common().timeout, false, post).and_then(succeeded)
+    }
+
+    /// Receives into one slice.
+    #[inline(always)]
+    fn recv(&mut self, options: RecvOptions, buffer: &mut [u8]) -> Result<Status> {
+        // SAFETY: `block` ends the operation before it returns.
+        let (id, into) = (self.id(), unsafe { lend_mut(buffer) });
+        let post = |worker: &mut Worker, report| {
+            worker.start_recv(id, options, into, report).map(Started::Pending)
+        };
+        self.block(options.common.timeout, options.ends_on_event, post).and_then(received)
+    }
+
+    /// Receives into any target.
+    fn recv_into(&mut self, options: RecvOptions, target: Target) -> Outcome<Self::Done> {
+        let cookie = if matches!(target, Target::Sized { .. }) { SIZED } else { 0 };
+        let (id, mut target) = (self.id(), Some(target));
+        self.block(options.common.timeout, options.ends_on_event, |worker, report| {
+            // A receive is never told to try again, so this runs once.
+            let (target, report) =
+                (target.take().unwrap_or(Target::Discard), Report { cookie, ..report });
+            worker.start_recv_into(id, options, target, report).map(Started::Pending)
+        })
+    }
+
+    /// Receives into a new vector.
+    fn recv_vec(&mut self, options: RecvOptions, limit: usize) -> Result<(Status, Vec<u8>)> {
+        let done = self.recv_into(options, Target::Sized { limit })?;
+        message(self.complete(done.expect("a receive always has a completion")))
+    }
+
+    /// Describes the message that a receive would match.
+    fn peek(&mut self, options: RecvOptions) -> Result<Option<Status>> {
+        let id = self.id();
+        let found = search(self, options, |it| it.engine_mut().peek(id, options.wanted))?;
+        Ok(found.map(Status::of_probed))
+    }
+
+    /// Reserves that message.
+    fn claim(&mut self, options: RecvOptions) -> Result<Option<Claim>> {
+        let id = self.id();
+        let found = search(self, options, |it| it.engine_mut().claim(id, options.wanted))?;
+        Ok(found.map(|(id, probed)| Claim { id, status: Status::of_probed(probed) }))
+    }
+
+    /// Dials `peer`, and waits until that has succeeded or failed.
+    fn connect(&mut self, peer: Peer, timeout: Option<Duration>) -> Result<()> {
+        let (id, mut dialled) = (self.id(), false);
+        let settled = self.watch(timeout, |Worker { runtime, .. }| {
+            if !std::mem::replace(&mut dialled, true)
+                && let Err(error) = runtime.parts().and_then(|(engine, _)| engine.connect(id, peer))
+            {
+                return Some(Err(error));
+            }
+            match runtime.engine().peer_state(id, peer) {
+                Ok(PeerState::Connected) => Some(Ok(())),
+                Ok(PeerState::Lost(error)) | Err(error) => Some(Err(error)),
+                _ => failed_dial(runtime, id, peer).map(Err),
+            }
+        });
+        settled?.ok_or_else(timed_out)
+    }
+
+    /// Waits until a counter reaches `threshold`.
+    fn count(&mut self, id: CounterId, threshold: u64, timeout: Option<Duration>) -> Result<Count> {
+        self.watch(timeout, |worker| worker.counter_outcome(id, threshold))?.ok_or_else(timed_out)
+    }
+}
+
+/// Waits for a message in the unexpected queue.
+fn search<T>(
+    endpoint: &mut (impl Blocking + ?Sized),
+    options: RecvOptions,
+    mut find: impl FnMut(&mut Runtime) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    if options.claim.is_some() || options.common.trigger.is_some() {
+        return Err(invalid("a peek takes neither a claim nor a trigger"));
+    }
+    if options.habits.only_whole {
+        return Err(invalid(
+            "a peek sees a message before it is whole; use `when_whole` to receive",
+        ));
+    }
+    let (id, mut dialled) = (endpoint.id(), false);
+    endpoint.watch(
+        Some(options.common.timeout.unwrap_or_default()),
+        |Worker { runtime, .. }| {
+            let fault = match std::mem::replace(&mut dialled, true) {
+                false => runtime.parts().err(),
+                // Looking again would dial again, and hide that the peer cannot be reached.
+                true => options.wanted.source.and_then(|peer| failed_dial(runtime, id, peer)),
+            };
+            let found = fault.map_or_else(|| find(runtime), Err).transpose();
+            found.or_else(|| {
+                Some(Err(options.ends_on_event.then(|| runtime.next_event(id))??.cause))
+            })
+        },
+    )
+}
+
+/// Why a peer that was dialled is idle again, if it is.
+fn failed_dial(runtime: &Runtime, id: EndpointId, peer: Peer) -> Option<Error> {
+    (runtime.engine().peer_state(id, peer) == Ok(PeerState::Idle)).then(|| {
+        runtime.last_event_about(id, peer).unwrap_or_else(|| {
+            let text = "no connection could be made; the peer event that was taken says why";
+            Error::fixed(ErrorKind::Unreachable, text).about(peer)
+        })
+    })
+}
+
+#[inline(always)]
+fn succeeded(done: Option<impl Done>) -> Result<()> {
+    done.map_or(Ok(()), |done| done.status().map(drop))
+}
+
+#[inline(always)]
+pub(crate) fn received(done: Option<impl Done>) -> Result<Status> {
+    let status = done.map_or(Ok(None), Done::status)?;
+    Ok(status.expect("a receive that succeeds has an entry with its source"))
+}
+
+/// What a receive into a vector of the library's has got.
+pub fn message(mut done: Completion) -> Result<(Status, Vec<u8>)> {
+    let bytes = done.take_buffer().and_then(|buffer| buffer.into_vec().ok());
+    Ok((received(Some(done))?, bytes.unwrap_or_default()))
+}
+
+/// The owner of a worker, who makes progress while it waits.
+pub(crate) struct Owner<'w>(pub(crate) &'w mut Worker, pub(crate) EndpointId);
+
+// SAFETY: `Borrowed` ends its operations when it is dropped.
+unsafe impl Blocking for Owner<'_> {
+    type Done = Entry;
+
+    #[inline(always)]
+    fn id(&self) -> EndpointId {
+        self.1
+    }
+
+    #[inline(always)]
+    fn block(
+        &mut self,
+        timeout: Option<Duration>,
+        ends_on_event: bool,
+        mut post: impl FnMut(&mut Worker, Report) -> Result<Started>,
+    ) -> Outcome<Entry> {
+        let mut borrowed = Borrowed::new(self.0, self.1);
+        let (mut waiter, mut call) = (borrowed.waiter(timeout), Call { op: None, ends_on_event });
+        loop {
+            if let Some(outcome) = call.advance(&mut borrowed, |it| it.post(0, &mut post)) {
+                return outcome;
+            }
+            if let Err(error) = borrowed.worker.turn(&mut waiter) {
+                return call.give_up(&mut borrowed, |_| error);
+            }
+        }
+    }
+
+    fn complete(&mut self, entry: Entry) -> Completion {
+        self.0.complete(entry)
+    }
+
+    fn watch<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        find: impl FnMut(&mut Worker) -> Option<Result<T>>,
+    ) -> Result<Option<T>> {
+        match self.0.wait_for(timeout, find) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
+            found => found?.map(Some),
+        }
+    }
+}
