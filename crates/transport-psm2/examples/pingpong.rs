@@ -2,7 +2,7 @@
 //!
 //! ```sh
 //! cargo build --release -p tagwire-transport-psm2 --example pingpong
-//! rigs/psm2-nohw target/release/examples/pingpong
+//! testing/rigs/psm2-nohw target/release/examples/pingpong
 //! ```
 //!
 //! Each line is a workload and nanoseconds a message: half a round trip for `latency`, and for

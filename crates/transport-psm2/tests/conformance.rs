@@ -30,7 +30,7 @@ macro_rules! lane {
     ($name:ident, $api:ident, $acquainted:literal) => {
         mod $name {
             tagwire_transport::conformance_tests!(
-                #[ignore = "needs an adapter, or rigs/psm2-nohw"]
+                #[ignore = "needs an adapter, or testing/rigs/psm2-nohw"]
                 |case| super::run(super::Api::$api, $acquainted, case)
             );
         }

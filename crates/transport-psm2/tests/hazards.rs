@@ -138,21 +138,21 @@ fn threads_share_the_endpoint(api: Api) {
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw"]
 fn psm2_threads_link_within_and_between_processes() {
     let _watchdog = watchdog();
     threads_share_the_endpoint(Api::Psm2);
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw, and libpsm2-2-compat"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw, and libpsm2-2-compat"]
 fn psm_threads_link_within_and_between_processes() {
     let _watchdog = watchdog();
     threads_share_the_endpoint(Api::Psm);
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw"]
 fn everybody_connects_to_everybody_at_once() {
     let _watchdog = watchdog();
     ranks(6, |rank| {
@@ -170,7 +170,7 @@ fn everybody_connects_to_everybody_at_once() {
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw"]
 fn a_peer_that_computes_during_set_up_is_not_dead() {
     let _watchdog = watchdog();
     ranks(2, |rank| {
@@ -188,7 +188,7 @@ fn a_peer_that_computes_during_set_up_is_not_dead() {
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw"]
 fn a_peer_that_exits_during_set_up_only_ends_the_link() {
     let _watchdog = watchdog();
     Ranks::new(2).may_die(1).run(|rank| {
@@ -203,7 +203,7 @@ fn a_peer_that_exits_during_set_up_only_ends_the_link() {
 }
 
 #[test]
-#[ignore = "needs rigs/psm2-nohw, or two processes on one host"]
+#[ignore = "needs testing/rigs/psm2-nohw, or two processes on one host"]
 fn no_call_blocks_on_a_stopped_peer() {
     let _watchdog = watchdog();
     Ranks::new(2).may_die(1).run(|rank| {
@@ -239,7 +239,7 @@ fn no_call_blocks_on_a_stopped_peer() {
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw"]
 fn a_death_in_mid_transfer_only_ends_the_link() {
     let _watchdog = watchdog();
     for survivor_pulls in [true, false] {
@@ -262,7 +262,7 @@ fn a_death_in_mid_transfer_only_ends_the_link() {
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw, and 5 GiB of memory"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw, and 5 GiB of memory"]
 fn a_pull_may_exceed_32_bits() {
     let _watchdog = watchdog();
     const START: usize = 1 << 32;
@@ -287,7 +287,7 @@ fn a_pull_may_exceed_32_bits() {
 }
 
 #[test]
-#[ignore = "needs rigs/psm2-nohw, and libpsm2-2-compat"]
+#[ignore = "needs testing/rigs/psm2-nohw, and libpsm2-2-compat"]
 fn the_process_is_left_as_it_was() {
     let _watchdog = watchdog();
     let state = || {
@@ -308,7 +308,7 @@ fn the_process_is_left_as_it_was() {
 }
 
 #[test]
-#[ignore = "needs rigs/psm2-nohw"]
+#[ignore = "needs testing/rigs/psm2-nohw"]
 fn ends_that_cannot_reach_each_other_fail_in_set_up() {
     let _watchdog = watchdog();
     let private_shm =
@@ -328,7 +328,7 @@ fn ends_that_cannot_reach_each_other_fail_in_set_up() {
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw"]
 fn a_process_uses_one_api() {
     let _watchdog = watchdog();
     ranks(1, |_| {
@@ -340,7 +340,7 @@ fn a_process_uses_one_api() {
 }
 
 #[test]
-#[ignore = "needs an adapter, or rigs/psm2-nohw"]
+#[ignore = "needs an adapter, or testing/rigs/psm2-nohw"]
 #[allow(unsafe_code)]
 fn a_forked_child_leaves_the_link_alone() {
     let _watchdog = watchdog();

@@ -39,7 +39,7 @@ fn run_as_if_on_an_adapter(case: Case<Psm>) {
 
 mod adapter_rules {
     tagwire_transport::conformance_tests!(
-        #[ignore = "needs rigs/psm2-nohw"]
+        #[ignore = "needs testing/rigs/psm2-nohw"]
         super::run_as_if_on_an_adapter
     );
 }
@@ -91,7 +91,7 @@ fn outcome_of(packets: impl FnOnce(&mut Hub, &Mailbox, &Link) -> Vec<Packet>) ->
 }
 
 #[test]
-#[ignore = "needs rigs/psm2-nohw"]
+#[ignore = "needs testing/rigs/psm2-nohw"]
 fn packets_that_complete_out_of_order_are_delivered_in_order() {
     let _watchdog = watchdog();
     let inbox = outcome([2, 4, 1, 0, 3].map(frame));
@@ -100,7 +100,7 @@ fn packets_that_complete_out_of_order_are_delivered_in_order() {
 }
 
 #[test]
-#[ignore = "needs rigs/psm2-nohw"]
+#[ignore = "needs testing/rigs/psm2-nohw"]
 fn notes_arrive_whole_and_one_that_is_too_long_ends_the_link() {
     let _watchdog = watchdog();
     let inbox = outcome_of_notes((0..32).map(|sequence| (sequence, usize::from(sequence) + 1)));
@@ -114,7 +114,7 @@ fn notes_arrive_whole_and_one_that_is_too_long_ends_the_link() {
 }
 
 #[test]
-#[ignore = "needs rigs/psm2-nohw"]
+#[ignore = "needs testing/rigs/psm2-nohw"]
 fn malformed_packets_end_the_link() {
     let _watchdog = watchdog();
     let ask = |len| packet(Kind::Ask, 0, 0, Ask { offer: 1, len, offset: 0, tag: 0 }.as_bytes());
@@ -136,7 +136,7 @@ fn malformed_packets_end_the_link() {
 }
 
 #[test]
-#[ignore = "needs rigs/psm2-nohw"]
+#[ignore = "needs testing/rigs/psm2-nohw"]
 fn adapters_on_two_subnets_do_not_join() {
     let _watchdog = watchdog();
     let shared = Shared::get(Api::Psm2).unwrap();
@@ -169,7 +169,7 @@ fn adapters_on_two_subnets_do_not_join() {
 }
 
 #[test]
-#[ignore = "needs rigs/psm2-nohw"]
+#[ignore = "needs testing/rigs/psm2-nohw"]
 fn on_an_adapter_the_library_sees_user_memory_only_on_request() {
     let _watchdog = watchdog();
     Ranks::new(2).env_all("PSM2_KASSIST_MODE", "none").run(|rank| {

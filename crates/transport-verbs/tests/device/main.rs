@@ -1,5 +1,6 @@
 //! Tests that need an RDMA device. Run them with `--ignored --test-threads=1`, on a host with an
-//! adapter or in `rigs/softroce-vm`. Those in `network` break the network, and so need the rig.
+//! adapter or in `testing/rigs/softroce-vm`. Those in `network` break the network, and so need
+//! the rig.
 
 mod behaviour;
 mod conformance;

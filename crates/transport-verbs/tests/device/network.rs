@@ -13,7 +13,7 @@ use crate::support::{Both, LINK, MIB, Side, config, in_rig, node};
 
 fn lacks_rig() -> bool {
     if !in_rig() {
-        skip("it needs the network of rigs/softroce-vm");
+        skip("it needs the network of testing/rigs/softroce-vm");
     }
     !in_rig()
 }
@@ -66,7 +66,7 @@ fn assert_broken(side: &mut Side, expected: &str) {
 }
 
 #[test]
-#[ignore = "needs rigs/softroce-vm"]
+#[ignore = "needs testing/rigs/softroce-vm"]
 fn five_percent_loss_loses_nothing() {
     let _watchdog = watchdog();
     if lacks_rig() {
@@ -82,7 +82,7 @@ fn five_percent_loss_loses_nothing() {
 }
 
 #[test]
-#[ignore = "needs rigs/softroce-vm"]
+#[ignore = "needs testing/rigs/softroce-vm"]
 fn total_loss_exhausts_the_retries_and_an_abandoned_pull_returns() {
     let _watchdog = watchdog();
     if lacks_rig() {
@@ -98,7 +98,7 @@ fn total_loss_exhausts_the_retries_and_an_abandoned_pull_returns() {
 }
 
 #[test]
-#[ignore = "needs rigs/softroce-vm"]
+#[ignore = "needs testing/rigs/softroce-vm"]
 fn link_down_in_mid_transfer_ends_both_ends() {
     let _watchdog = watchdog();
     if lacks_rig() {
@@ -124,7 +124,7 @@ fn link_down_in_mid_transfer_ends_both_ends() {
 }
 
 #[test]
-#[ignore = "needs rigs/softroce-vm"]
+#[ignore = "needs testing/rigs/softroce-vm"]
 fn ends_that_cannot_reach_each_other_fail_in_set_up() {
     let _watchdog = watchdog();
     if lacks_rig() {
@@ -140,7 +140,7 @@ fn ends_that_cannot_reach_each_other_fail_in_set_up() {
 }
 
 #[test]
-#[ignore = "needs rigs/softroce-vm"]
+#[ignore = "needs testing/rigs/softroce-vm"]
 fn a_network_that_resolves_addresses_but_drops_packets_fails_in_set_up() {
     let _watchdog = watchdog();
     if lacks_rig() {
@@ -160,7 +160,7 @@ fn a_network_that_resolves_addresses_but_drops_packets_fails_in_set_up() {
 }
 
 #[test]
-#[ignore = "needs rigs/softroce-vm"]
+#[ignore = "needs testing/rigs/softroce-vm"]
 fn an_outage_well_within_the_default_timeout_loses_nothing() {
     let _watchdog = watchdog();
     if lacks_rig() {

@@ -1,0 +1,209 @@
+//! Verbs between the two devices of the Soft-RoCE guest.
+
+use std::process::Command;
+use std::time::Duration;
+
+use tagwire::TransportKind::{Shm, Tcp, Verbs};
+use tagwire::{Builder, ErrorKind, Tag};
+use tagwire_conformance::{Lane, Node};
+use tagwire_testkit::{Rank, Ranks, replaying};
+
+use crate::{MIB, assert_passed_over, assert_unreachable, bounce, talk_over};
+
+/// The fewest seconds that a peer timeout may have. The adapter then waits 0.54 s for a packet.
+const PEER_TIMEOUT: Duration = Duration::from_secs(4);
+const STALLED: usize = 4;
+/// So that addresses resolve although no packet passes.
+const FIX_ADDRESSES: &str = "for n in 0 1; do
+    ip neigh replace 192.0.2.$((n + 1)) dev veth$((1 - n)) lladdr $(cat /sys/class/net/veth$n/address)
+    done";
+const MEND: &str = "for n in 0 1; do tc qdisc del dev veth$n root || :; done
+    ip neigh flush all nud permanent
+    ip link set veth1 up
+    until [ $(cat /sys/class/infiniband/*/ports/1/state | grep -c ACTIVE) = 2 ]; do sleep 0.1; done";
+
+fn shell(script: &str) -> String {
+    assert!(std::env::var_os("SOFTROCE_VM").is_some(), "run this in testing/rigs/softroce-vm");
+    let output =
+        Command::new("sh").args(["-ec", script]).env("PATH", "/usr/sbin:/usr/bin").output();
+    let output = output.unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn lose(percent: u8) {
+    shell(&format!(
+        "for n in 0 1; do tc qdisc replace dev veth$n root netem loss {percent}%; done"
+    ));
+}
+
+/// Leaves the network sound for the next test, however this one ends.
+struct Mender;
+
+impl Drop for Mender {
+    fn drop(&mut self) {
+        if !replaying() {
+            shell(MEND);
+        }
+    }
+}
+
+/// Each rank has a device of its own, so that packets cross the wire between them.
+fn builder(rank: &Rank) -> Builder {
+    Builder::new().verbs_device(&format!("rxe{}", rank.index())).peer_timeout(PEER_TIMEOUT)
+}
+
+fn linked(rank: &mut Rank) -> Node<'_> {
+    let builder = builder(rank).transports(Verbs);
+    let mut node = Node::join(rank, Lane::Only(Verbs), &builder);
+    bounce(&mut node, 8);
+    node.assert_transports();
+    node.barrier();
+    node
+}
+
+/// The process may lock only `bytes`.
+fn with_memlock(ranks: Ranks, rank: usize, bytes: usize) -> Ranks {
+    let ranks = ranks.wrap(rank, &["prlimit", &format!("--memlock={bytes}")]);
+    ranks.wrap(rank, &["setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"])
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn verbs_ranks_between_shared_memory_and_tcp() {
+    Ranks::new(2).run(|rank| {
+        talk_over(Shm, rank, &builder(rank));
+        let info = talk_over(Verbs, rank, &builder(rank).transports([Tcp, Verbs]));
+        let remark = info.remark.unwrap();
+        assert!(remark.contains("1 offers, 1 pulls"), "1 MiB did not move by RDMA: {remark}");
+    });
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn a_fabric_that_passes_no_packet_falls_back_or_is_the_error() {
+    let _mender = Mender;
+    Ranks::new(2).run(|rank| {
+        if rank.index() == 0 {
+            shell(FIX_ADDRESSES);
+            lose(100);
+        }
+        rank.barrier();
+        let info = talk_over(Tcp, rank, &builder(rank).transports([Verbs, Tcp]));
+        assert_passed_over(&info, Verbs, "no RDMA packet");
+        assert_unreachable(rank, &builder(rank).transports(Verbs), "no RDMA packet");
+    });
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn ends_on_different_networks_fall_back() {
+    Ranks::new(2).run(|rank| {
+        let builder = builder(rank).verbs_gid_index(rank.index() as u8).transports([Verbs, Tcp]);
+        assert_passed_over(&talk_over(Tcp, rank, &builder), Verbs, "cannot reach");
+    });
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn a_tiny_memlock_limit_falls_back_or_is_the_error() {
+    with_memlock(Ranks::new(2), 1, 64 << 10).env(0, "TAGWIRE_TRANSPORTS", "verbs,tcp").run(
+        |rank| {
+            let info = talk_over(Tcp, rank, &builder(rank));
+            if rank.index() == 1 {
+                assert_passed_over(&info, Verbs, "ulimit -l");
+                let error = builder(rank).transports(Verbs).open().unwrap_err();
+                assert!(
+                    error.kind() == ErrorKind::Unavailable
+                        && error.to_string().contains("ulimit -l")
+                );
+            }
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn a_low_memlock_limit_copies_large_messages() {
+    with_memlock(Ranks::new(2), 1, 3 * MIB).run(|rank| {
+        let mut node = linked(rank);
+        bounce(&mut node, 3 * MIB);
+        let remark = node.peer_info(node.peers[1 - node.index()]).unwrap().remark.unwrap();
+        assert_eq!(remark.contains("ulimit -l"), node.index() == 1, "{remark}");
+        node.barrier();
+    });
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn five_percent_loss_loses_nothing() {
+    let _mender = Mender;
+    Ranks::new(2).run(|rank| {
+        let mut node = linked(rank);
+        if node.index() == 0 {
+            lose(5);
+        }
+        node.barrier();
+        for len in [0, 8, 8000, 70_000, MIB / 2] {
+            bounce(&mut node, len);
+        }
+        node.barrier();
+        let statistics = shell("tc -s qdisc show dev veth0");
+        assert!(
+            statistics.contains("dropped") && !statistics.contains("dropped 0,"),
+            "{statistics}"
+        );
+    });
+}
+
+/// Starts large transfers from rank 0 to rank 1, which cannot end before both poll again.
+fn stall_a_transfer(node: &mut Node<'_>) {
+    let peer = node.peers[1 - node.index()];
+    for _ in 0..STALLED {
+        match node.index() {
+            0 => node.post_send(peer, Tag(2), vec![7u8; 2 * MIB]).unwrap(),
+            _ => node.post_recv((peer, Tag(2)), vec![0u8; 2 * MIB]).unwrap(),
+        };
+    }
+    node.rank.barrier();
+}
+
+#[track_caller]
+fn assert_all_fail(node: &mut Node<'_>) {
+    for _ in 0..STALLED {
+        let error = node.wait(None).unwrap().error().cloned().expect("a failure");
+        assert_eq!(error.kind(), ErrorKind::PeerFailed, "{error}");
+    }
+    assert_eq!(node.next_event().unwrap().cause.kind(), ErrorKind::PeerFailed);
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn link_down_in_mid_transfer_fails_both_ends() {
+    let _mender = Mender;
+    Ranks::new(2).run(|rank| {
+        let mut node = linked(rank);
+        stall_a_transfer(&mut node);
+        if node.index() == 0 {
+            shell("ip link set veth1 down");
+        }
+        node.rank.barrier();
+        assert_all_fail(&mut node);
+    });
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn a_killed_peer_fails_the_transfers_under_way() {
+    for victim in 0..2 {
+        Ranks::new(2).run(|rank| {
+            let mut node = linked(rank);
+            stall_a_transfer(&mut node);
+            if node.index() == victim {
+                node.rank.die();
+            }
+            node.rank.barrier();
+            assert_all_fail(&mut node);
+        });
+    }
+}

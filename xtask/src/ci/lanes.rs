@@ -1,0 +1,198 @@
+//! The table of lanes, quickest first.
+
+use anyhow::{Result, ensure};
+
+use super::{
+    Session, compatibility, examples, features, launchers, libfabric, packaging, sanitizer,
+    unprivileged,
+};
+use crate::needs::Need;
+use crate::shell::{self, cargo};
+use crate::{artifacts, matrix};
+
+pub(super) struct Lane {
+    pub(super) name: &'static str,
+    pub(super) about: &'static str,
+    /// Without these the whole lane is skipped. For a part of one, see [`Session::provide`].
+    pub(super) needs: &'static [Need],
+    pub(super) run: fn(&mut Session) -> Result<()>,
+}
+
+pub(super) const LANES: &[Lane] = &[
+    Lane {
+        name: "format",
+        about: "rustfmt would change nothing",
+        needs: &[Need::Component { name: "rustfmt", subcommand: "fmt" }],
+        run: format,
+    },
+    Lane {
+        name: "tidy",
+        about: "crates keep to their layers, and files stay short",
+        needs: &[],
+        run: |_| crate::tidy::check(),
+    },
+    Lane {
+        name: "clippy",
+        about: "no lint fires on any target",
+        needs: &[Need::Component { name: "clippy", subcommand: "clippy" }],
+        run: |session| {
+            session.run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
+            features::lint_verbs(session)
+        },
+    },
+    Lane {
+        name: "fuzz",
+        about: "the fuzz targets compile",
+        needs: &[Need::Component { name: "clippy", subcommand: "clippy" }],
+        run: |session| {
+            let mut clippy =
+                cargo("clippy --manifest-path testing/fuzz/Cargo.toml --target-dir target");
+            // Nothing is linked, so this spares the build of libFuzzer and its C++ compiler.
+            clippy.env("CUSTOM_LIBFUZZER_PATH", shell::root().join("testing/fuzz/README.md"));
+            session.run(clippy.args(["--", "-D", "warnings"]))
+        },
+    },
+    Lane {
+        name: "features",
+        about: "each crate builds alone, with each combination of its features",
+        needs: &[],
+        run: |session| features::count_builds(session).map(drop),
+    },
+    Lane { name: "tests", about: "the tests that the matrix does not run", needs: &[], run: tests },
+    Lane {
+        name: "doc-tests",
+        about: "the examples in the documentation",
+        needs: &[],
+        run: |session| {
+            let rustdoc = shell::root().join("testing/rigs/rustdoc-with-error-codes");
+            session.run(cargo("test --workspace --doc --no-fail-fast").env("RUSTDOC", rustdoc))
+        },
+    },
+    Lane {
+        name: "loom",
+        about: "the interleavings of the ring, and of the claims on chunks",
+        needs: &[],
+        run: |session| {
+            let mut test = cargo("test -p tagwire-ring -p tagwire-transport-shm --test loom");
+            test.args(["--target-dir", "target/loom"]);
+            session.run(test.env("RUSTFLAGS", "--cfg loom"))
+        },
+    },
+    Lane {
+        name: "docs",
+        about: "rustdoc has no warning",
+        needs: &[],
+        run: |session| {
+            session.run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
+        },
+    },
+    Lane {
+        name: "examples",
+        about: "every example that takes no arguments runs",
+        needs: &[Need::Program { name: "timeout", debian: "coreutils" }],
+        run: examples::run,
+    },
+    Lane {
+        name: "launchers",
+        about: "`tagwire check` and the job examples under real launchers",
+        needs: launchers::NEEDS,
+        run: launchers::run,
+    },
+    Lane {
+        name: "packaging",
+        about: "the crates package, install and serve new projects",
+        needs: packaging::NEEDS,
+        run: packaging::run,
+    },
+    Lane {
+        name: "compatibility",
+        about: "each release's API, programs and endpoints work with today's",
+        needs: compatibility::NEEDS,
+        run: compatibility::run,
+    },
+    Lane {
+        name: "matrix",
+        about: "the conformance suites on every transport",
+        needs: &[],
+        run: matrix::lane,
+    },
+    Lane {
+        name: "unprivileged",
+        about: "the suites as an ordinary user, with the usual limits",
+        needs: unprivileged::NEEDS,
+        run: unprivileged::run,
+    },
+    Lane {
+        name: "pair",
+        about: "the matrix's form for two hosts, between network namespaces",
+        needs: NAMESPACES,
+        run: |session| {
+            let mut rig = shell::command(shell::root().join("testing/rigs/two-hosts"));
+            rig.args(["cargo", "xtask", "matrix", "tcp"]);
+            session.run(rig.args([
+                "--hosts=left,right",
+                "--remote-shell=on-host",
+                "--filter=sizes::",
+            ]))
+        },
+    },
+    Lane {
+        name: "libfabric",
+        about: "fi_pingpong and a test of each capability, on libfabric 1 and 2",
+        needs: libfabric::NEEDS,
+        run: libfabric::run,
+    },
+    Lane {
+        name: "mpi",
+        about: "MPICH, Open MPI and mpi4py's tests on the libfabric provider",
+        needs: crate::mpi::NEEDS,
+        run: crate::mpi::lane,
+    },
+    Lane {
+        name: "sanitizer",
+        about: "the messaging suite under AddressSanitizer",
+        needs: sanitizer::NEEDS,
+        run: sanitizer::run,
+    },
+];
+
+fn format(session: &mut Session) -> Result<()> {
+    // The one subcommand that has no `--locked`.
+    let fmt = |arguments| session.run(shell::command("cargo").arg("fmt").args(arguments));
+    [["--check", "--all"], ["--check", "--manifest-path=testing/fuzz/Cargo.toml"]]
+        .into_iter()
+        .try_for_each(fmt)
+}
+
+const NAMESPACES: &[Need] = &[
+    Need::Root,
+    Need::Program { name: "ip", debian: "iproute2" },
+    Need::Program { name: "nft", debian: "nftables" },
+    Need::Program { name: "unshare", debian: "util-linux" },
+];
+
+/// conda-forge's libfabric 2 has no headers, so those of version 2 are Debian 13's.
+const LIBFABRIC_HEADERS: &[Need] = &[
+    Need::File { path: "/usr/include/rdma/fabric.h", debian: "libfabric-dev" },
+    Need::Unpacked { release: "trixie", package: "libfabric-dev" },
+];
+
+fn tests(session: &mut Session) -> Result<()> {
+    // Without these, the tests concerned skip themselves.
+    session.provide("tests in namespaces", NAMESPACES)?;
+    session.provide("the provider's ABI tests", LIBFABRIC_HEADERS)?;
+    session.provide(
+        "the test under valgrind",
+        &[Need::Program { name: "valgrind", debian: "valgrind" }],
+    )?;
+    let mut failed = Vec::new();
+    for binary in artifacts::tests(&mut cargo("test --workspace --tests"))? {
+        if !matrix::covers(&binary) && session.run_watching(&mut binary.command(), |_| {}).is_err()
+        {
+            let folder = binary.folder.file_name().unwrap_or_default();
+            failed.push(format!("{} of {}", binary.target, folder.display()));
+        }
+    }
+    ensure!(failed.is_empty(), "these test binaries failed: {}", failed.join(", "));
+    session.check_skips()
+}
