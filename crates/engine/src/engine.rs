@@ -1,61 +1,28 @@
-//! The engine's tables, its endpoints, and the pump.
+//! How the folders' parts hang together, and the pump.
+//!
+//! The structs here only bundle the parts. Each part's fields are private to its folder.
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
-use tagwire_tag_match::Posted;
-use tagwire_transport::Pace;
+use tagwire_transport::{LinkId, Pace};
 
-use crate::block::Block;
-use crate::budget::Budget;
-use crate::completion::QueueTable;
-use crate::counter::{Bindings, Counters};
-use crate::directed::Directed;
-use crate::early_fetch::Fetchables;
-use crate::frames::{Features, Status};
-use crate::inbound::Inbound;
-use crate::leftovers::Leftovers;
-use crate::link::Links;
-use crate::outbound::Outbound;
-use crate::peer::PeerSlot;
-use crate::receive::{PostedRecv, Receive};
-use crate::region::Regions;
+use crate::completion::{Bindings, Counters, QueueTable};
+use crate::credit::{Allowance, Budget, Window};
+use crate::link::{LinkState, Links, Outbound, Peers};
+use crate::matching::{Matching, Receives};
+use crate::memory::MakeSpill;
+use crate::rendezvous::{Arrivals, Fetchables, Inbound};
 use crate::request::Op;
-use crate::roster::Roster;
-use crate::slab::{InKey, OutKey, RecvKey, SizedKey, Slab};
-use crate::store::MakeSpill;
-use crate::unexpected::{UnexpectedQueue, Waiting};
-use crate::{Channel, ClaimId, EndpointId, Error, Limits, Peer, Queues, Traffic, Wire};
-
-/// Something that the engine's owner must do or know.
-#[derive(Debug)]
-pub enum Notice {
-    /// Connect to the peer, then call [`Engine::link_up`] or [`Engine::fail_peer`].
-    Dial {
-        /// The endpoint that wants the link.
-        endpoint: EndpointId,
-        /// Its other end.
-        peer: Peer,
-    },
-    /// A link is gone and its operations have failed. Unless the error is `Unreachable`, that is
-    /// final for the peer.
-    Ended {
-        /// The endpoint that had the link.
-        endpoint: EndpointId,
-        /// Its other end.
-        peer: Peer,
-        /// Why.
-        error: Error,
-        /// What the link carried.
-        traffic: Traffic,
-    },
-}
+use crate::rma::{Accesses, Regions};
+use crate::slab::{InKey, OutKey, Slab};
+use crate::wire::{Features, Status};
+use crate::{Channel, EndpointId, Error, Limits, Peer, Queues, Wire};
 
 /// Work that needs the wire, which is busy while it delivers frames.
 #[derive(Debug)]
-pub(crate) enum Chore {
+pub(crate) enum Deferred {
     Pull(InKey),
-    Fetched { op: OutKey, wanted: usize },
+    ClearToSend { op: OutKey, wanted: usize },
     Done { op: OutKey, status: Status },
     Withdrawn { peer: Peer, name: u64, status: Status },
     Revisit { endpoint: EndpointId, channel: Channel, source: Peer },
@@ -63,58 +30,57 @@ pub(crate) enum Chore {
     Fail { peer: Peer, error: Error },
 }
 
-#[derive(Debug)]
-pub(crate) struct Matching {
-    pub(crate) posted: Posted<Peer, PostedRecv>,
-    pub(crate) unexpected: UnexpectedQueue,
-    pub(crate) directed: Directed,
-    /// The posted receives that take only whole messages.
-    pub(crate) only_whole: Roster<RecvKey>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Endpoint {
-    /// Indexed by [`Channel`](crate::Channel).
-    pub(crate) channels: [Matching; 3],
-    pub(crate) budget: Budget,
-    pub(crate) counters: Bindings,
-    pub(crate) queues: Queues,
-    pub(crate) fetchable: Fetchables,
-    /// Receives that were given up, and wait to drop their messages.
-    pub(crate) droppers: Roster<RecvKey>,
-    pub(crate) leftovers: Leftovers,
-}
-
 /// The protocol state of one worker: its endpoints, peers, operations, queues, counters and regions.
 #[derive(Debug)]
 pub struct Engine {
     pub(crate) endpoints: Slab<EndpointId, Endpoint>,
-    pub(crate) peers: Slab<Peer, PeerSlot>,
-    /// Why each lost peer is lost; apart from `peers`, to keep those small.
-    pub(crate) losses: HashMap<Peer, Error>,
+    pub(crate) peers: Peers,
     pub(crate) links: Links,
+    pub(crate) outbound: Slab<OutKey, Outbound>,
+    pub(crate) receives: Receives,
+    pub(crate) inbound: Slab<InKey, Inbound>,
+    pub(crate) regions: Regions,
     pub(crate) queues: QueueTable,
     pub(crate) counters: Counters,
-    /// Some endpoint counts its sends, so the short path has to look.
-    pub(crate) counts_sends: bool,
-    pub(crate) regions: Regions,
+    pub(crate) extensions: Extensions,
+    deferred: VecDeque<Deferred>,
+}
 
-    pub(crate) outbound: Slab<OutKey, Outbound>,
-    pub(crate) inbound: Slab<InKey, Inbound>,
-    pub(crate) receives: Slab<RecvKey, Receive>,
-    pub(crate) claims: Slab<ClaimId, Waiting>,
-    pub(crate) sized: Slab<SizedKey, (Block, usize)>,
-
-    pub(crate) chores: VecDeque<Chore>,
-    pub(crate) notices: VecDeque<Notice>,
-    /// Why links that were closing ended with operations left.
-    pub(crate) undelivered: Vec<Error>,
-    /// Where a frame's copied bytes are put together.
-    pub(crate) scratch: Vec<u8>,
-
+/// What the engine's owner has turned on.
+#[derive(Debug, Default)]
+pub(crate) struct Extensions {
     pub(crate) features: Features,
     pub(crate) make_spill: Option<MakeSpill>,
     pub(crate) allows_lapses: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Endpoint {
+    pub(crate) matching: Matching,
+    pub(crate) budget: Budget,
+    pub(crate) fetchable: Fetchables,
+    pub(crate) counters: Bindings,
+    pub(crate) queues: Queues,
+}
+
+/// One connection.
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) peer: Peer,
+    pub(crate) endpoint: EndpointId,
+    pub(crate) state: LinkState,
+    pub(crate) allowance: Allowance,
+    pub(crate) window: Window,
+    pub(crate) arrivals: Arrivals,
+    pub(crate) accesses: Accesses,
+}
+
+/// One link, during one call that sends.
+pub(crate) struct Sender<'a, W> {
+    pub(crate) engine: &'a mut Engine,
+    pub(crate) wire: &'a mut W,
+    pub(crate) id: LinkId,
+    pub(crate) pace: Pace,
 }
 
 impl Engine {
@@ -135,25 +101,16 @@ impl Engine {
     pub unsafe fn new(salt: u32) -> Self {
         Self {
             endpoints: Slab::new(salt),
-            peers: Slab::new(salt),
-            losses: HashMap::default(),
+            peers: Peers::new(salt),
             links: Links::default(),
-            queues: QueueTable(Slab::new(salt)),
-            counters: Counters::new(salt),
-            counts_sends: false,
-            regions: Regions::new(salt),
             outbound: Slab::new(salt),
+            receives: Receives::new(salt),
             inbound: Slab::new(salt),
-            receives: Slab::new(salt),
-            claims: Slab::new(salt),
-            sized: Slab::new(salt),
-            chores: VecDeque::new(),
-            notices: VecDeque::new(),
-            undelivered: Vec::new(),
-            scratch: Vec::new(),
-            features: Features::NONE,
-            make_spill: None,
-            allows_lapses: false,
+            regions: Regions::new(salt),
+            queues: QueueTable::new(salt),
+            counters: Counters::new(salt),
+            extensions: Extensions::default(),
+            deferred: VecDeque::new(),
         }
     }
 
@@ -165,22 +122,9 @@ impl Engine {
             let text = "the envelope limit must be 1 to 2^31 - 1, and the send queue at least 1";
             return Err(Error::invalid(text));
         }
-        let endpoint = self.endpoints.next_handle();
-        let matching = |channel| Matching {
-            posted: Posted::new(),
-            unexpected: UnexpectedQueue::new(endpoint, channel),
-            directed: Directed::default(),
-            only_whole: Roster::default(),
-        };
-        Ok(self.endpoints.insert(Endpoint {
-            channels: Channel::ALL.map(matching),
-            budget: Budget::new(limits),
-            counters: Bindings::default(),
-            queues,
-            fetchable: Fetchables::default(),
-            droppers: Roster::default(),
-            leftovers: Leftovers::default(),
-        }))
+        let (matching, budget) = (Matching::new(self.endpoints.next_handle()), Budget::new(limits));
+        let (fetchable, counters) = Default::default();
+        Ok(self.endpoints.insert(Endpoint { matching, budget, fetchable, counters, queues }))
     }
 
     /// The queues that an endpoint is bound to.
@@ -197,38 +141,23 @@ impl Engine {
         Ok(())
     }
 
-    /// Takes the oldest notice.
-    #[inline]
-    pub fn next_notice(&mut self) -> Option<Notice> {
-        self.notices.pop_front()
-    }
-
-    /// Whether [`Engine::next_notice`] has something.
-    #[inline]
-    pub fn has_notices(&self) -> bool {
-        !self.notices.is_empty()
-    }
-
     /// Whether [`Engine::pump`] has anything to try.
     #[inline]
     pub fn needs_pump(&self) -> bool {
-        self.chores.len() | self.links.listed.len() | self.counters.fired.len() != 0
+        self.deferred.len() | self.links.listed() | self.counters.fired() != 0
     }
 
     /// Acts on what has arrived and sends what waits, as gathered frames: flush the wire
     /// afterwards. Returns whether it did anything; if not, only the wire can bring more work.
+    #[doc(alias = "progress")]
     pub fn pump(&mut self, wire: &mut impl Wire) -> bool {
         self.pump_at(wire, Pace::Gather)
     }
 
-    pub(crate) fn pump_at(&mut self, wire: &mut impl Wire, pace: Pace) -> bool {
-        let mut worked = self.do_chores(wire);
-        for _ in 0..self.links.listed.len() {
-            let Some(id) = self.links.listed.pop_front() else { break };
-            self.links[id].listed = false;
-            worked |= self.transmit(wire, id, pace);
-        }
-        self.do_chores(wire) || worked
+    fn pump_at(&mut self, wire: &mut impl Wire, pace: Pace) -> bool {
+        let mut worked = self.do_deferred(wire);
+        worked |= self.transmit_listed(wire, pace);
+        self.do_deferred(wire) || worked
     }
 
     /// Housekeeping that can wait: fetches unmatched messages of eager size while the budget has
@@ -237,16 +166,29 @@ impl Engine {
         for nth in 0..self.endpoints.len() {
             let endpoint = self.endpoints.nth(nth);
             self.fetch_unmatched(endpoint);
-            self.recall_idle_bytes(endpoint);
+            self.recall_bytes(endpoint);
         }
     }
 
-    pub(crate) fn do_chores(&mut self, wire: &mut impl Wire) -> bool {
+    /// A sender may be waiting for this match, and the caller may compute before it polls again.
+    #[inline]
+    pub(crate) fn answer_now(&mut self, wire: &mut impl Wire) {
+        if self.needs_pump() {
+            self.pump_at(wire, Pace::Now);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn defer(&mut self, work: Deferred) {
+        self.deferred.push_back(work);
+    }
+
+    pub(crate) fn do_deferred(&mut self, wire: &mut impl Wire) -> bool {
         let mut worked = false;
         loop {
-            if let Some(chore) = self.chores.pop_front() {
-                self.do_chore(wire, chore);
-            } else if let Some(op) = self.counters.fired.pop_front() {
+            if let Some(work) = self.deferred.pop_front() {
+                self.do_one(wire, work);
+            } else if let Some(op) = self.counters.next_fired() {
                 match op {
                     Op::Outbound(key) => self.fire_outbound(key),
                     Op::Receive(key) => self.fire_receive(key),
@@ -259,15 +201,17 @@ impl Engine {
         }
     }
 
-    fn do_chore(&mut self, wire: &mut impl Wire, chore: Chore) {
-        match chore {
-            Chore::Pull(key) => self.start_pull(wire, key),
-            Chore::Fetched { op, wanted } => self.start_stream(wire, op, wanted),
-            Chore::Done { op, status } => self.retire(wire, op, status.outcome()),
-            Chore::Withdrawn { peer, name, status } => self.withdrawn(wire, peer, name, status),
-            Chore::Revisit { endpoint, channel, source } => self.revisit(endpoint, channel, source),
-            Chore::Feed(endpoint) => self.feed(endpoint),
-            Chore::Fail { peer, error } => self.fail_peer(wire, peer, error),
+    fn do_one(&mut self, wire: &mut impl Wire, work: Deferred) {
+        match work {
+            Deferred::Pull(key) => self.start_pull(wire, key),
+            Deferred::ClearToSend { op, wanted } => self.start_stream(wire, op, wanted),
+            Deferred::Done { op, status } => self.retire(wire, op, status.outcome()),
+            Deferred::Withdrawn { peer, name, status } => self.withdrawn(wire, peer, name, status),
+            Deferred::Revisit { endpoint, channel, source } => {
+                self.revisit(endpoint, channel, source)
+            }
+            Deferred::Feed(endpoint) => self.feed(endpoint),
+            Deferred::Fail { peer, error } => self.fail_peer(wire, peer, error),
         }
     }
 

@@ -4,12 +4,7 @@ use std::fmt;
 use std::ops::AddAssign;
 
 use crate::engine::unknown_endpoint;
-use crate::inbound::Purpose;
-use crate::link::Link;
-use crate::outbound::{Job, Outbound, Stage};
-use crate::receive::{Message, PostedRecv, RecvStage};
-use crate::unexpected::{Body, Payload};
-use crate::{Action, Channel, EndpointId, Engine, Error, OpKind, Peer, Tag};
+use crate::{Channel, EndpointId, Engine, Error, OpKind, Peer, Tag};
 
 /// Messages and remote accesses, with their payload bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -103,131 +98,20 @@ impl fmt::Display for Pending {
     }
 }
 
-const A_COUNTER: &str = "its counter to reach the threshold";
+pub(crate) const A_COUNTER: &str = "its counter to reach the threshold";
 
 impl Engine {
-    /// What the peer's present link has carried.
-    pub fn traffic(&self, peer: Peer) -> Traffic {
-        self.link_of(peer).map_or(Traffic::default(), |id| self.links[id].traffic)
-    }
-
-    /// How many operations wait to leave for the peer.
-    pub fn backlog(&self, peer: Peer) -> usize {
-        self.link_of(peer).map_or(0, |id| self.links[id].in_order)
-    }
-
     /// How much of an endpoint's limits peers take up.
     pub fn usage(&self, endpoint: EndpointId) -> Result<Usage, Error> {
-        let held = self.endpoints.get(endpoint).ok_or_else(unknown_endpoint)?.budget.held;
-        Ok(Usage { bytes: held.bytes, envelopes: held.envelopes })
+        Ok(self.endpoints.get(endpoint).ok_or_else(unknown_endpoint)?.budget.usage())
     }
 
     /// The endpoint's unfinished operations and unreceived messages.
     pub fn pending(&self, endpoint: EndpointId) -> Vec<Pending> {
-        let receive = |channel, peer, tag, len, waits_for| Pending {
-            kind: Some(OpKind::Recv),
-            peer,
-            tag: shown(channel, tag),
-            is_private: channel == Channel::Private,
-            len,
-            waits_for,
-        };
-        let mut all = Vec::new();
-        let ops = self.outbound.sorted().filter(|(_, op)| op.endpoint == endpoint);
-        all.extend(ops.filter_map(|(_, op)| self.describe_outbound(op)));
-        all.extend(self.posted(endpoint).map(|(channel, _, pattern, recv)| {
-            let len = match recv {
-                PostedRecv::Plain { into, .. } => Some(into.len()),
-                PostedRecv::Special(_) => None,
-            };
-            let waits_for = match recv {
-                PostedRecv::Special(key) if self.receives[key].is_dropper() => {
-                    "a matching message to drop, since it was given up"
-                }
-                _ => "a matching message",
-            };
-            receive(channel, pattern.source, pattern.tag, len, waits_for)
-        }));
-        for (_, it) in self.receives.sorted().filter(|(_, it)| it.endpoint == endpoint) {
-            if let RecvStage::Armed(_) = it.stage {
-                all.push(receive(
-                    it.wanted.channel,
-                    it.wanted.source,
-                    it.wanted.tag,
-                    None,
-                    A_COUNTER,
-                ));
-            }
-        }
-        for (_, inbound) in self.inbound.sorted().filter(|(_, it)| it.endpoint == endpoint) {
-            if let Purpose::Matched(it, _) = &inbound.purpose {
-                let waits_for = "the rest of its message; the sender must make progress";
-                all.push(receive(it.channel, Some(it.peer), it.tag, Some(it.len), waits_for));
-            }
-        }
-        let channels = self.endpoints.get(endpoint).into_iter().flat_map(|at| &at.channels);
-        let unexpected = channels.flat_map(|matching| matching.unexpected.iter());
-        all.extend(unexpected.map(|(message, payload)| describe_waiting(&message, payload, false)));
-        let claimed = self.claims.sorted().filter(|(_, it)| it.message.endpoint == endpoint);
-        all.extend(claimed.map(|(_, it)| describe_waiting(&it.message, &it.payload, true)));
-        all
-    }
-
-    fn describe_outbound(&self, op: &Outbound) -> Option<Pending> {
-        let Job::User { action, .. } = &op.job else { return None };
-        let link = op.link.map(|id| &self.links[id]);
-        let waits_for = match (op.stage, link, action) {
-            (Stage::Armed(_), ..) | (_, None, _) => A_COUNTER,
-            (_, Some(link), _) if !link.greeted => "the connection; the peer must make progress",
-            (Stage::Queued | Stage::Pushing, Some(link), _) => self.holdup(link),
-            (Stage::Held(_), _, Action::Send(_)) => "the peer to post a matching receive",
-            (Stage::Sent, ..) if !op.awaits_answer => "the transport to take its last bytes",
-            (Stage::Sent, _, Action::Send(_)) => "the peer to take delivery or match it",
-            _ => "the peer's answer; it must make progress",
-        };
-        let tag = match action {
-            Action::Send(message) => shown(message.channel, message.tag),
-            _ => None,
-        };
-        Some(Pending {
-            kind: Some(action.kind()),
-            peer: Some(op.peer),
-            tag,
-            is_private: matches!(action, Action::Send(it) if it.channel == Channel::Private),
-            len: Some(op.len),
-            waits_for,
-        })
-    }
-
-    /// What keeps a link's operations from leaving. The oldest holds up the rest.
-    fn holdup(&self, link: &Link) -> &'static str {
-        const ROOM: &str = "room on the link; the peer must make progress";
-        let Some(oldest) = link.ordered.iter().find_map(|&key| self.outbound.get(key)) else {
-            return ROOM;
-        };
-        match &oldest.job {
-            Job::User { fence: true, .. } if !oldest.has_begun() && link.begun > 0 => {
-                "earlier operations (fence)"
-            }
-            Job::User { action: Action::Flush, .. } => "earlier remote accesses (flush)",
-            _ if link.credit.envelopes == 0 => {
-                "credit; the peer must make progress, or receive something if at its envelope limit"
-            }
-            _ => ROOM,
-        }
+        self.pending_outbound(endpoint).chain(self.pending_inbound(endpoint)).collect()
     }
 }
 
-fn describe_waiting(it: &Message, payload: &Payload, claimed: bool) -> Pending {
-    let waits_for = match (claimed, &payload.body) {
-        (true, _) => "the receive or discard of its claim",
-        (false, Body::AtSender(_)) => "a matching receive, with its data still at the sender",
-        (false, _) => "a matching receive",
-    };
-    let (tag, is_private) = (shown(it.channel, it.tag), it.channel == Channel::Private);
-    Pending { kind: None, peer: Some(it.peer), tag, is_private, len: Some(it.len), waits_for }
-}
-
-fn shown(channel: Channel, tag: Tag) -> Option<Tag> {
+pub(crate) fn shown(channel: Channel, tag: Tag) -> Option<Tag> {
     (channel != Channel::Untagged).then_some(tag)
 }

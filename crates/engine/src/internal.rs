@@ -1,15 +1,16 @@
 //! Plumbing for tagwire's other crates, which pin this one's exact version. It may change in any
 //! release.
 
-pub use crate::frames::Features;
-pub use crate::inject::*;
-pub use crate::origin::set_origin;
 use crate::request::Op;
-pub use crate::store::{MakeSpill, Spill};
 use crate::{
     Action, ClaimId, Conduct, EndpointId, Engine, Error, Gather, OpId, Peer, Report, Target,
     Trigger, Usage, Wanted, Wire,
 };
+
+pub use crate::link::inject::*;
+pub use crate::memory::{MakeSpill, Spill};
+pub use crate::rma::{PING_KEY, set_origin};
+pub use crate::wire::Features;
 
 /// How a receive departs from the usual.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -106,32 +107,35 @@ pub trait Plumbing {
 
 impl Plumbing for Engine {
     fn offer_features(&mut self, features: Features) {
-        self.features = features;
+        self.extensions.features = features;
     }
 
     fn allow_spills(&mut self, make: MakeSpill) {
-        self.make_spill = Some(make);
+        self.extensions.make_spill = Some(make);
     }
 
     fn allow_lapses(&mut self) {
-        self.allows_lapses = true;
+        self.extensions.allows_lapses = true;
     }
 
     fn awaits_recalls(&self) -> bool {
-        self.allows_lapses && self.endpoints.iter().any(|(_, at)| at.budget.awaits_recalls())
+        self.extensions.allows_lapses
+            && self.endpoints.iter().any(|(_, at)| at.budget.awaits_recalls())
     }
 
     fn expire_recalls(&mut self) {
-        for endpoint in self.endpoints.select(|at| self.allows_lapses && at.budget.awaits_recalls())
+        for endpoint in
+            self.endpoints.select(|at| self.extensions.allows_lapses && at.budget.awaits_recalls())
         {
             self.lapse_silent(endpoint);
             self.fetch_unmatched(endpoint);
+            self.recall_bytes(endpoint);
         }
     }
 
     fn lapsed(&self, endpoint: EndpointId) -> Usage {
-        let revived = self.endpoints.get(endpoint).map(|at| at.budget.revived).unwrap_or_default();
-        Usage { bytes: revived.bytes, envelopes: revived.envelopes }
+        let none = Usage { bytes: 0, envelopes: 0 };
+        self.endpoints.get(endpoint).map_or(none, |at| at.budget.revived())
     }
 
     fn has_lockout(&mut self) -> bool {
@@ -149,7 +153,7 @@ impl Plumbing for Engine {
         peer: Peer,
     ) -> Result<usize, Error> {
         self.endpoint_mut(endpoint)?;
-        if self.peers.get(peer).is_some_and(|slot| slot.endpoint != endpoint) {
+        if self.peers.endpoint_of(peer).is_some_and(|its| its != endpoint) {
             return Err(Error::invalid("this handle is another endpoint's").about(peer));
         }
         let dropped = self.drop_messages_of(endpoint, peer);
@@ -158,8 +162,7 @@ impl Plumbing for Engine {
     }
 
     fn raise_envelopes(&mut self, endpoint: EndpointId, least: usize) -> Result<(), Error> {
-        let limits = &mut self.endpoint_mut(endpoint)?.budget.limits;
-        limits.envelopes = limits.envelopes.max(least.min(u32::MAX as usize / 2));
+        self.endpoint_mut(endpoint)?.budget.raise_envelopes(least);
         self.feed_later(endpoint);
         Ok(())
     }
@@ -214,6 +217,6 @@ impl Plumbing for Engine {
 
     #[inline]
     fn counter_changes(&self) -> u64 {
-        self.counters.changes
+        self.counters.changes()
     }
 }

@@ -1,0 +1,5 @@
+//! Eager messages, which leave before their receiver asks, and their short paths. It has no state.
+
+mod receive;
+mod run;
+mod send;

@@ -1,0 +1,174 @@
+//! Sending a message before its receiver has asked for it.
+
+use tagwire_transport::{Frame, Header, LinkId, Sent, Span, outlined};
+use zerocopy::IntoBytes;
+
+use crate::credit::Credit;
+use crate::engine::{Link, Sender};
+use crate::link::Step;
+use crate::request::Op;
+use crate::slab::OutKey;
+use crate::wire::{MAX_EAGER, Transfer, flag, header, kind};
+use crate::{
+    Action, Channel, Conduct, Counted, Detail, EndpointId, Engine, Error, INJECT_SIZE, Level, OpId,
+    Outgoing, Peer, Report, Started, When, Wire,
+};
+
+impl Engine {
+    /// Sends a message. One that fits a frame and finds the way clear takes no request.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        peer: Peer,
+        message: Outgoing,
+        source: Span,
+        conduct: Conduct,
+    ) -> Result<Started, Error> {
+        if source.len() <= INJECT_SIZE
+            && let Some((id, link)) = self.clear_way(endpoint, peer, &message, &conduct)
+            && let data = message.data.unwrap_or(0).to_le_bytes()
+            && wire.send_tiny(id, message.short_frame(&data, source))
+        {
+            link.count_short(Credit::ENVELOPE, source.len());
+            self.complete_at_once(endpoint, peer, &message, source.len(), &conduct.report);
+            return Ok(Started::Done);
+        }
+        std::hint::cold_path();
+        let pending = self.send_any(wire, endpoint, peer, message, source, conduct)?;
+        Ok(pending.map_or(Started::Done, |key| Started::Pending(OpId(Op::Outbound(key)))))
+    }
+
+    /// The peer's link, if this message may leave on it now, size permitting.
+    #[inline(always)]
+    fn clear_way(
+        &mut self,
+        endpoint: EndpointId,
+        peer: Peer,
+        message: &Outgoing,
+        conduct: &Conduct,
+    ) -> Option<(LinkId, &mut Link)> {
+        if message.level == Level::Reusable
+            && !conduct.fence
+            && conduct.trigger.is_none()
+            && let Some(id) = self.peers.link_of(peer)
+            && let Some(link) = self.links.get_mut(id)
+            && link.endpoint == endpoint
+            && link.is_clear()
+            && link.allowance.covers(Credit::ENVELOPE)
+        {
+            return Some((id, link));
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn complete_at_once(
+        &mut self,
+        endpoint: EndpointId,
+        peer: Peer,
+        message: &Outgoing,
+        len: usize,
+        report: &Report,
+    ) {
+        if report.when == When::Always {
+            self.queues.succeed(report, Some(peer), Detail::sent(report, message, len));
+        }
+        if self.counters.may_count_sends() && message.channel != Channel::Private {
+            std::hint::cold_path();
+            self.count(endpoint, Counted::Send, true);
+        }
+    }
+
+    /// Returns the request, if the message took one.
+    #[inline(always)]
+    fn send_any(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        peer: Peer,
+        message: Outgoing,
+        source: Span,
+        conduct: Conduct,
+    ) -> Result<Option<OutKey>, Error> {
+        let (len, cost) = (source.len(), Credit::for_message(source.len()));
+        if (!conduct.inject || len <= INJECT_SIZE)
+            && let Some((id, link)) = self.clear_way(endpoint, peer, &message, &conduct)
+            && link.allowance.covers(cost)
+            && len + message.prefix_len() <= link.max_body()
+            && let data = message.data.unwrap_or(0).to_le_bytes()
+            && let sent = link.send(wire, id, message.short_frame(&data, source), conduct.pace)
+            && sent != Sent::Full
+        {
+            link.count_short(cost, len);
+            if sent == Sent::Queued {
+                return Ok(Some(outlined(move || {
+                    self.await_departure(wire, id, message, len, conduct)
+                })));
+            }
+            self.complete_at_once(endpoint, peer, &message, len, &conduct.report);
+            return Ok(None);
+        }
+        let action = move || Action::Send(message);
+        Ok(Some(outlined(move || {
+            self.post::<true>(wire, endpoint, peer, action(), source.into(), conduct)
+        })?))
+    }
+}
+
+impl Link {
+    #[inline(always)]
+    fn count_short(&mut self, cost: Credit, len: usize) {
+        self.allowance.spend(cost);
+        self.traffic().count_sent(len);
+    }
+}
+
+impl<W: Wire> Sender<'_, W> {
+    /// Sends the first frame of a message that has waited in the send queue.
+    pub(crate) fn message(&mut self, key: OutKey, message: Outgoing) -> Step {
+        let (op, link) = (&self.engine.outbound[key], &self.engine.links[self.id]);
+        let (len, cost) = (op.len(), Credit::for_message(op.len()));
+        let may_be_eager = len <= MAX_EAGER && link.allowance.covers(cost);
+        let mut header = message.short_header();
+        let data = message.data.unwrap_or(0);
+        if may_be_eager
+            && message.level == Level::Reusable
+            && op.fits(message.prefix_len(), link.max_body())
+        {
+            if !self.emit(key, header, &data.as_bytes()[..message.prefix_len()], len) {
+                return Step::Full;
+            }
+            self.begin(key, cost, false);
+            self.engine.all_sent(self.id, key);
+            return Step::Moved;
+        }
+        header.kind = kind::LONG;
+        header.flags |= match message.level {
+            Level::Reusable => 0,
+            Level::Delivered => flag::ACK_ARRIVAL,
+            Level::Matched => flag::ACK_MATCH,
+        };
+        self.announce(key, header, Transfer { data, ..Transfer::default() }, cost, may_be_eager)
+    }
+}
+
+impl Outgoing {
+    /// The bytes in front of the payload of a short message.
+    #[inline]
+    fn prefix_len(&self) -> usize {
+        if self.data.is_some() { size_of::<u64>() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn short_frame<'a>(&self, data: &'a [u8; 8], payload: Span) -> Frame<'a> {
+        Frame { header: self.short_header(), bytes: &data[..self.prefix_len()], lent: payload }
+    }
+
+    #[inline]
+    fn short_header(&self) -> Header {
+        let flags = if self.data.is_some() { flag::DATA } else { 0 };
+        Header { flags, short: self.channel as u16, ..header(kind::SHORT, self.tag.0) }
+    }
+}

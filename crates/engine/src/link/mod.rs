@@ -1,0 +1,17 @@
+//! Peers and their links: the send queue, whose turn it is to send, and how a link ends.
+
+mod answer;
+pub(crate) mod inject;
+mod outbound;
+mod peer;
+mod pending;
+mod post;
+mod state;
+mod teardown;
+mod transmit;
+
+pub(crate) use self::outbound::Outbound;
+pub(crate) use self::peer::Peers;
+pub use self::peer::{Notice, PeerState};
+pub(crate) use self::state::{LinkState, Links};
+pub(crate) use self::transmit::Step;

@@ -1,0 +1,276 @@
+//! Turns a link's waiting operations into frames.
+
+use tagwire_transport::{Frame, Header, LinkId, Pace, Sent, Span};
+
+use super::outbound::{Job, Outbound, Stage};
+use super::state::Phase;
+use crate::credit::Credit;
+use crate::engine::Sender;
+use crate::slab::{Handle, OutKey};
+use crate::wire::{Transfer, flag, header, kind};
+use crate::{Action, Engine, Wire};
+
+/// The most rounds on one link in one call, so that other links and arriving frames get a turn.
+const BURST: usize = 256;
+
+/// How much a stream sends before the next has its turn. A longer write may be overtaken too.
+const TURN: usize = 1 << 20;
+
+/// Segments shorter than this are packed with their neighbours, up to `MAX_PACKED` at a time.
+const PACK_BELOW: usize = 2048;
+const MAX_PACKED: usize = 16 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Step {
+    Moved,
+    /// Nothing to send, or it waits for something other than the wire.
+    Idle,
+    Full,
+}
+
+impl Engine {
+    /// Sends what waits on the links that were listed. Returns whether that was anything.
+    pub(crate) fn transmit_listed(&mut self, wire: &mut impl Wire, pace: Pace) -> bool {
+        let mut moved = false;
+        for _ in 0..self.links.listed.len() {
+            let Some(id) = self.links.listed.pop_front() else { break };
+            self.links[id].state.listed = false;
+            moved |= self.transmit(wire, id, pace);
+        }
+        moved
+    }
+
+    /// Sends what the link has room and credit for. Returns whether that was anything.
+    pub(crate) fn transmit(&mut self, wire: &mut impl Wire, id: LinkId, pace: Pace) -> bool {
+        if self.links.get(id).is_none_or(|link| link.state.max_body == 0) {
+            return false;
+        }
+        let mut sender = Sender { engine: self, wire, id, pace };
+        let mut moved = false;
+        for _ in 0..BURST {
+            match sender.round(&mut moved) {
+                Step::Moved => {}
+                Step::Idle => return moved,
+                Step::Full => break,
+            }
+        }
+        self.links.list(id);
+        moved
+    }
+}
+
+impl<W: Wire> Sender<'_, W> {
+    /// Control first; then fetched data and new operations take turns.
+    fn round(&mut self, moved: &mut bool) -> Step {
+        let link = &self.engine.links[self.id];
+        if link.is_over() {
+            return Step::Idle;
+        }
+        let step = if !link.state.control.is_empty() {
+            self.control()
+        } else if link.window.is_due() {
+            // Only with no control frame waiting: a peer that does not read gets no more credit.
+            self.engine.grant(self.id);
+            return Step::Moved;
+        } else {
+            self.take_turns()
+        };
+        *moved |= step == Step::Moved;
+        step
+    }
+
+    /// Whichever had room last goes second, so that neither starves the other on a full wire.
+    fn take_turns(&mut self) -> Step {
+        let streams_first = self.engine.links[self.id].state.is_streams_turn;
+        for is_stream in [streams_first, !streams_first] {
+            match if is_stream { self.stream() } else { self.ordered() } {
+                Step::Idle => {}
+                Step::Full => return Step::Full,
+                Step::Moved => {
+                    self.engine.links[self.id].state.is_streams_turn = !is_stream;
+                    return Step::Moved;
+                }
+            }
+        }
+        self.when_idle()
+    }
+
+    fn control(&mut self) -> Step {
+        let link = &mut self.engine.links[self.id];
+        let Some(control) = link.state.control.pop_front() else { return Step::Idle };
+        let frame = Frame::new(control.header, &control.body);
+        if link.send(self.wire, self.id, frame, self.pace) == Sent::Full {
+            link.state.control.push_front(control);
+            return Step::Full;
+        }
+        match (control.header.kind, link.state.phase) {
+            (kind::HELLO, Phase::Connecting) => link.state.phase = Phase::Open,
+            (kind::CLOSE, _) => link.state.phase = Phase::Closed,
+            _ => {}
+        }
+        Step::Moved
+    }
+
+    fn when_idle(&mut self) -> Step {
+        let link = &self.engine.links[self.id];
+        if link.allowance.is_recalled() {
+            self.engine.return_credit(self.id);
+        } else if link.state.phase == Phase::Closing && link.state.unfinished == 0 {
+            self.engine.links.tell(self.id, header(kind::CLOSE, 0), &[]);
+        } else {
+            return Step::Idle;
+        }
+        Step::Moved
+    }
+
+    fn stream(&mut self) -> Step {
+        let Some(&key) = self.engine.links[self.id].state.streams.front() else {
+            return Step::Idle;
+        };
+        let unsent = |engine: &Engine| engine.outbound.get(key).map_or(0, |op| op.unsent);
+        let before = unsent(self.engine);
+        let step = match self.engine.outbound.get(key).map(|op| (op.stage, &op.job)) {
+            Some((Stage::Queued, &Job::Reply { to })) => {
+                self.announce(key, header(kind::REPLY, to), Transfer::default(), Credit::NONE, true)
+            }
+            Some(_) => self.data(key),
+            None => Step::Moved,
+        };
+        let (goes_on, sent) = (self.has_frames(key), before - unsent(self.engine));
+        let link = &mut self.engine.links[self.id];
+        link.state.turn_bytes += sent;
+        if !goes_on || link.state.turn_bytes >= TURN {
+            link.state.turn_bytes = 0;
+            link.state.streams.pop_front();
+            link.state.streams.extend(goes_on.then_some(key));
+        }
+        step
+    }
+
+    fn ordered(&mut self) -> Step {
+        let Some(&key) = self.engine.links[self.id].state.ordered.front() else {
+            return Step::Idle;
+        };
+        let step = match self.engine.outbound.get(key).map(|op| (op.stage, op.action())) {
+            Some((Stage::Streaming, Some(Action::Atomic { .. })) | (Stage::Queued, _)) => {
+                self.request(key)
+            }
+            Some(_) => self.data(key),
+            None => Step::Moved,
+        };
+        let has_frames = self.has_frames(key);
+        let (op, link) = (self.engine.outbound.get_mut(key), &mut self.engine.links[self.id]);
+        let is_bulk = op.as_ref().is_some_and(|op| {
+            op.has_begun() && op.unsent > TURN && matches!(op.action(), Some(Action::Write { .. }))
+        });
+        if !has_frames || is_bulk {
+            link.state.ordered.pop_front();
+            link.state.streams.extend(has_frames.then_some(key));
+            link.state.in_order -=
+                usize::from(op.is_some_and(|op| std::mem::take(&mut op.is_in_order)));
+        }
+        step
+    }
+
+    fn has_frames(&self, key: OutKey) -> bool {
+        let op = self.engine.outbound.get(key);
+        op.is_some_and(|op| matches!(op.stage, Stage::Queued | Stage::Streaming))
+    }
+
+    /// Sends the first frame of the oldest operation, or the next piece of an atomic.
+    fn request(&mut self, key: OutKey) -> Step {
+        let (op, link) = (&self.engine.outbound[key], &self.engine.links[self.id]);
+        let Job::User { action, fence, .. } = &op.job else { return Step::Idle };
+        if *fence && !op.has_begun() && link.state.begun > 0 {
+            return Step::Idle;
+        }
+        if !matches!(action, Action::Flush) && !link.allowance.covers(Credit::ENVELOPE) {
+            return if self.engine.ask_for_credit(self.id) { Step::Moved } else { Step::Idle };
+        }
+        match *action {
+            Action::Send(message) => self.message(key, message),
+            Action::Write { key: region, offset, data } => self.write(key, region, offset, data),
+            Action::Read { key: region, offset, .. } => self.read(key, region, offset),
+            Action::Atomic { .. } => self.atomic(key),
+            Action::Flush if link.state.begun_rma > 0 => Step::Idle,
+            Action::Flush => {
+                self.engine.finish_outbound(key, Ok(()));
+                Step::Moved
+            }
+        }
+    }
+
+    fn data(&mut self, key: OutKey) -> Step {
+        let (op, max_body) =
+            (&self.engine.outbound[key], self.engine.links[self.id].state.max_body);
+        let front = op.source.front().len();
+        let count = if front >= PACK_BELOW.min(op.unsent) { front } else { MAX_PACKED };
+        let count = count.min(op.unsent).min(max_body);
+        if !self.emit(key, header(kind::DATA, key.bits()), &[], count) {
+            return Step::Full;
+        }
+        if self.engine.outbound[key].unsent == 0 {
+            self.engine.all_sent(self.id, key);
+        }
+        Step::Moved
+    }
+
+    /// Sends `prefix` and the operation's next `count` bytes: lent if they lie in one piece, else
+    /// packed. Returns whether the wire took the frame.
+    pub(crate) fn emit(
+        &mut self,
+        key: OutKey,
+        header: Header,
+        prefix: &[u8],
+        count: usize,
+    ) -> bool {
+        let Engine { outbound, links, .. } = &mut *self.engine;
+        let mut scratch = std::mem::take(&mut links.scratch);
+        let (op, link) = (&mut outbound[key], &mut links[self.id]);
+        let frame = if op.source.front().len() >= count {
+            Frame { header, bytes: prefix, lent: op.source.front().take(count) }
+        } else {
+            scratch.clear();
+            scratch.extend_from_slice(prefix);
+            op.source.pack(count, &mut scratch);
+            Frame { header, bytes: &scratch, lent: Span::EMPTY }
+        };
+        // An announcement travels with the data behind it.
+        let alone = count > 0 || header.flags & flag::RENDEZVOUS != 0 || op.source.len() == 0;
+        let sent =
+            link.send(self.wire, self.id, frame, if alone { self.pace } else { Pace::Gather });
+        let departs_at = if sent == Sent::Queued { link.state.queued } else { 0 };
+        links.scratch = scratch;
+        if sent == Sent::Full {
+            return false;
+        }
+        op.departs_at = departs_at;
+        op.advance(count);
+        true
+    }
+
+    /// Accounts for a request that has left.
+    pub(crate) fn begin(&mut self, key: OutKey, cost: Credit, awaits_answer: bool) {
+        let (outbound, link) = (&mut self.engine.outbound, &mut self.engine.links[self.id]);
+        link.allowance.spend(cost);
+        if !outbound[key].has_begun() {
+            link.state.awaiting.add(key, |key| outbound.get(key).is_some());
+        }
+        let op = &mut outbound[key];
+        if let Some(action) = op.action().filter(|_| !op.has_begun()) {
+            link.state.begun += 1;
+            link.state.begun_rma += usize::from(action.is_rma());
+            link.state.traffic.count_sent(op.len);
+        }
+        (op.stage, op.awaits_answer) = (Stage::Streaming, awaits_answer);
+    }
+}
+
+impl Outbound {
+    /// Whether all of its source can go in one frame behind `prefix` bytes.
+    pub(crate) fn fits(&self, prefix: usize, max_body: usize) -> bool {
+        let source = &self.source;
+        let packable = source.len() <= MAX_PACKED || source.contiguous().is_some();
+        packable && source.len().saturating_add(prefix) <= max_body
+    }
+}

@@ -1,0 +1,83 @@
+//! Dropping the messages of a peer that nobody will receive.
+
+use tagwire_tag_match::Pattern;
+
+use super::queues::Matching;
+use super::receiver::{Origin, Receiver};
+use crate::completion::NOWHERE;
+use crate::roster::Roster;
+use crate::{Channel, EndpointId, Engine, Ignore, Peer, Scatter, Tag};
+
+/// How many looks in a row must find an endpoint locked out before it drops anything.
+const LOOKS: u32 = 10;
+
+/// The removed peers whose messages still wait at an endpoint.
+#[derive(Debug, Default)]
+pub(crate) struct Leftovers {
+    peers: Roster<Peer>,
+    /// Looks in a row that found the endpoint locked out.
+    looks: u32,
+    has_searched_in_vain: bool,
+}
+
+impl Leftovers {
+    pub(crate) fn note_vain_search(&mut self) {
+        self.has_searched_in_vain = true;
+    }
+}
+
+impl Matching {
+    /// Something was received, so the program is getting on.
+    pub(crate) fn note_progress(&mut self) {
+        self.leftovers.looks = 0;
+    }
+}
+
+impl Engine {
+    /// Drops the peer's unmatched messages, and returns how many. Those of the private channel are
+    /// some library's, and stay for as long as the peer does.
+    pub(crate) fn drop_messages_of(&mut self, endpoint: EndpointId, peer: Peer) -> usize {
+        // A retracted receive may put a message back after its removed sender's slot was freed.
+        let is_removed = self.peers.is_removed(peer) || self.peers.endpoint_of(peer).is_none();
+        let from_there = Pattern { source: Some(peer), tag: Tag(0), ignore: Ignore::ALL };
+        let mut dropped = 0;
+        for channel in Channel::ALL.into_iter().filter(|&it| is_removed || it != Channel::Private) {
+            while let Some(waiting) = self.channel(endpoint, channel).unexpected.take(from_there) {
+                self.deliver(waiting, Receiver::new(Scatter::default(), NOWHERE, Origin::Drop));
+                dropped += 1;
+            }
+        }
+        dropped
+    }
+
+    pub(crate) fn note_leftovers(&mut self, endpoint: EndpointId, peer: Peer) {
+        self.endpoints[endpoint]
+            .matching
+            .leftovers
+            .peers
+            .add(peer, |peer| self.peers.is_removed(peer));
+    }
+
+    /// Whether removed peers hold envelopes while a peer that holds next to none can get none.
+    pub(crate) fn is_locked_out(&mut self, endpoint: EndpointId) -> bool {
+        let leftovers = &mut self.endpoints[endpoint].matching.leftovers;
+        leftovers.peers.first(|peer| self.peers.is_removed(peer)).is_some()
+            && self.has_needy(endpoint)
+    }
+
+    /// Drops all that removed peers have left once the endpoint has been locked out for a while, in
+    /// which its program waited for a message and received none. Returns how many messages that was.
+    pub(crate) fn relieve_lockout(&mut self, endpoint: EndpointId) -> usize {
+        let is_locked_out = self.is_locked_out(endpoint);
+        let at = &mut self.endpoints[endpoint];
+        let waits = std::mem::take(&mut at.matching.leftovers.has_searched_in_vain)
+            || at.matching.channels.iter().any(|matching| !matching.posted.is_empty());
+        at.matching.leftovers.looks =
+            if is_locked_out { at.matching.leftovers.looks + u32::from(waits) } else { 0 };
+        if at.matching.leftovers.looks < LOOKS {
+            return 0;
+        }
+        let mut peers = std::mem::take(&mut at.matching.leftovers).peers;
+        std::iter::from_fn(|| peers.pop()).map(|peer| self.drop_messages_of(endpoint, peer)).sum()
+    }
+}

@@ -1,0 +1,66 @@
+//! The sender's side: the request to send, and the clear to send that answers it.
+
+use tagwire_transport::{Header, Offer};
+use zerocopy::IntoBytes;
+
+use crate::credit::Credit;
+use crate::engine::{Deferred, Sender};
+use crate::link::Step;
+use crate::slab::{Handle, OutKey};
+use crate::wire::{Arrived, Transfer, Violation, flag};
+use crate::{Engine, Wire};
+
+impl<W: Wire> Sender<'_, W> {
+    /// Starts a transfer. It is a rendezvous with an offer if the wire prefers that, else eager if it
+    /// may be, else a rendezvous in frames.
+    pub(crate) fn announce(
+        &mut self,
+        key: OutKey,
+        mut header: Header,
+        transfer: Transfer,
+        eager_cost: Credit,
+        may_be_eager: bool,
+    ) -> Step {
+        let (op, max_body) = (&self.engine.outbound[key], self.engine.links[self.id].max_body());
+        let transfer = Transfer { id: key.bits(), len: op.len(), ..transfer };
+        let long = op.source().contiguous().filter(|span| span.len() > max_body);
+        let offer = long.and_then(|span| self.wire.offer(self.id, span));
+        let is_eager = may_be_eager && offer.is_none();
+        let whole = is_eager && op.fits(size_of::<Transfer>(), max_body);
+        header.flags |= if is_eager { 0 } else { flag::RENDEZVOUS };
+        header.flags |= if offer.is_some() { flag::OFFERED } else { 0 };
+
+        let mut prefix = [0; size_of::<Transfer>() + size_of::<Offer>()];
+        let (front, back) = prefix.split_at_mut(size_of::<Transfer>());
+        front.copy_from_slice(transfer.as_bytes());
+        back.copy_from_slice(offer.unwrap_or_default().as_bytes());
+        let prefix = if offer.is_some() { &prefix[..] } else { &prefix[..size_of::<Transfer>()] };
+        if !self.emit(key, header, prefix, if whole { transfer.len } else { 0 }) {
+            if let Some(offer) = offer {
+                self.wire.revoke(self.id, offer);
+            }
+            return Step::Full;
+        }
+        let awaits_answer = header.flags & (flag::ACK_ARRIVAL | flag::ACK_MATCH) != 0;
+        let cost = if is_eager { eager_cost } else { eager_cost.without_bytes() };
+        self.begin(key, cost, awaits_answer);
+        self.engine.outbound[key].announced((!is_eager).then_some(offer));
+        if whole {
+            self.engine.all_sent(self.id, key);
+        }
+        Step::Moved
+    }
+}
+
+impl Engine {
+    pub(crate) fn on_fetch(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
+        let wanted: usize = frame.read()?;
+        let Some(key) = self.named_op(&frame)? else { return Ok(()) };
+        let op = &self.outbound[key];
+        if !op.awaits_cts() || !(1..=op.len()).contains(&wanted) {
+            return Err(Violation("it asked for data that does not wait for it"));
+        }
+        self.defer(Deferred::ClearToSend { op: key, wanted });
+        Ok(())
+    }
+}

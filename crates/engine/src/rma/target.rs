@@ -1,0 +1,143 @@
+//! Serves peers' writes, reads and atomics.
+
+use std::ops::Range;
+
+use tagwire_transport::View;
+
+use crate::credit::Credit;
+use crate::rendezvous::{Inbound, Purpose};
+use crate::wire::{
+    ATOMIC_PIECE, Arrived, MAX_EAGER, Status, Transfer, Violation, flag, kind, status_header,
+};
+use crate::{
+    Access, AtomicOp, Channel, Counted, Detail, EndpointId, Engine, OpKind, Peer, RegionId,
+    RemoteKey, Report, Scalar, Scatter, Tag, When,
+};
+
+/// An empty read with this key only asks for an answer, so no counter counts it. Its offset is
+/// the bytes of credit that its sender lacks.
+pub const PING_KEY: RemoteKey = RemoteKey::from_bits(u64::from_be_bytes(*b"tw-ping?"));
+
+impl Engine {
+    /// Reads the front of an RMA request and charges it to its sender's credit.
+    fn admit_access(&mut self, frame: &mut Arrived<'_>) -> Result<Transfer, Violation> {
+        let transfer: Transfer = frame.read()?;
+        self.spend(frame.link, Credit::ENVELOPE)?;
+        if frame.header.kind != kind::ATOMIC || transfer.data == 0 {
+            self.links[frame.link].traffic().count_received(1, transfer.len);
+        }
+        Ok(transfer)
+    }
+
+    pub(crate) fn on_write(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
+        let transfer = self.admit_access(&mut frame)?;
+        let Transfer { offset, len, .. } = transfer;
+        let key = self.open_transfer(&mut frame, transfer)?;
+        match self.regions.locate(frame.header.word, offset, len, Access::WRITE) {
+            Ok((region, memory)) => {
+                let state = &mut self.regions.table[region];
+                state.pulled_into |= frame.has(flag::OFFERED);
+                state.writes.add(key, |key| self.inbound.get(key).is_some_and(Inbound::is_write));
+                let data = frame.has(flag::DATA).then_some(transfer.data);
+                self.land_for(key, Purpose::Write { region, offset, data }, memory.into(), frame);
+            }
+            Err(status) => self.land_for(key, Purpose::Dropped(status), Scatter::default(), frame),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn on_read(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
+        let Transfer { id: to, offset, len, .. } = self.admit_access(&mut frame)?;
+        let id = frame.link;
+        if frame.header.word == PING_KEY.to_bits() && len == 0 {
+            self.widen(id, offset.min(MAX_EAGER));
+        }
+        match self.regions.locate(frame.header.word, offset, len, Access::READ) {
+            Ok((region, memory)) => {
+                let key = self.post_reply(id, to, memory.view());
+                self.regions.table[region].reads.add(key, |key| self.outbound.get(key).is_some());
+            }
+            Err(status) => self.links.tell(id, status_header(kind::DONE, to, status), &[]),
+        }
+        Ok(())
+    }
+
+    /// Applies one piece of an atomic. Each piece names the whole range, so that an access that
+    /// is not allowed touches nothing.
+    pub(crate) fn on_atomic(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
+        const MALFORMED: Violation = Violation("it sent a malformed atomic");
+        let Transfer { id: to, len, data: position, offset } = self.admit_access(&mut frame)?;
+        let [op, scalar] = frame.header.short.to_le_bytes();
+        let (op, scalar) = AtomicOp::parse(op).zip(Scalar::parse(scalar)).ok_or(MALFORMED)?;
+        let (position, fetching) = (position as usize, frame.has(flag::FETCHING));
+        let piece = len.checked_sub(position).ok_or(MALFORMED)?.min(ATOMIC_PIECE);
+        let operand_len = if op == AtomicOp::Read { 0 } else { piece };
+        let compare_len = frame.body.len().checked_sub(operand_len).ok_or(MALFORMED)?;
+        op.validate(scalar, operand_len, compare_len, fetching.then_some(piece))
+            .or(Err(MALFORMED))?;
+
+        let changes = op != AtomicOp::Read;
+        let access = if changes { Access::WRITE } else { Access::NONE };
+        let access = access | if fetching { Access::READ } else { Access::NONE };
+        let link = &mut self.links[frame.link];
+        let located = match link.accesses.atomic_status {
+            failed if failed != Status::Ok && position > 0 => Err(failed),
+            _ => self.regions.locate(frame.header.word, offset, len, access),
+        };
+        link.accesses.atomic_status = located.err().unwrap_or(Status::Ok);
+        let (endpoint, status, last) =
+            (link.endpoint, link.accesses.atomic_status, position + piece == len);
+
+        let mut old = [0; ATOMIC_PIECE];
+        let mut result: &[u8] = &[];
+        if let Ok((region, memory)) = located {
+            let memory = memory.skip(position).take(piece);
+            memory.view().copy_to(&mut old);
+            if changes {
+                let (mut new, mut arguments) = (old, [0; 2 * ATOMIC_PIECE]);
+                frame.body.copy_to(&mut arguments);
+                let (operands, comparands) = arguments.split_at(piece);
+                op.apply(scalar, &mut new[..piece], operands, comparands);
+                memory.fill_from(View::from(&new[..]));
+            }
+            if fetching {
+                result = &old[..piece];
+            }
+            if last {
+                let counted = if fetching { Counted::RemoteRead } else { Counted::RemoteWrite };
+                self.count_access(endpoint, counted, changes.then_some(region));
+            }
+        }
+        if last || !result.is_empty() {
+            let kind = if last { kind::DONE } else { kind::RESULT };
+            self.links.tell(frame.link, status_header(kind, to, status), result);
+        }
+        Ok(())
+    }
+
+    /// Counts a peer's write that has landed, and queues its completion if it has data.
+    pub(crate) fn finish_write(
+        &mut self,
+        (endpoint, peer): (EndpointId, Peer),
+        region: RegionId,
+        range: Range<usize>,
+        data: Option<u64>,
+    ) {
+        self.count_access(endpoint, Counted::RemoteWrite, Some(region));
+        if data.is_some() {
+            let queue = self.endpoints[endpoint].queues.recv;
+            let report = Report { queue, context: 0, cookie: 0, when: When::Always };
+            let mut detail =
+                Detail::received(&report, Channel::Untagged, Tag(0), range.len(), data);
+            (detail.kind, detail.offset) = (OpKind::RemoteWrite, range.start);
+            self.hold_until_read(peer, &mut detail);
+            self.queues.succeed(&report, Some(peer), detail);
+        }
+    }
+
+    fn count_access(&mut self, endpoint: EndpointId, counted: Counted, changed: Option<RegionId>) {
+        self.count(endpoint, counted, true);
+        let counter = changed.and_then(|region| self.regions.table.get(region)?.counter);
+        self.counters.count(counter, 1, true);
+    }
+}
