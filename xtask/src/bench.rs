@@ -2,18 +2,43 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
 
 use crate::needs::{self, Need};
 use crate::{artifacts, clients, provider, shell};
 
-const PEERS_USAGE: &str = "usage: cargo xtask bench --peers [shm|tcp|psm2]... [WORKLOAD...] [OPTIONS]\n\n\
-    Runs tagwire beside UCX, libfabric, Open MPI, MPICH and PSM2, and writes a table and a plot to\n\
-    target/peers. A WORKLOAD is such as latency:8; the default is every row of testing/peers/targets.tsv.\n\n  \
-    --install            install what is missing\n  \
-    --rounds N           samples of each library (default 5)\n  \
-    --distance near|far  wait for cores that do, or do not, share a cache\n  \
-    --no-provider        leave tagwire's libfabric provider out";
+/// Measures scale, cost and speed.
+#[derive(Debug, Parser)]
+#[command(disable_help_flag = true)]
+pub struct Options {
+    /// Figures, or `--peers` and its options; `bench --help` and `bench --peers --help` list them.
+    #[arg(allow_hyphen_values = true)]
+    words: Vec<String>,
+}
+
+/// Runs tagwire beside UCX, libfabric, Open MPI, MPICH and PSM2, and writes a table and a plot to
+/// target/peers.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask bench --peers", no_binary_name = true, args_override_self = true)]
+struct Comparison {
+    /// Transports (shm, tcp, psm2), and workloads such as latency:8. The default is every row of
+    /// testing/peers/targets.tsv.
+    #[arg(value_name = "TRANSPORT|WORKLOAD", value_parser = choice)]
+    choices: Vec<String>,
+    /// Install what is missing.
+    #[arg(long)]
+    install: bool,
+    /// Samples of each library; 5 by default.
+    #[arg(long, value_name = "N")]
+    rounds: Option<u32>,
+    /// Wait for cores that do, or do not, share a cache.
+    #[arg(long, value_name = "near|far")]
+    distance: Option<String>,
+    /// Leave tagwire's libfabric provider out.
+    #[arg(long)]
+    no_provider: bool,
+}
 
 const TRANSPORTS: [&str; 3] = ["shm", "tcp", "psm2"];
 
@@ -31,16 +56,14 @@ const PEERS_NEEDS: &[Need] = &[
 ];
 
 /// Runs the chore.
-pub fn run(arguments: &[String]) -> Result<()> {
-    if !arguments.iter().any(|word| word == "--peers") {
-        let bench = build("--bin tagwire-bench", "tagwire-bench")?;
-        let status = shell::command(bench).args(arguments).status()?;
-        ensure!(status.success(), "the benchmark did not pass");
-    } else if arguments.iter().any(|word| word == "--help" || word == "-h") {
-        println!("{PEERS_USAGE}");
-    } else {
-        compare(&Comparison::parse(arguments)?)?;
+pub fn run(Options { words }: &Options) -> Result<()> {
+    if words.iter().any(|word| word == "--peers") {
+        let others = words.iter().filter(|word| *word != "--peers");
+        return compare(&Comparison::parse_from(others.map(|word| word.to_lowercase())));
     }
+    let bench = build("--bin tagwire-bench", "tagwire-bench")?;
+    let status = shell::command(bench).args(words).status()?;
+    ensure!(status.success(), "the benchmark did not pass");
     Ok(())
 }
 
@@ -52,38 +75,24 @@ fn build(selection: &str, program: &str) -> Result<PathBuf> {
     Ok(found.with_context(|| format!("cargo built no {program}"))?.path)
 }
 
-#[derive(Debug, Default)]
-struct Comparison {
-    transports: Vec<String>,
+impl Comparison {
+    fn transports(&self) -> Vec<&str> {
+        let chosen = self.choices.iter().map(String::as_str).filter(|it| !is_workload(it));
+        Some(Vec::from_iter(chosen)).filter(|it| !it.is_empty()).unwrap_or(TRANSPORTS.into())
+    }
+
     /// Workloads and options for `testing/peers/run`.
-    passed_on: Vec<String>,
-    installs: bool,
-    skips_provider: bool,
+    fn passed_on(&self) -> Vec<String> {
+        let workloads = self.choices.iter().filter(|it| is_workload(it)).cloned();
+        let rounds = self.rounds.map(|it| ["--rounds".into(), it.to_string()]);
+        let distance = self.distance.clone().map(|it| ["--distance".into(), it]);
+        workloads.chain(rounds.into_iter().chain(distance).flatten()).collect()
+    }
 }
 
-impl Comparison {
-    fn parse(arguments: &[String]) -> Result<Self> {
-        let mut it = Self::default();
-        let mut words = arguments.iter().flat_map(|word| word.split('=')).map(str::to_lowercase);
-        while let Some(word) = words.next() {
-            match word.as_str() {
-                "--peers" => {}
-                "--install" => it.installs = true,
-                "--no-provider" => it.skips_provider = true,
-                "--rounds" | "--distance" => {
-                    let value = words.next().with_context(|| format!("{word} needs a value"))?;
-                    it.passed_on.extend([word, value]);
-                }
-                name if TRANSPORTS.contains(&name) => it.transports.push(word),
-                name if is_workload(name) => it.passed_on.push(word),
-                _ => bail!("`{word}` is no transport, workload or option\n\n{PEERS_USAGE}"),
-            }
-        }
-        if it.transports.is_empty() {
-            it.transports.extend(TRANSPORTS.map(String::from));
-        }
-        Ok(it)
-    }
+fn choice(word: &str) -> Result<String> {
+    ensure!(TRANSPORTS.contains(&word) || is_workload(word), "it is no transport or workload");
+    Ok(word.into())
 }
 
 fn is_workload(word: &str) -> bool {
@@ -94,21 +103,21 @@ fn is_workload(word: &str) -> bool {
 }
 
 fn compare(comparison: &Comparison) -> Result<()> {
-    if comparison.installs {
+    if comparison.install {
         needs::install_all(PEERS_NEEDS)?;
     }
     let remedies = needs::remedies(PEERS_NEEDS);
     ensure!(remedies.is_empty(), "the comparison cannot run yet: {remedies}");
     let product = build("--bins", "tagwire")?;
-    let provider = (!comparison.skips_provider).then(provider::build).transpose()?;
+    let provider = (!comparison.no_provider).then(provider::build).transpose()?;
 
     let (folder, mut short) = (shell::root().join("target/peers"), Vec::new());
-    for transport in &comparison.transports {
+    for transport in comparison.transports() {
         // A run that breaks off must not leave older results to pass for its own.
         let results = folder.join(format!("{transport}.tsv"));
         let _ = std::fs::remove_file(&results);
         let mut run = shell::command(shell::root().join("testing/peers/run"));
-        run.arg(transport).args(&comparison.passed_on).arg("--product").arg(&product);
+        run.arg(transport).args(comparison.passed_on()).arg("--product").arg(&product);
         if let Some(provider) = &provider {
             run.arg("--provider").arg(provider);
         }
@@ -116,7 +125,7 @@ fn compare(comparison: &Comparison) -> Result<()> {
             if !results.exists() {
                 return Err(error);
             }
-            short.push(transport.as_str());
+            short.push(transport);
         }
     }
     let reporter = product.with_file_name("tagwire-bench");
@@ -129,18 +138,18 @@ fn compare(comparison: &Comparison) -> Result<()> {
 mod tests {
     use super::*;
 
-    fn parse(line: &str) -> Result<Comparison> {
-        Comparison::parse(&Vec::from_iter(line.split(' ').map(String::from)))
+    fn parse(line: &str) -> Result<Comparison, clap::Error> {
+        Comparison::try_parse_from(line.split_whitespace())
     }
 
     #[test]
     fn transports_workloads_and_options_are_told_apart() {
         let _watchdog = tagwire_testkit::watchdog();
-        let chosen = parse("--peers latency:8 TCP --rounds=3").unwrap();
-        assert_eq!(chosen.transports, ["tcp"]);
-        assert_eq!(chosen.passed_on, ["latency:8", "--rounds", "3"]);
-        assert_eq!(parse("--peers").unwrap().transports, TRANSPORTS);
-        for wrong in ["--peers udp", "--peers latency:big", "--peers --rounds"] {
+        let chosen = parse("latency:8 tcp --rounds=3").unwrap();
+        assert_eq!(chosen.transports(), ["tcp"]);
+        assert_eq!(chosen.passed_on(), ["latency:8", "--rounds", "3"]);
+        assert_eq!(parse("").unwrap().transports(), TRANSPORTS);
+        for wrong in ["udp", "latency:big", "--rounds"] {
             assert!(parse(wrong).is_err(), "{wrong}");
         }
     }

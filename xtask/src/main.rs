@@ -4,34 +4,29 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use clap::Parser;
+use xtask::{bench, ci, matrix, mpi, provider, soak};
 
-struct Chore {
-    name: &'static str,
-    about: &'static str,
-    run: fn(&[String]) -> Result<()>,
+/// Developer chores for the tagwire workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", args_override_self = true)]
+enum Chore {
+    Bench(bench::Options),
+    Ci(ci::Options),
+    Matrix(matrix::Options),
+    Mpi(mpi::Options),
+    Provider(provider::Options),
+    Soak(soak::Options),
 }
 
-const CHORES: &[Chore] = &[
-    Chore { name: "bench", about: "measure scale, cost and speed", run: xtask::bench::run },
-    Chore { name: "ci", about: "run the checks that CI runs", run: xtask::ci::run },
-    Chore { name: "matrix", about: "test every transport", run: xtask::matrix::run },
-    Chore { name: "mpi", about: "run MPI jobs on the provider", run: xtask::mpi::run },
-    Chore { name: "provider", about: "build the libfabric provider", run: xtask::provider::run },
-    Chore { name: "soak", about: "run random faults for a long time", run: xtask::soak::run },
-];
-
 fn main() -> ExitCode {
-    let arguments: Vec<String> =
-        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let name = arguments.first().map_or("help", String::as_str);
-    let outcome = match CHORES.iter().find(|chore| chore.name.eq_ignore_ascii_case(name)) {
-        Some(chore) => (chore.run)(&arguments[1..]),
-        None if matches!(name, "help" | "--help" | "-h") => {
-            println!("{}", usage());
-            Ok(())
-        }
-        None => Err(anyhow!("there is no chore `{name}`\n\n{}", usage())),
+    let outcome = match Chore::parse_from(words()) {
+        Chore::Bench(options) => bench::run(&options),
+        Chore::Ci(options) => ci::run(&options),
+        Chore::Matrix(options) => matrix::run(options),
+        Chore::Mpi(options) => mpi::run(&options),
+        Chore::Provider(options) => provider::run(&options),
+        Chore::Soak(options) => soak::run(&options),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");
@@ -40,7 +35,17 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn usage() -> String {
-    let rows = CHORES.iter().map(|chore| format!("\n  {:<10}{}", chore.name, chore.about));
-    format!("usage: cargo xtask CHORE [--help]\n{}", String::from_iter(rows))
+/// The command line. Chores and options may be typed in any case, and the default chore is `help`.
+fn words() -> Vec<String> {
+    let mut words = Vec::from_iter(std::env::args_os().map(|word| word.display().to_string()));
+    if words.len() == 1 {
+        words.push("help".into());
+    }
+    for (index, word) in words.iter_mut().enumerate() {
+        if index == 1 || word.starts_with('-') {
+            let name = word.find('=').unwrap_or(word.len());
+            word[..name].make_ascii_lowercase();
+        }
+    }
+    words
 }

@@ -3,26 +3,23 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use clap::Parser;
 use serde_json::Value;
 
 use crate::shell;
 
-const USAGE: &str = "usage: cargo xtask provider [--verbs]\n\n\
-    Writes target/provider/libtagwire-fi.so.\n\n  \
-    --verbs   with the InfiniBand and RoCE transport";
+/// Builds the libfabric provider, as target/provider/libtagwire-fi.so.
+#[derive(Debug, Parser)]
+pub struct Options {
+    /// With the InfiniBand and RoCE transport.
+    #[arg(long)]
+    verbs: bool,
+}
 
 /// Runs the chore.
-pub fn run(arguments: &[String]) -> Result<()> {
-    let features = match arguments {
-        [] => "",
-        [word] if word == "--verbs" => "--features tagwire/verbs",
-        [word] if word == "--help" || word == "-h" => {
-            println!("{USAGE}");
-            return Ok(());
-        }
-        _ => bail!("`{}` is not understood\n\n{USAGE}", arguments.join(" ")),
-    };
+pub fn run(options: &Options) -> Result<()> {
+    let features = if options.verbs { "--features tagwire/verbs" } else { "" };
     let folder = build_with(features)?;
     println!("To use it: export FI_PROVIDER_PATH={} FI_PROVIDER=tagwire", folder.display());
     Ok(())

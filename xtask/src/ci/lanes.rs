@@ -10,6 +10,7 @@ use crate::needs::Need;
 use crate::shell::{self, cargo};
 use crate::{artifacts, matrix};
 
+#[derive(Debug)]
 pub(super) struct Lane {
     pub(super) name: &'static str,
     pub(super) about: &'static str,

@@ -13,10 +13,29 @@ mod unprivileged;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
 
 use lanes::{LANES, Lane};
 pub(crate) use session::Session;
+
+/// Runs the checks that CI runs.
+#[derive(Debug, Parser)]
+#[command(after_help = list_lanes())]
+pub struct Options {
+    /// Install what the lanes need, and allow no skip.
+    #[arg(long)]
+    install: bool,
+    /// Only these lanes.
+    #[arg(value_name = "LANE", value_parser = lane)]
+    lanes: Vec<&'static Lane>,
+}
+
+impl Options {
+    fn lanes(&self) -> Vec<&'static Lane> {
+        if self.lanes.is_empty() { Vec::from_iter(LANES) } else { self.lanes.clone() }
+    }
+}
 
 struct Report {
     lane: &'static str,
@@ -26,14 +45,9 @@ struct Report {
     session: Session,
 }
 
-/// Runs the lanes that `arguments` name, or all. A failed lane does not stop the later ones.
-pub fn run(arguments: &[String]) -> Result<()> {
-    if arguments.iter().any(|word| word == "--help" || word == "-h") {
-        println!("{}", usage());
-        return Ok(());
-    }
-    let (install, lanes) = parse(arguments)?;
-    let reports = Vec::from_iter(lanes.into_iter().map(|lane| run_lane(lane, install)));
+/// Runs the chore. A failed lane does not stop the later ones.
+pub fn run(options: &Options) -> Result<()> {
+    let reports = Vec::from_iter(options.lanes().iter().map(|it| run_lane(it, options.install)));
     println!("\n{}", summary(&reports));
     let failed = Vec::from_iter(reports.iter().filter(|it| it.ran.is_err()).map(|it| it.lane));
     ensure!(
@@ -44,29 +58,15 @@ pub fn run(arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn parse(arguments: &[String]) -> Result<(bool, Vec<&'static Lane>)> {
-    let (mut install, mut lanes) = (false, Vec::new());
+fn lane(name: &str) -> Result<&'static Lane> {
     let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
-    for word in arguments {
-        match LANES.iter().find(|lane| plain(lane.name) == plain(word)) {
-            Some(lane) => lanes.push(lane),
-            None if word == "--install" => install = true,
-            None => bail!("there is no lane or option `{word}`\n\n{}", usage()),
-        }
-    }
-    if lanes.is_empty() {
-        lanes.extend(LANES);
-    }
-    Ok((install, lanes))
+    let lane = LANES.iter().find(|lane| plain(lane.name) == plain(name));
+    lane.with_context(|| format!("there is no such lane\n\n{}", list_lanes()))
 }
 
-fn usage() -> String {
+fn list_lanes() -> String {
     let rows = LANES.iter().map(|lane| format!("\n  {:<15}{}", lane.name, lane.about));
-    format!(
-        "usage: cargo xtask ci [--install] [LANE...]\n\n  \
-         --install   install what the lanes need, and allow no skip\n\nlanes:{}",
-        String::from_iter(rows)
-    )
+    format!("Lanes:{}", String::from_iter(rows))
 }
 
 fn run_lane(lane: &Lane, install: bool) -> Report {
@@ -111,6 +111,8 @@ fn summary(reports: &[Report]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use anyhow::bail;
+
     use super::*;
     use crate::needs::Need;
     use crate::shell;
@@ -122,11 +124,14 @@ mod tests {
     #[test]
     fn lanes_are_chosen_by_name() {
         let _watchdog = tagwire_testkit::watchdog();
-        let (install, lanes) = parse(&["Doc_Tests".into(), "--install".into()]).unwrap();
-        assert!(install && lanes.len() == 1 && lanes[0].name == "doc-tests");
-        let (install, lanes) = parse(&[]).unwrap();
-        assert!(!install && lanes.len() == LANES.len());
-        assert!(parse(&["tiddy".into()]).is_err());
+        let one = Options::try_parse_from(["ci", "Doc_Tests", "--install"]).unwrap();
+        assert!(one.install && matches!(one.lanes()[..], [Lane { name: "doc-tests", .. }]));
+        let all = Options::try_parse_from(["ci"]).unwrap();
+        assert!(!all.install && all.lanes().len() == LANES.len());
+        for word in ["tiddy", "--help"] {
+            let text = Options::try_parse_from(["ci", word]).unwrap_err().to_string();
+            assert!(LANES.iter().all(|lane| text.contains(lane.about)), "{text}");
+        }
     }
 
     #[test]

@@ -10,7 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use self::batch::Outcome;
-use self::options::{Options, USAGE};
+pub use self::options::Options;
+use self::options::Selection;
 use self::place::{Adapters, Place};
 pub(crate) use self::suites::covers;
 use self::suites::{SUITES, Suite, Transport};
@@ -26,17 +27,13 @@ struct Row {
     time: Duration,
 }
 
-/// Runs what `arguments` select, and prints the table.
-pub fn run(arguments: &[String]) -> Result<()> {
-    if arguments.iter().any(|word| word == "--help" || word == "-h") {
-        println!("{USAGE}");
-        return Ok(());
-    }
-    let options = Options::parse(arguments)?;
-    let mut session = Session::new(options.install);
-    let mut rows = run_suites(&mut session, &options, |_| true)?;
-    if options == (Options { install: options.install, ..Options::default() }) {
-        rows.push(build_alone(Session::new(options.install)));
+/// Runs what `options` select, and prints the table.
+pub fn run(options: Options) -> Result<()> {
+    let (install, selection) = (options.install, options.selection()?);
+    let mut session = Session::new(install);
+    let mut rows = run_suites(&mut session, &selection, |_| true)?;
+    if selection == Selection::default() {
+        rows.push(build_alone(Session::new(install)));
     }
     println!("\n{}", table(&rows));
     judge(&rows)?;
@@ -45,7 +42,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
 
 /// The lane of `cargo xtask ci`, which builds the crates alone in a lane of its own.
 pub(crate) fn lane(session: &mut Session) -> Result<()> {
-    let rows = run_suites(session, &Options::default(), Suite::is_for_ci)?;
+    let rows = run_suites(session, &Selection::default(), Suite::is_for_ci)?;
     session.tables.push(table(&rows));
     judge(&rows)?;
     session.check_skips()
@@ -53,14 +50,14 @@ pub(crate) fn lane(session: &mut Session) -> Result<()> {
 
 fn run_suites(
     session: &mut Session,
-    options: &Options,
+    selection: &Selection,
     is_wanted: fn(&Suite) -> bool,
 ) -> Result<Vec<Row>> {
-    let pair = options.pair.as_ref();
+    let pair = selection.pair.as_ref();
     let adapters = pair.map_or_else(Adapters::here, Adapters::of)?;
-    let is_narrow = pair.is_some() || options.filter.is_some();
+    let is_narrow = pair.is_some() || selection.filter.is_some();
     let is_chosen = |suite: &&Suite| {
-        (options.transports.is_empty() || options.transports.contains(&suite.transport))
+        (selection.transports.is_empty() || selection.transports.contains(&suite.transport))
             && is_wanted(suite)
             && (!is_narrow || suite.name == "messaging")
     };
@@ -74,7 +71,7 @@ fn run_suites(
         let (suites, place) = (Vec::from_iter(group.iter().map(|it| it.0)), &group[0].1);
         let all = |outcome| vec![(outcome, Duration::ZERO); suites.len()];
         let outcomes = match place {
-            Ok(place) => run_group(session, place, &suites, options.filter.as_deref())
+            Ok(place) => run_group(session, place, &suites, selection.filter.as_deref())
                 .unwrap_or_else(|error| all(Outcome::Failed(format!("{error:#}")))),
             Err(reason) => all(Outcome::Skipped(reason.to_string())),
         };

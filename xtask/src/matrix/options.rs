@@ -1,25 +1,39 @@
 //! The command line of `cargo xtask matrix`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
 
 use super::place::Pair;
 use super::suites::Transport;
 
-pub(super) const USAGE: &str = "\
-usage: cargo xtask matrix [OPTION...] [TRANSPORT...]
+const TWO_NAMES: &str = "--hosts takes two names: A,B";
 
-Runs the conformance suites on shm, tcp, mix (shm and tcp together), psm2, psm and verbs: on a real
-adapter where there is one, else in a rig. Unless transports or hosts are named, it also builds each
-crate alone with each combination of its features.
-
-  --install           install what is needed, and allow no skip
-  --hosts A,B         run the messaging suite between two hosts that see this checkout at one path
-  --remote-shell CMD  reach them by `CMD HOST COMMAND` [default: ssh -o BatchMode=yes]
-  --filter TEXT       run only the messaging tests whose names contain TEXT";
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Options {
+/// Runs the conformance suites on every transport.
+///
+/// They run on a real adapter where there is one, else in a rig. Unless transports or hosts are
+/// named, it also builds each crate alone with each combination of its features.
+#[derive(Debug, Parser)]
+pub struct Options {
+    /// Only these of shm, tcp, mix (shm and tcp together), psm2, psm and verbs.
+    #[arg(value_name = "TRANSPORT")]
+    words: Vec<String>,
+    /// Install what is needed, and allow no skip.
+    #[arg(long)]
     pub(super) install: bool,
+    /// Run the messaging suite between two hosts that see this checkout at one path.
+    #[arg(long, value_name = "A,B")]
+    hosts: Option<String>,
+    /// Reach them by `CMD HOST COMMAND`.
+    #[arg(long, value_name = "CMD", requires = "hosts", default_value = "ssh -o BatchMode=yes")]
+    remote_shell: String,
+    /// Run only the messaging tests whose names contain TEXT.
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
+}
+
+/// The part of the matrix to run. The default is all of it.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Selection {
     /// Empty for all.
     pub(super) transports: Vec<Transport>,
     pub(super) pair: Option<Pair>,
@@ -27,44 +41,21 @@ pub(super) struct Options {
 }
 
 impl Options {
-    pub(super) fn parse(arguments: &[String]) -> Result<Self> {
-        let (mut options, mut hosts, mut remote_shell) = (Self::default(), None, None);
-        let mut words = arguments.iter().peekable();
-        while let Some(word) = words.next() {
-            let (name, attached) =
-                word.split_once('=').map_or((&**word, None), |(a, b)| (a, Some(b)));
-            let mut value = || {
-                let value = attached.map(str::to_owned).or_else(|| words.next().cloned());
-                value.with_context(|| format!("{name} needs a value\n\n{USAGE}"))
-            };
-            match name {
-                "--install" => options.install = true,
-                "--filter" => options.filter = Some(value()?),
-                "--remote-shell" => remote_shell = Some(value()?),
-                "--hosts" => {
-                    let mut list = value()?;
-                    if split(&list).count() == 1 {
-                        let second =
-                            words.next_if(|it| !it.starts_with('-') && transport(it).is_err());
-                        list = format!("{list},{}", second.map_or("", String::as_str));
-                    }
-                    hosts = Some(Vec::from_iter(split(&list).map(str::to_owned)));
-                }
-                _ => {
-                    for name in split(word) {
-                        options.transports.push(transport(name)?);
-                    }
-                }
+    pub(super) fn selection(self) -> Result<Selection> {
+        let mut words = Vec::from_iter(self.words.iter().flat_map(|word| split(word)));
+        let mut pair = None;
+        if let Some(list) = &self.hosts {
+            let mut hosts = Vec::from_iter(split(list).map(str::to_owned));
+            // `--hosts A B` leaves the second among the transports.
+            if hosts.len() == 1 {
+                hosts.extend(words.extract_if(.., |it| transport(it).is_err()).map(str::to_owned));
             }
+            let hosts: [String; 2] = hosts.try_into().ok().context(TWO_NAMES)?;
+            ensure!(!hosts.iter().any(|it| it.starts_with('-')), TWO_NAMES);
+            pair = Some(Pair { hosts, remote_shell: self.remote_shell });
         }
-        let Some(hosts) = hosts else {
-            ensure!(remote_shell.is_none(), "--remote-shell needs --hosts A,B");
-            return Ok(options);
-        };
-        let hosts: [String; 2] = hosts.try_into().ok().context("--hosts takes two names: A,B")?;
-        ensure!(!hosts.iter().any(|it| it.starts_with('-')), "--hosts takes two names: A,B");
-        let remote_shell = remote_shell.unwrap_or("ssh -o BatchMode=yes".into());
-        Ok(Self { pair: Some(Pair { hosts, remote_shell }), ..options })
+        let transports = words.into_iter().map(transport).collect::<Result<_>>()?;
+        Ok(Selection { transports, pair, filter: self.filter })
     }
 }
 
@@ -73,18 +64,17 @@ fn split(list: &str) -> impl Iterator<Item = &str> {
 }
 
 fn transport(name: &str) -> Result<Transport> {
-    match Transport::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(name)) {
-        Some(transport) => Ok(transport),
-        None => bail!("there is no transport or option `{name}`\n\n{USAGE}"),
-    }
+    let found = Transport::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(name));
+    let names = Transport::ALL.map(Transport::name).join(", ");
+    found.with_context(|| format!("there is no transport `{name}`; choose among {names}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn parse(line: &str) -> Result<Options> {
-        Options::parse(&Vec::from_iter(line.split('|').map(str::to_owned)))
+    fn parse(line: &str) -> Result<Selection> {
+        Options::try_parse_from(format!("matrix|{line}").split('|'))?.selection()
     }
 
     #[test]
@@ -101,12 +91,12 @@ mod tests {
     fn a_bad_line_says_what_is_wrong() {
         let _watchdog = tagwire_testkit::watchdog();
         for (line, fault) in [
-            ("udp", "no transport or option `udp`"),
-            ("--hosts", "needs a value"),
+            ("udp", "no transport `udp`"),
+            ("--hosts", "a value is required"),
             ("--hosts|a|tcp", "two names"),
             ("--hosts|a,b,c", "two names"),
             ("--hosts|a,-b", "two names"),
-            ("--remote-shell|rsh", "needs --hosts"),
+            ("--remote-shell|rsh", "not provided:\n  --hosts"),
         ] {
             assert!(parse(line).unwrap_err().to_string().contains(fault), "{line}");
         }

@@ -7,7 +7,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
 
 use crate::ci::Session;
 use crate::clients::{self, MPICH, OPEN_MPI};
@@ -16,11 +17,19 @@ use crate::{provider, shell};
 use job::{Job, Mpi};
 use verdict::Tally;
 
-const USAGE: &str = "usage: cargo xtask mpi [--install] [--long] [WORD...]\n\n\
-    Runs MPI jobs on the libfabric provider, as the `mpi` lane of `cargo xtask ci` does.\n\n  \
-    --install   install the MPI libraries and mpi4py's tests\n  \
-    --long      also the jobs that take too long for CI\n  \
-    WORD        only the jobs that have every such word, such as `mpich tcp rma`";
+/// Runs MPI jobs on the libfabric provider, as the `mpi` lane does.
+#[derive(Debug, Parser)]
+pub struct Options {
+    /// Install the MPI libraries and mpi4py's tests.
+    #[arg(long)]
+    install: bool,
+    /// Also the jobs that take too long for CI.
+    #[arg(long)]
+    long: bool,
+    /// Only the jobs that have every such word, such as `mpich tcp rma`.
+    #[arg(value_name = "WORD")]
+    words: Vec<String>,
+}
 
 pub(crate) const NEEDS: &[Need] = &[
     Need::Root,
@@ -63,21 +72,11 @@ const ALWAYS: Plan = &[
 const LONG: Plan = &[(Mpi::Mpich, 4, &["shm"], &[P2P, COLLECTIVES])];
 
 /// Runs the chore.
-pub fn run(arguments: &[String]) -> Result<()> {
-    let (options, words): (Vec<_>, Vec<_>) =
-        arguments.iter().map(|word| word.to_lowercase()).partition(|word| word.starts_with('-'));
-    let has = |name| options.iter().any(|option| option == name);
-    if has("--help") || has("-h") {
-        println!("{USAGE}");
-        return Ok(());
-    }
-    if let Some(unknown) = options.iter().find(|&it| it != "--install" && it != "--long") {
-        bail!("there is no option `{unknown}`\n\n{USAGE}");
-    }
-    let mut checks = checks(has("--long"));
-    checks.retain(|check| words.iter().all(|word| title(check).contains(word)));
-    ensure!(!checks.is_empty(), "no job has `{}` in its title\n\n{USAGE}", words.join(" "));
-    let mut session = Session::new(has("--install"));
+pub fn run(Options { install, long, words }: &Options) -> Result<()> {
+    let mut checks = checks(*long);
+    checks.retain(|check| words.iter().all(|word| title(check).contains(&word.to_lowercase())));
+    ensure!(!checks.is_empty(), "no job has `{}` in its title; see --help", words.join(" "));
+    let mut session = Session::new(*install);
     ensure!(session.provide("mpi", NEEDS)?, "{}", session.skipped_parts.concat());
     let outcome = run_checks(&mut session, &checks);
     println!("\n{}", session.tables.concat());
