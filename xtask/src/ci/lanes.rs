@@ -28,7 +28,7 @@ pub(super) const LANES: &[Lane] = &[
     },
     Lane {
         name: "tidy",
-        about: "crates keep to their layers, and files stay short",
+        about: "layers hold, files and the facade stay short, and links resolve",
         needs: &[],
         run: |_| crate::tidy::check(),
     },

@@ -1,14 +1,12 @@
-//! Checks the shape of the workspace: its layering, and the length of its files.
+//! Checks the shape of the workspace: its layering here, and its files in `files`.
 
-use std::fs;
-use std::path::Path;
+mod files;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::shell;
 use crate::workspace::{self, Package};
 
-const MAX_LINES: usize = 600;
 const FACADE: &str = "tagwire";
 
 /// From the top down. A crate depends only on lower rows; one above the facade, on none below it.
@@ -50,7 +48,7 @@ const TOOLS: &[&str] = &["xtask", "tagwire-testkit"];
 /// Fails with a list of everything that is out of shape.
 pub fn check() -> Result<()> {
     let mut faults = layering_faults(&workspace::packages()?);
-    find_long_files(shell::root(), &mut faults)?;
+    faults.extend(files::faults(shell::root())?);
     ensure!(faults.is_empty(), "the workspace is untidy:\n  {}", faults.join("\n  "));
     Ok(())
 }
@@ -92,26 +90,6 @@ fn objection(user: &str, used: &str) -> Option<&'static str> {
 
 fn row(name: &str) -> Option<usize> {
     LAYERS.iter().position(|layer| layer.contains(&name))
-}
-
-fn find_long_files(folder: &Path, faults: &mut Vec<String>) -> Result<()> {
-    for entry in fs::read_dir(folder).with_context(|| format!("list {}", folder.display()))? {
-        let entry = entry?;
-        let (path, name) = (entry.path(), entry.file_name());
-        if entry.file_type()?.is_dir() {
-            if name != "target" && !name.as_encoded_bytes().starts_with(b".") {
-                find_long_files(&path, faults)?;
-            }
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            let text = fs::read_to_string(&path);
-            let lines = text.with_context(|| format!("read {}", path.display()))?.lines().count();
-            if lines > MAX_LINES {
-                let path = path.strip_prefix(shell::root()).unwrap_or(&path).display();
-                faults.push(format!("{path} has {lines} lines, above {MAX_LINES}: split it"));
-            }
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -157,20 +135,5 @@ mod tests {
             let faults = faults(user, used);
             assert!(faults.len() == 1 && faults[0].contains(reason), "{user}: {faults:?}");
         }
-    }
-
-    #[test]
-    fn only_long_source_files_are_faults() {
-        let _watchdog = tagwire_testkit::watchdog();
-        let folder = std::env::temp_dir().join(format!("xtask-tidy-{}", std::process::id()));
-        for (file, lines) in [("a/fits.rs", 600), ("a/long.rs", 601), ("target/made.rs", 601)] {
-            let path = folder.join(file);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, "\n".repeat(lines)).unwrap();
-        }
-        let mut faults = Vec::new();
-        find_long_files(&folder, &mut faults).unwrap();
-        fs::remove_dir_all(folder).unwrap();
-        assert!(faults.len() == 1 && faults[0].contains("long.rs has 601 lines"), "{faults:?}");
     }
 }
