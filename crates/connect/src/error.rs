@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use tagwire_transport::SetupError;
+use tagwire_types::ErrorKind;
 
 use crate::AddressError;
 
@@ -36,5 +37,22 @@ pub enum Error {
 impl From<SetupError> for Error {
     fn from(error: SetupError) -> Self {
         Self::System(error.to_string())
+    }
+}
+
+impl From<Error> for tagwire_types::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::AddressInUse(_) => ErrorKind::Busy,
+            Error::System(_) => ErrorKind::System,
+            _ => ErrorKind::InvalidInput,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<AddressError> for tagwire_types::Error {
+    fn from(error: AddressError) -> Self {
+        Self::new(ErrorKind::InvalidInput, error)
     }
 }

@@ -6,7 +6,6 @@ mod credit;
 mod eager;
 #[allow(unsafe_code)]
 mod engine;
-mod error;
 mod inspect;
 #[doc(hidden)]
 pub mod internal;
@@ -25,13 +24,13 @@ mod wire;
 pub use completion::{Completion, Counted, Detail, Entry, OpKind, Queues, Report, Trigger, When};
 pub use credit::Limits;
 pub use engine::Engine;
-pub use error::{Error, ErrorKind};
 pub use inspect::{Pending, Traffic, Usage};
 pub use link::{Notice, PeerState};
 pub use matching::Probed;
 pub use memory::{Gather, Scatter};
 pub use request::{Action, Channel, Conduct, Level, OpId, Outgoing, Started, Target, Wanted};
 pub use rma::{Access, AtomicOp, RemoteKey, Scalar};
-pub use slab::{ClaimId, CounterId, EndpointId, Peer, QueueId, RegionId};
+pub use slab::{ClaimId, CounterId, EndpointId, QueueId, RegionId};
 pub use tagwire_tag_match::{Ignore, Tag};
+pub use tagwire_types::{Error, ErrorKind, Peer};
 pub use wire::{INJECT_SIZE, PROTOCOL_VERSION, Wire};

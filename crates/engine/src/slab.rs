@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
+use crate::Peer;
+
 /// A generation in the upper half, which is never 0, and an index in the lower.
 pub(crate) trait Handle: Copy {
     fn from_bits(bits: NonZeroU64) -> Self;
@@ -37,9 +39,6 @@ macro_rules! handles {
 }
 
 handles! {
-    /// Another endpoint, as one endpoint knows it. After its removal the handle is an error to
-    /// use; it never comes to mean another peer.
-    pub Peer;
     /// An endpoint of a worker.
     pub EndpointId;
     /// A completion queue of a worker.
@@ -56,24 +55,20 @@ handles! {
     pub(crate) SizedKey;
 }
 
-impl Peer {
-    /// A small number that no other present peer of the worker has, for indexing tables. A removed
-    /// peer's number is given out again.
+impl Handle for Peer {
     #[inline]
-    pub fn index(self) -> usize {
-        self.bits() as u32 as usize
+    fn from_bits(bits: NonZeroU64) -> Self {
+        Self(bits)
+    }
+    #[inline]
+    fn bits(self) -> u64 {
+        self.0.get()
     }
 }
 
 impl QueueId {
     /// Names no queue, since no slot has this index.
     pub(crate) const NONE: Self = Self(NonZeroU64::MAX);
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "peer {}", self.index())
-    }
 }
 
 #[derive(Debug)]

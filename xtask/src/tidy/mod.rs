@@ -17,11 +17,10 @@ const LAYERS: &[&[&str]] = &[
     &["tagwire-shared"],
     &["tagwire-worker"],
     &["tagwire-runtime"],
-    &["tagwire-engine"],
-    &["tagwire-connect"],
+    &["tagwire-engine", "tagwire-connect"],
     TRANSPORTS,
     &["tagwire-transport"],
-    &["tagwire-ring", "tagwire-tag-match", "tagwire-cq", "tagwire-psm2-sys"],
+    &["tagwire-ring", "tagwire-tag-match", "tagwire-cq", "tagwire-psm2-sys", "tagwire-types"],
 ];
 
 const TRANSPORTS: &[&str] = &[

@@ -106,20 +106,24 @@ impl Error {
         }
     }
 
-    pub(crate) fn truncated(peer: Peer, len: usize, room: usize) -> Self {
+    #[doc(hidden)]
+    pub fn truncated(peer: Peer, len: usize, room: usize) -> Self {
         Self { kind: ErrorKind::Truncated, peer: Some(peer), cause: Cause::Truncated { len, room } }
     }
 
     #[cold]
-    pub(crate) fn invalid(explanation: &'static str) -> Self {
+    #[doc(hidden)]
+    pub fn invalid(explanation: &'static str) -> Self {
         Self::fixed(ErrorKind::InvalidInput, explanation)
     }
 
-    pub(crate) fn cancelled() -> Self {
+    #[doc(hidden)]
+    pub fn cancelled() -> Self {
         Self::fixed(ErrorKind::Cancelled, "the operation was cancelled")
     }
 
-    pub(crate) fn out_of_memory() -> Self {
+    #[doc(hidden)]
+    pub fn out_of_memory() -> Self {
         Self::fixed(ErrorKind::System, "the system has no memory for this message")
     }
 }
@@ -148,20 +152,3 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-impl From<tagwire_connect::Error> for Error {
-    fn from(error: tagwire_connect::Error) -> Self {
-        let kind = match error {
-            tagwire_connect::Error::AddressInUse(_) => ErrorKind::Busy,
-            tagwire_connect::Error::System(_) => ErrorKind::System,
-            _ => ErrorKind::InvalidInput,
-        };
-        Self::new(kind, error)
-    }
-}
-
-impl From<tagwire_connect::AddressError> for Error {
-    fn from(error: tagwire_connect::AddressError) -> Self {
-        Self::new(ErrorKind::InvalidInput, error)
-    }
-}
