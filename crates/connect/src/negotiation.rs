@@ -7,9 +7,10 @@
 use std::task::Poll;
 
 use rustix::io::Errno;
+use tagwire_transport::internal::{Enclosed, within_limits};
 use tagwire_transport::{Descriptor, Greeting, SetupError};
 
-use crate::socket::{self, Enclosed};
+use crate::socket;
 use crate::wire::{self, Kind, Reader};
 use crate::{Host, TransportKind, TransportSet};
 
@@ -173,7 +174,7 @@ impl Negotiation {
             return Ok(Some(Outcome::NeedsTcp));
         } else {
             let greeting = host.greet(peer, kind, socket).and_then(|greeting| {
-                self.within_limits(greeting).inspect_err(|_| host.abandon(peer, kind))
+                within_limits(greeting, self.is_unix).inspect_err(|_| host.abandon(peer, kind))
             });
             let ours = greeting.as_ref().map(drop).map_err(SetupError::clone);
             let declined = ours.as_ref().err().map(decline).unwrap_or_default();
@@ -183,14 +184,6 @@ impl Negotiation {
             socket::send(socket, &declined, &[]).map_err(broken)?;
         }
         Ok(None)
-    }
-
-    fn within_limits(&self, greeting: Greeting) -> Result<Greeting, SetupError> {
-        let max_descriptors = if self.is_unix { Greeting::MAX_DESCRIPTORS } else { 0 };
-        if greeting.bytes.len() > MAX_BODY || greeting.descriptors.len() > max_descriptors {
-            return Err(SetupError::new("its greeting holds more than the socket can carry"));
-        }
-        Ok(greeting)
     }
 
     fn send_greeting<P: Copy>(
@@ -247,12 +240,12 @@ impl Negotiation {
     ) -> Result<Option<Outcome>, String> {
         let mut room = [0; MAX_BODY];
         let room = &mut room[..self.reader.wanted().min(MAX_BODY)];
-        let mut bytes =
-            socket::receive_enclosed(socket, room, &mut self.enclosed).map_err(broken)?;
+        let count = self.enclosed.receive(socket, room);
+        let mut bytes = socket::filled(room, count).map_err(broken)?;
         if bytes.is_empty() {
             return Ok(Some(Outcome::Pending));
         }
-        if self.enclosed.descriptors.len() > Greeting::MAX_DESCRIPTORS {
+        if self.enclosed.is_overfull() {
             return Err(OUT_OF_TURN.into());
         }
         let message = self.reader.read(&mut bytes, MAX_BODY).map_err(|_| OUT_OF_TURN)?;
@@ -263,7 +256,9 @@ impl Negotiation {
         if let Some(unsent) = &mut trial.unsent {
             let joined = match message {
                 _ if unsent.has_joined => return Err(OUT_OF_TURN.into()),
-                Kind::Greeting => join(body, enclosed, peer, trial.kind, host),
+                Kind::Greeting => {
+                    enclosed.into_greeting(body).and_then(|it| host.join(peer, trial.kind, it))
+                }
                 Kind::Declined => Err(SetupError::new(at_the_peer(&body))),
                 _ => return Err(OUT_OF_TURN.into()),
             };
@@ -278,7 +273,8 @@ impl Negotiation {
         match (message, trial.round, &trial.ours) {
             (Kind::Greeting, Round::Greeting, Ok(())) => {
                 trial.round = Round::Joining;
-                let joined = join(body, enclosed, peer, trial.kind, host);
+                let joined =
+                    enclosed.into_greeting(body).and_then(|it| host.join(peer, trial.kind, it));
                 trial.report(joined, socket, peer, host)?;
             }
             (Kind::Joined, Round::Joining, Ok(())) if trial.kind == TransportKind::Verbs => {
@@ -347,19 +343,6 @@ impl Trial {
         self.ours = outcome;
         socket::send(socket, &reply, &[]).map_err(broken)
     }
-}
-
-fn join<P>(
-    bytes: Vec<u8>,
-    enclosed: Enclosed,
-    peer: P,
-    kind: TransportKind,
-    host: &mut impl Host<P>,
-) -> Result<(), SetupError> {
-    if enclosed.truncated {
-        return Err(SetupError::system("receive the peer's descriptors", Errno::MFILE));
-    }
-    host.join(peer, kind, Greeting { bytes, descriptors: enclosed.descriptors })
 }
 
 fn at_the_peer(refusal: &[u8]) -> String {

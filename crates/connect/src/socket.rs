@@ -1,26 +1,21 @@
 //! The system calls on sockets. Every socket is non-blocking and closed on exec.
 
 use std::fmt;
-use std::io::{IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
-    sockopt,
+    self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
-use tagwire_transport::{Descriptor, Greeting, Lifeline, SetupError};
+use tagwire_transport::internal::send_enclosed;
+use tagwire_transport::{Descriptor, Lifeline, SetupError};
 
 use crate::address::canonical;
 use crate::secret::Identity;
 
 const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
-const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(Greeting::MAX_DESCRIPTORS));
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = i32::MAX;
 
@@ -147,13 +142,7 @@ pub(crate) fn send(socket: &Descriptor, bytes: &[u8], descriptors: &[Descriptor]
     if bytes.is_empty() {
         return Ok(());
     }
-    let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
-        return Err(Errno::TOOBIG);
-    }
-    match net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
+    match send_enclosed(socket, bytes, descriptors) {
         Ok(count) if count < bytes.len() => Err(Errno::MSGSIZE),
         Ok(_) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
         Err(error) => Err(error),
@@ -166,34 +155,8 @@ pub(crate) fn receive<'a>(socket: &Descriptor, room: &'a mut [u8]) -> Result<&'a
     filled(room, count)
 }
 
-/// The descriptors that came with a message.
-#[derive(Debug, Default)]
-pub(crate) struct Enclosed {
-    pub(crate) descriptors: Vec<Descriptor>,
-    /// The kernel dropped some, for want of free numbers.
-    pub(crate) truncated: bool,
-}
-
-/// As [`receive`], but keeps the descriptors.
-pub(crate) fn receive_enclosed<'a>(
-    socket: &Descriptor,
-    room: &'a mut [u8],
-    enclosed: &mut Enclosed,
-) -> Result<&'a [u8]> {
-    let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let got =
-        net::recvmsg(socket, &mut [IoSliceMut::new(room)], &mut control, RecvFlags::CMSG_CLOEXEC);
-    for message in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-            enclosed.descriptors.extend(descriptors.map(Descriptor::new));
-        }
-    }
-    enclosed.truncated |= got.as_ref().is_ok_and(|got| got.flags.contains(ReturnFlags::CTRUNC));
-    filled(room, got.map(|got| got.bytes))
-}
-
-fn filled(room: &[u8], count: Result<usize>) -> Result<&[u8]> {
+/// The part of `room` that a read filled, in the manner of [`receive`].
+pub(crate) fn filled(room: &[u8], count: Result<usize>) -> Result<&[u8]> {
     match count {
         Ok(0) => Err(Errno::CONNRESET),
         Ok(count) => Ok(&room[..count]),

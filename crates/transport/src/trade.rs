@@ -1,11 +1,12 @@
-//! How two [`Standalone`](crate::Standalone) ends trade greetings and outcomes.
+//! Trading greetings, and the descriptors in them, over a control socket.
 //!
-//! A note is a version byte, a byte that is 1 for a refusal, a little-endian 16-bit length, and
+//! The connector frames its messages itself and never blocks. Two [`Standalone`](crate::Standalone)
+//! ends block, and each of their messages is a version byte, a byte that is 1 for a refusal, a little-endian 16-bit length, and
 //! that many bytes: the greeting, or the reason for the refusal.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -27,7 +28,7 @@ pub(crate) fn trade(
     socket: &Descriptor,
     ours: Result<Greeting, SetupError>,
 ) -> Result<Greeting, SetupError> {
-    let ours = ours.and_then(within_limits);
+    let ours = ours.and_then(|greeting| within_limits(greeting, true));
     let (mut early, mut pause) = (None, FIRST_PAUSE);
     let sent = loop {
         let sent = match (&ours, &early) {
@@ -61,10 +62,66 @@ fn is_readable(socket: &Descriptor) -> bool {
     poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
-fn within_limits(greeting: Greeting) -> Result<Greeting, SetupError> {
-    let fits = greeting.bytes.len() <= Greeting::MAX_BYTES
-        && greeting.descriptors.len() <= Greeting::MAX_DESCRIPTORS;
-    fits.then_some(greeting).ok_or_else(|| SetupError::new("the transport's greeting is too large"))
+/// Refuses a greeting that a socket cannot carry. Only a Unix socket passes descriptors.
+pub fn within_limits(greeting: Greeting, is_unix: bool) -> Result<Greeting, SetupError> {
+    let max_descriptors = if is_unix { Greeting::MAX_DESCRIPTORS } else { 0 };
+    if greeting.bytes.len() > Greeting::MAX_BYTES || greeting.descriptors.len() > max_descriptors {
+        return Err(SetupError::new("its greeting holds more than the socket can carry"));
+    }
+    Ok(greeting)
+}
+
+/// Sends as many of `bytes` as there is room for, and `descriptors` with the first.
+pub fn send_enclosed(
+    socket: &Descriptor,
+    bytes: &[u8],
+    descriptors: &[Descriptor],
+) -> Result<usize, Errno> {
+    let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
+        return Err(Errno::TOOBIG);
+    }
+    net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+}
+
+/// The descriptors that came with a message.
+#[derive(Debug, Default)]
+pub struct Enclosed {
+    descriptors: Vec<Descriptor>,
+    /// The kernel dropped some, for want of free numbers.
+    truncated: bool,
+}
+
+impl Enclosed {
+    /// Reads what is there, and keeps its descriptors.
+    pub fn receive(&mut self, socket: &Descriptor, room: &mut [u8]) -> Result<usize, Errno> {
+        let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let room = &mut [IoSliceMut::new(room)];
+        let got = net::recvmsg(socket, room, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(passed) = message {
+                self.descriptors.extend(passed.map(Descriptor::new));
+            }
+        }
+        self.truncated |= got.flags.contains(ReturnFlags::CTRUNC);
+        Ok(got.bytes)
+    }
+
+    /// Whether there are more than a greeting may hold.
+    pub fn is_overfull(&self) -> bool {
+        self.descriptors.len() > Greeting::MAX_DESCRIPTORS
+    }
+
+    /// The greeting that these descriptors make with `bytes`.
+    pub fn into_greeting(self, bytes: Vec<u8>) -> Result<Greeting, SetupError> {
+        if self.truncated {
+            return Err(SetupError::system("receive the peer's descriptors", Errno::MFILE));
+        }
+        within_limits(Greeting { bytes, descriptors: self.descriptors }, true)
+    }
 }
 
 fn encode(refused: bool, bytes: &[u8]) -> Vec<u8> {
@@ -76,26 +133,17 @@ fn failed(error: io::Error) -> SetupError {
     SetupError::system("trade greetings with the peer", error)
 }
 
-fn send(socket: &Descriptor, mut bytes: &[u8], descriptors: &[Descriptor]) -> io::Result<()> {
-    let descriptors: Vec<BorrowedFd<'_>> = descriptors.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    if !descriptors.is_empty() {
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    }
+fn send(socket: &Descriptor, mut bytes: &[u8], mut descriptors: &[Descriptor]) -> io::Result<()> {
     while !bytes.is_empty() {
-        let count = patiently(socket, PollFlags::OUT, || {
-            net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
-        })?;
-        bytes = &bytes[count..];
-        control.clear();
+        let count = blocking(socket, PollFlags::OUT, || send_enclosed(socket, bytes, descriptors))?;
+        (bytes, descriptors) = (&bytes[count..], &[]);
     }
     Ok(())
 }
 
 fn receive(socket: &Descriptor) -> Result<Greeting, SetupError> {
-    let (mut prefix, mut descriptors) = ([0; 4], Vec::new());
-    read_exact(socket, &mut prefix, &mut descriptors).map_err(failed)?;
+    let (mut prefix, mut enclosed) = ([0; 4], Enclosed::default());
+    read_exact(socket, &mut prefix, &mut enclosed).map_err(failed)?;
     let [version, refused, len @ ..] = prefix;
     let len = usize::from(u16::from_le_bytes(len));
     if version != VERSION {
@@ -110,49 +158,27 @@ fn receive(socket: &Descriptor) -> Result<Greeting, SetupError> {
         )));
     }
     let mut bytes = vec![0; len];
-    read_exact(socket, &mut bytes, &mut descriptors).map_err(failed)?;
+    read_exact(socket, &mut bytes, &mut enclosed).map_err(failed)?;
     if refused != 0 {
         let reason = String::from_utf8_lossy(&bytes);
         return Err(SetupError::new(format_args!("the peer refused the link: {reason}")));
     }
-    within_limits(Greeting { bytes, descriptors })
+    enclosed.into_greeting(bytes)
 }
 
-/// Reads no further than `into`, because what follows the last note belongs to the transport.
-fn read_exact(
-    socket: &Descriptor,
-    mut into: &mut [u8],
-    descriptors: &mut Vec<Descriptor>,
-) -> io::Result<()> {
+/// Reads no further than `into`, because what follows the last message belongs to the transport.
+fn read_exact(socket: &Descriptor, mut into: &mut [u8], enclosed: &mut Enclosed) -> io::Result<()> {
     while !into.is_empty() {
-        let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let got = patiently(socket, PollFlags::IN, || {
-            net::recvmsg(
-                socket,
-                &mut [IoSliceMut::new(into)],
-                &mut control,
-                RecvFlags::CMSG_CLOEXEC,
-            )
-        })?;
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(passed) = message {
-                descriptors.extend(passed.map(Descriptor::new));
-            }
-        }
-        if got.flags.contains(ReturnFlags::CTRUNC) {
-            // The kernel drops descriptors that do not fit under the limit.
-            return Err(Errno::MFILE.into());
-        }
-        if got.bytes == 0 {
+        let count = blocking(socket, PollFlags::IN, || enclosed.receive(socket, into))?;
+        if count == 0 {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
         }
-        into = &mut into[got.bytes..];
+        into = &mut into[count..];
     }
     Ok(())
 }
 
-fn patiently<R>(
+fn blocking<R>(
     socket: &Descriptor,
     needs: PollFlags,
     mut call: impl FnMut() -> Result<R, Errno>,
