@@ -227,10 +227,7 @@ impl Wire for Wires {
         if self.shm.as_mut().is_some_and(|shm| shm.send_tiny(link, frame)) {
             return true;
         }
-        std::hint::cold_path();
-        let ([first, second], psm2) = (frame.header.to_words(), self.psm2.as_deref_mut());
-        frame.bytes.is_empty()
-            && psm2.is_some_and(|psm2| send_note(psm2, link, first, second, frame.lent))
+        false
     }
 
     #[inline(always)]
@@ -272,12 +269,6 @@ impl Wire for Wires {
     fn abandon(&mut self, link: LinkId, id: PullId) {
         with!(self, self.route(link), |it| it.abandon(link, id));
     }
-}
-
-/// The frame comes in pieces, which travel in registers.
-#[inline(never)]
-fn send_note(psm2: &mut Psm, link: LinkId, first: u64, second: u64, lent: Span) -> bool {
-    psm2.send_tiny(link, Frame { header: Header::from_words([first, second]), bytes: &[], lent })
 }
 
 fn not_set_up() -> SetupError {

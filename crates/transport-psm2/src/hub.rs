@@ -7,15 +7,14 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::OnceLock;
 
-use tagwire_transport::{ForkGuard, Header, LinkId, SetupError, Span, SpanMut, View};
-use zerocopy::IntoBytes;
+use tagwire_transport::{ForkGuard, LinkId, SetupError, Span, SpanMut, View};
 
 use crate::Api;
 use crate::budget::Budget;
 use crate::greeting::{Process, Route};
+use crate::legacy;
 use crate::library::{Address, Completion, Library, Request};
 use crate::lock::{Guard, Lock};
-use crate::notes::Note;
 use crate::probe::{Site, host_id};
 use crate::wire::{BULK, CHANNEL_MASK, PACKET};
 
@@ -33,8 +32,6 @@ const INDEX_BITS: u32 = 22;
 pub(crate) struct Shared {
     pub(crate) site: Site,
     pub(crate) process: Process,
-    /// Whether the library has active messages.
-    pub(crate) has_notes: bool,
     fork: ForkGuard,
     hub: Lock<Hub>,
 }
@@ -49,8 +46,6 @@ pub(crate) struct Hub {
     /// Whether the last glance found nothing.
     was_quiet: bool,
     spare: Vec<Vec<u8>>,
-    /// Empty between calls.
-    taken_notes: Vec<Note>,
     mailboxes: Vec<Option<Vec<Packet>>>,
     channels: Vec<Option<Channel>>,
     free_channels: Vec<usize>,
@@ -69,8 +64,6 @@ pub(crate) struct Packet {
 /// What [`Hub::glance`] saw.
 pub(crate) enum Glance {
     Nothing,
-    /// A note for this link.
-    Note(LinkId),
     /// One completion, which may have been a packet for the caller.
     Packet,
     /// Something that takes a pump.
@@ -130,7 +123,6 @@ impl Shared {
         };
         let (run, serial, library) = (random()?, random()?, Library::open(&site)?);
         let process = Process { endpoint: library.id, run, host };
-        let has_notes = library.notes.is_some();
         let hub = Hub {
             budget: Budget::new(),
             library,
@@ -139,14 +131,13 @@ impl Shared {
             posted: 0,
             was_quiet: false,
             spare: Vec::new(),
-            taken_notes: Vec::new(),
             mailboxes: Vec::new(),
             channels: Vec::new(),
             free_channels: Vec::new(),
             peers: HashMap::new(),
             serial,
         };
-        Ok(Self { site, process, has_notes, fork: ForkGuard::new(), hub: Lock::new(hub) })
+        Ok(Self { site, process, fork: ForkGuard::new(), hub: Lock::new(hub) })
     }
 
     /// A forked child must not touch the hub: its queue is the parent's, and its lock may be held.
@@ -269,18 +260,6 @@ impl Hub {
         self.occupy(index, started.map(|_| None), Some(buffer)).map(Some)
     }
 
-    /// Sends on the shared-memory path, which does not block, if [`Shared::has_notes`].
-    #[inline(always)]
-    pub(crate) fn send_note(
-        &mut self,
-        to: Address,
-        tag: u64,
-        header: Header,
-        body: View<'_>,
-    ) -> Result<(), String> {
-        self.library.send_note(to, tag, header, body)
-    }
-
     /// Sends lent memory. Without an operation, it has gone.
     pub(crate) fn send_piece(
         &mut self,
@@ -364,7 +343,10 @@ impl Hub {
         self.restock();
         for _ in 0..COMPLETIONS_PER_PUMP {
             let completion = self.library.next_completion();
-            self.forward_notes(&mut own);
+            if legacy::has_arrivals() {
+                let arrivals = legacy::take_arrivals().into_iter();
+                arrivals.for_each(|(tag, bytes)| self.forward(tag, bytes, &mut own));
+            }
             let Some(completion) = completion else { return true };
             self.complete(completion, &mut own);
             if self.posted == 0 {
@@ -376,16 +358,8 @@ impl Hub {
 
     /// Polls a few times, for a caller that only waits. What comes after a lull is likely alone and
     /// awaited, so it is handed over without another poll.
-    ///
-    /// Taking a packet leaves a store to the sender's cache line under way. A load of a struct that
-    /// was stored field by field would wait for that, so a note is never moved whole.
     #[inline(always)]
-    pub(crate) fn glance(
-        &mut self,
-        mailbox: &Mailbox,
-        note: &mut Note,
-        packets: &mut Vec<Packet>,
-    ) -> Glance {
+    pub(crate) fn glance(&mut self, mailbox: &Mailbox, packets: &mut Vec<Packet>) -> Glance {
         if self.mailboxes[mailbox.0].as_ref().is_none_or(|mail| !mail.is_empty()) {
             return Glance::More;
         }
@@ -393,49 +367,14 @@ impl Hub {
             self.restock();
         }
         for poll in 0..IDLE_POLLS {
-            let completion = self.library.next_completion();
-            let notes = self.library.notes.as_mut();
-            let has_rest = notes.as_ref().is_some_and(|notes| notes.has_rest());
-            let is_awaited = (self.was_quiet | (poll > 0)) & !has_rest;
-            if let Some(completion) = completion {
-                self.was_quiet = false;
+            if let Some(completion) = self.library.next_completion() {
+                let is_awaited = mem::take(&mut self.was_quiet) | (poll > 0);
                 self.complete(completion, &mut Some((mailbox, packets)));
                 return if is_awaited { Glance::Packet } else { Glance::More };
             }
-            if !has_rest && !notes.is_some_and(|notes| notes.take_first(note)) {
-                continue;
-            }
-            self.was_quiet = false;
-            if has_rest {
-                return Glance::More;
-            }
-            return match self.channel(note.tag) {
-                Some(channel) if channel.mailbox == mailbox.0 => Glance::Note(channel.link),
-                _ => {
-                    self.forward_note(note, &mut None);
-                    Glance::More
-                }
-            };
         }
         self.was_quiet = true;
-        Glance::Nothing
-    }
-
-    fn forward_notes(&mut self, own: &mut Own<'_>) {
-        let Some(notes) = &mut self.library.notes else { return };
-        let mut taken = mem::take(&mut self.taken_notes);
-        notes.take_all(&mut taken);
-        taken.drain(..).for_each(|note| self.forward_note(&note, own));
-        self.taken_notes = taken;
-    }
-
-    /// Hands a note on in the form of a packet.
-    #[inline(never)]
-    pub(crate) fn forward_note(&mut self, note: &Note, own: &mut Own<'_>) {
-        let mut bytes = self.buffer();
-        bytes.extend_from_slice(note.header.as_bytes());
-        note.body().append_to(&mut bytes);
-        self.forward(note.tag, bytes, own);
+        if legacy::has_arrivals() { Glance::More } else { Glance::Nothing }
     }
 
     /// Discards pieces whose receive was cancelled, so that their senders finish. A piece is sent

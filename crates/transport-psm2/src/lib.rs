@@ -7,12 +7,12 @@ mod greeting;
 #[allow(unsafe_code)]
 mod hub;
 #[allow(unsafe_code)]
+mod legacy;
+#[allow(unsafe_code)]
 mod library;
 mod link;
 #[allow(unsafe_code)]
 mod lock;
-#[allow(unsafe_code)]
-mod notes;
 mod probe;
 mod transport;
 mod wire;

@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
 use tagwire_psm2_sys::{self as sys, ActiveCalls, Calls, EpOpenOpts, Family, MqStatus};
-use tagwire_transport::{Header, SetupError, SpanMut, View};
+use tagwire_transport::{SetupError, SpanMut, View};
 
 use crate::budget::SHARED_PIECE;
-use crate::notes::Notes;
+use crate::legacy;
 use crate::probe::Site;
 
 /// Peers must open with the same key, before they have met. It is no secret: the lifeline decides
@@ -25,8 +25,6 @@ pub(crate) struct Library {
     /// The request that completed last. Freeing it waits until the caller has dealt with it.
     unfreed: *mut sys::MqReq,
     pub(crate) id: u64,
-    /// `None` with the older API.
-    pub(crate) notes: Option<Notes>,
 }
 
 /// A connected peer. It stays valid, as nothing disconnects.
@@ -92,10 +90,11 @@ impl Library {
             let set = (calls.mq_setopt)(queue, sys::MQ_OPT_RNDV_SHM_SZ, (&raw const eager).cast());
             check("open a queue", set)?;
         }
-        // SAFETY: the endpoint was opened just now, in the same file.
-        let notes = active_calls.map(|calls| unsafe { Notes::open(calls, endpoint) }).transpose();
-        let notes = notes.or_else(|error| check("register a handler", error).map(|()| None))?;
-        Ok(Self { calls, endpoint, queue, unfreed: ptr::null_mut(), id, notes })
+        if let Some(calls) = &active_calls {
+            // SAFETY: the endpoint was opened just now, in the same file.
+            check("register a handler", unsafe { legacy::listen(calls, endpoint) })?;
+        }
+        Ok(Self { calls, endpoint, queue, unfreed: ptr::null_mut(), id })
     }
 
     /// Blocks until the peer has polled, or for two seconds and then returns `None`.
@@ -119,20 +118,6 @@ impl Library {
         let (start, len) = (bytes.as_ptr().cast(), bytes.len() as u32);
         // SAFETY: the handles are live, and the view is readable throughout the call.
         let error = unsafe { (self.calls.mq_send)(self.queue, to.0.as_ptr(), 0, tag, start, len) };
-        self.check("send", error)
-    }
-
-    #[inline(always)]
-    pub(crate) fn send_note(
-        &mut self,
-        to: Address,
-        tag: u64,
-        header: Header,
-        body: View<'_>,
-    ) -> Result<(), String> {
-        let notes = self.notes.as_ref().expect("only PSM2 sends notes");
-        // SAFETY: an address is a connected peer, and every call takes `&mut Library`.
-        let error = unsafe { notes.send(to.0.as_ptr(), tag, header, body) };
         self.check("send", error)
     }
 
@@ -238,4 +223,19 @@ fn explain(calls: &Calls, error: sys::Error) -> String {
 #[inline]
 fn as_context(number: usize) -> *mut c_void {
     ptr::without_provenance_mut(number)
+}
+
+#[cfg(test)]
+impl Address {
+    /// Sends an active message as release 0.1.0 does.
+    pub(crate) fn send_active(self, site: &Site, words: [u64; 3], body: &[u8]) {
+        let (mut words, start) = (words.map(|u64| sys::AmArg { u64 }), body.as_ptr().cast_mut());
+        let (to, words, flags) = (self.0.as_ptr(), words.as_mut_ptr(), sys::AM_FLAG_NOREPLY);
+        // SAFETY: the file is the open library, which reads the words and the body during the call.
+        let error = unsafe {
+            let send = ActiveCalls::load(&site.file).unwrap().am_request_short;
+            send(to, 0, words, 3, start.cast(), body.len(), flags, None, ptr::null_mut())
+        };
+        assert_eq!(error, sys::OK);
+    }
 }

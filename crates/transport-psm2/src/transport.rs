@@ -12,7 +12,6 @@ use zerocopy::IntoBytes;
 use crate::greeting::Hello;
 use crate::hub::{Glance, Mailbox, Packet, Shared};
 use crate::link::Link;
-use crate::notes::Note;
 use crate::wire::{CHANNEL_MASK, MAX_BODY};
 use crate::{Api, Config};
 
@@ -75,19 +74,10 @@ impl Psm {
         })
     }
 
-    /// [`Transport::send`] in the fewest instructions, for a tiny frame that is the first since a
-    /// progress call. After `false` the frame was not taken; that is also the answer for an unknown link.
-    #[inline(always)]
-    pub fn send_tiny(&mut self, id: LinkId, frame: Frame<'_>) -> bool {
-        let Some(shared) = self.shared().filter(|_| !self.has_sent) else { return false };
-        let Some(Some(link)) = self.links.get_mut(id.index()) else { return false };
-        let is_gone = link.send_note(shared, frame);
-        if is_gone {
-            (self.has_sent, self.was_active) = (true, true);
-        } else {
-            list(&mut self.listed, id, link);
-        }
-        is_gone
+    /// Takes no frame, and returns `false`.
+    #[deprecated(note = "this transport has no quicker way than `Transport::send`")]
+    pub fn send_tiny(&mut self, _id: LinkId, _frame: Frame<'_>) -> bool {
+        false
     }
 
     #[inline]
@@ -166,31 +156,16 @@ impl Psm {
     /// The progress call of a transport that only waits.
     #[inline(always)]
     fn glance(&mut self, shared: &Shared, sink: &mut impl Sink) -> bool {
-        let (Some((_, mailbox)), mut note) = (&self.attached, Note::default()) else {
-            return false;
-        };
+        let Some((_, mailbox)) = &self.attached else { return false };
         let mut hub = shared.lock();
         hub.recycle_all(&mut self.spent);
-        let glance = hub.glance(mailbox, &mut note, &mut self.arrivals);
+        let glance = hub.glance(mailbox, &mut self.arrivals);
         drop(hub);
         match glance {
-            Glance::Nothing => return false,
-            Glance::Note(id) => {
-                if let Some(Some(link)) = self.links.get_mut(id.index())
-                    && link.receive_note(&note, sink)
-                {
-                    if link.owes_credits() {
-                        list(&mut self.listed, id, link);
-                        self.dispatch(shared, sink, false);
-                    }
-                    return true;
-                }
-                shared.lock().forward_note(&note, &mut None);
-            }
-            Glance::Packet => return self.dispatch(shared, sink, false),
-            Glance::More => {}
+            Glance::Nothing => false,
+            Glance::Packet => self.dispatch(shared, sink, false),
+            Glance::More => self.work(shared, sink),
         }
-        self.work(shared, sink)
     }
 
     #[inline(never)]

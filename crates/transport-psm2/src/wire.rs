@@ -2,9 +2,6 @@
 //!
 //! A packet goes to any of the receiver's pooled buffers, and its tag says what it is. A piece of
 //! bulk data has the tag's top bit set, and goes to the receive that was posted for it.
-//!
-//! A note is a [`Kind::Single`] packet in the form of an active message: its three words are the tag
-//! and the header, and its payload is the body.
 
 use tagwire_transport::Header;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -15,9 +12,6 @@ pub(crate) const PACKET: usize = 8128;
 /// The length of its body, which goes before each frame of a [`Kind::Batch`].
 pub(crate) const PREFIX: usize = size_of::<u32>();
 pub(crate) const MAX_BODY: usize = PACKET - PREFIX - size_of::<Header>();
-/// The longest body of a note, and the number of the handler that takes it.
-pub(crate) const MAX_NOTE: usize = 32;
-pub(crate) const NOTE_HANDLER: u32 = 0;
 /// The most packets of frames that may be on their way over one link.
 pub(crate) const MAX_WINDOW: u8 = 32;
 /// The most asks that may be unanswered on one link.

@@ -8,8 +8,7 @@ use zerocopy::FromBytes;
 use super::Link;
 use crate::greeting::Route;
 use crate::hub::{Hub, Operation, Packet, Shared};
-use crate::notes::Note;
-use crate::wire::{Ask, Kind, MAX_BODY, MAX_NOTE, MAX_WINDOW, PACKET, PREFIX, Tag, split_frame};
+use crate::wire::{Ask, Kind, MAX_BODY, MAX_WINDOW, PACKET, PREFIX, Tag, split_frame};
 
 #[derive(Debug, Default)]
 pub(super) struct Outgoing {
@@ -56,11 +55,6 @@ impl Incoming {
     }
 
     #[inline]
-    fn count_packet(&mut self) {
-        (self.sequence, self.owed) = (self.sequence.wrapping_add(1), self.owed + 1);
-    }
-
-    #[inline]
     pub(super) fn owes_credits(&self) -> bool {
         self.owed >= self.window.div_ceil(2) || self.owed_at_once
     }
@@ -70,9 +64,6 @@ impl Link {
     #[inline(always)]
     pub(crate) fn send(&mut self, shared: &Shared, frame: Frame<'_>, pace: Pace) -> Sent {
         let len = frame.body_len();
-        if pace == Pace::Now && self.send_note(shared, frame) {
-            return Sent::Gone;
-        }
         let has_room = self.outgoing.gathered.len() + len <= MAX_BODY;
         if self.target().is_none() || !has_room && !self.make_room(shared, len) {
             return Sent::Full;
@@ -112,34 +103,6 @@ impl Link {
         }
         self.outgoing.departed -= 1;
         Sent::Gone
-    }
-
-    /// Sends a frame as a note, if it can go as one now. The library copies it at once.
-    #[inline(always)]
-    pub(crate) fn send_note(&mut self, shared: &Shared, frame: Frame<'_>) -> bool {
-        let Some((Route::SharedMemory, to)) = self.target() else { return false };
-        let is_next = self.outgoing.gathered_frames == 0 && self.outgoing.credits > 0;
-        if !(is_next && shared.has_notes && frame.body_len() <= MAX_NOTE) {
-            return false;
-        }
-        let mut joined;
-        let body = if frame.bytes.is_empty() {
-            frame.lent
-        } else {
-            joined = [0; MAX_NOTE];
-            let front = View::from(frame.bytes).copy_to(&mut joined);
-            frame.lent.copy_to(&mut joined[front..]);
-            View::from(&joined[..]).take(frame.body_len())
-        };
-        let tag = self.tag(Kind::Single);
-        if let Err(reason) = shared.lock().send_note(to, tag, frame.header, body) {
-            self.break_off(reason);
-            return false;
-        }
-        self.outgoing.credits -= 1;
-        self.outgoing.sequence = self.outgoing.sequence.wrapping_add(1);
-        self.outgoing.asked_for_credits = false;
-        true
     }
 
     pub(crate) fn lacks_credit(&self) -> bool {
@@ -212,30 +175,6 @@ impl Link {
             .encode()
     }
 
-    /// [`Self::receive`] in fewer steps, for a sound note that comes in its turn. Returns `false` if
-    /// it is not one. Otherwise it leaves no work but [`Self::owes_credits`].
-    #[inline(always)]
-    pub(crate) fn receive_note(&mut self, note: &Note, sink: &mut impl Sink) -> bool {
-        let Some(tag @ Tag { kind: Kind::Single, .. }) = Tag::decode(note.tag) else {
-            return false;
-        };
-        let (incoming, outgoing) = (&mut self.incoming, &mut self.outgoing);
-        let is_next = tag.sequence == incoming.sequence && incoming.early.is_empty();
-        let is_covered = incoming.owed < incoming.window && tag.credits <= outgoing.outstanding();
-        let takes = is_next && is_covered && self.started && !self.deaf;
-        if takes {
-            outgoing.credits += tag.credits;
-            incoming.count_packet();
-            sink.frame(self.id, Header::from_words(note.header), note.body(), 0);
-        }
-        takes
-    }
-
-    #[inline]
-    pub(crate) fn owes_credits(&self) -> bool {
-        self.incoming.owes_credits()
-    }
-
     /// Deals with `packet` and any that were waiting for it. Their buffers go to `spent`.
     #[inline]
     pub(crate) fn receive(
@@ -294,7 +233,8 @@ impl Link {
                 }
             }
         }
-        self.incoming.count_packet();
+        self.incoming.sequence = self.incoming.sequence.wrapping_add(1);
+        self.incoming.owed += 1;
         Ok(())
     }
 

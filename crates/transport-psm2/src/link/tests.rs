@@ -16,7 +16,7 @@ use super::offers::OFFER_MARK;
 use crate::greeting::{Hello, Process, Route};
 use crate::hub::{Hub, Mailbox, Packet, Shared};
 use crate::probe::Devices;
-use crate::wire::{Ask, Kind, MAX_NOTE, Tag};
+use crate::wire::{Ask, Kind, Tag};
 use crate::{Api, Config, Psm};
 
 thread_local! {
@@ -59,14 +59,14 @@ fn outcome(packets: impl IntoIterator<Item = Packet>) -> Inbox {
     outcome_of(|_, _, _| packets.into_iter().collect())
 }
 
-/// The same for notes with these sequence numbers and lengths, which go through the library.
-fn outcome_of_notes(notes: impl IntoIterator<Item = (u8, usize)>) -> Inbox {
+/// The same for active messages with these sequence numbers and lengths, which go through the library.
+fn outcome_of_active(messages: impl IntoIterator<Item = (u8, usize)>) -> Inbox {
+    let site = &Shared::get(Api::Psm2).unwrap().site;
     outcome_of(|hub, mailbox, link| {
-        for (sequence, len) in notes {
+        for (sequence, len) in messages {
             let tag = Tag { kind: Kind::Single, credits: 0, sequence, channel: link.hello.channel };
-            let header = Header { word: sequence.into(), ..Header::default() };
-            let (to, body) = (link.address.unwrap(), vec![sequence; len]);
-            hub.send_note(to, tag.encode(), header, body[..].into()).unwrap();
+            let words = [tag.encode(), 0, sequence.into()];
+            link.address.unwrap().send_active(site, words, &vec![sequence; len]);
         }
         let mut packets = Vec::new();
         hub.pump_into(Some((mailbox, &mut packets)));
@@ -101,14 +101,14 @@ fn packets_that_complete_out_of_order_are_delivered_in_order() {
 
 #[test]
 #[ignore = "needs testing/rigs/psm2-nohw"]
-fn notes_arrive_whole_and_one_that_is_too_long_ends_the_link() {
+fn a_first_release_peers_active_messages_arrive_whole_and_one_that_is_too_long_ends_the_link() {
     let _watchdog = watchdog();
-    let inbox = outcome_of_notes((0..32).map(|sequence| (sequence, usize::from(sequence) + 1)));
+    let inbox = outcome_of_active((0..32).map(|sequence| (sequence, usize::from(sequence) + 1)));
     let found = inbox.frames.iter().map(|frame| (frame.header.word, frame.body.clone()));
     assert!(found.eq((0..32).map(|it| (it.into(), vec![it; usize::from(it) + 1]))));
     assert_eq!(inbox.ended, []);
 
-    let inbox = outcome_of_notes([(0, 0), (1, MAX_NOTE + 1)]);
+    let inbox = outcome_of_active([(0, 0), (1, 33)]);
     assert!(matches!(inbox.ended[..], [(_, LinkError::Protocol(_))]), "{:?}", inbox.ended);
     assert_eq!(inbox.frames.len(), 1);
 }
