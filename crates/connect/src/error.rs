@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use tagwire_transport::SetupError;
 use tagwire_types::ErrorKind;
 
-use crate::AddressError;
+use crate::{AddressError, TransportSet};
 
 /// Why an endpoint cannot listen, or a setting or an address cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,7 +15,7 @@ pub enum Error {
     #[error(transparent)]
     Address(#[from] AddressError),
     /// No transport has this name.
-    #[error("unknown transport `{0}`; the names are shm, psm2, psm, verbs, tcp and self")]
+    #[error("unknown transport `{0}`; the names are {names} and self", names = names())]
     UnknownTransport(String),
     /// A setting cannot be used. The text gives the cause and the remedy.
     #[error("{0}")]
@@ -32,6 +32,10 @@ pub enum Error {
     /// A system call failed. The text gives the cause and the remedy.
     #[error("{0}")]
     System(String),
+}
+
+fn names() -> String {
+    TransportSet::registered().to_string().replace(',', ", ")
 }
 
 impl From<SetupError> for Error {

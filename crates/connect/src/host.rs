@@ -26,8 +26,8 @@ pub trait Host<P> {
     /// Takes the other end's greeting.
     fn join(&mut self, peer: P, kind: TransportKind, theirs: Greeting) -> Result<(), SetupError>;
 
-    /// Both ends have joined a verbs link: says whether its packets pass. The connector asks again
-    /// every few milliseconds until the answer is ready.
+    /// Both ends have joined a link that has to be proved: says whether its packets pass. The
+    /// connector asks again every few milliseconds until the answer is ready.
     fn prove(&mut self, _peer: P, _kind: TransportKind) -> Poll<Result<(), SetupError>> {
         Poll::Ready(Ok(()))
     }

@@ -11,6 +11,7 @@ mod interfaces;
 mod kind;
 mod listeners;
 mod negotiation;
+mod registry;
 mod secret;
 mod socket;
 mod table;

@@ -10,7 +10,7 @@ use crate::address::{Form, Run};
 use crate::interfaces::Interfaces;
 use crate::secret::{self, Secret};
 use crate::socket::{self, Place};
-use crate::{Address, Config, Error, TransportKind};
+use crate::{Address, Config, Error};
 
 /// How many free ports to try as the first of a consecutive range.
 const RANGE_TRIES: usize = 200;
@@ -37,7 +37,7 @@ impl Listeners {
         let service = service_socket(config)?;
         let mut bound = service.unwrap_or((Ipv6Addr::UNSPECIFIED, 0).into());
         let mut tcp = Vec::new();
-        if service.is_some() || !config.transports.without(TransportKind::Shm).is_empty() {
+        if service.is_some() || config.transports.local() != config.transports {
             (tcp, bound) = listen_tcp(bound, count)?;
         }
 
@@ -59,7 +59,7 @@ impl Listeners {
         let mut tcp = tcp.into_iter();
         let context = |index: u16| {
             let secret = secret.of_context(index);
-            let unix = config.transports.contains(TransportKind::Shm).then(|| {
+            let unix = (!config.transports.local().is_empty()).then(|| {
                 let listener = Place::Unix(secret.identity()).listen();
                 listener.map_err(|error| SetupError::system("listen on a Unix socket", error))
             });

@@ -1,14 +1,14 @@
 //! Choosing a transport on an admitted connection.
 //!
 //! For each common transport, best first, both ends send a greeting or decline. If both greeted,
-//! both join and say whether that worked. For verbs, both then try the network and say whether
-//! that worked too. Both thus reach the same choice.
+//! both join and say whether that worked. If the transport proves its links, both then try the
+//! network and say whether that worked too. Both thus reach the same choice.
 
 use std::task::Poll;
 
 use rustix::io::Errno;
 use tagwire_transport::internal::{Enclosed, within_limits};
-use tagwire_transport::{Descriptor, Greeting, SetupError};
+use tagwire_transport::{Descriptor, Greeting, Locality, SetupError};
 
 use crate::socket;
 use crate::wire::{self, Kind, Reader};
@@ -24,7 +24,7 @@ const OUT_OF_TURN: &str = "it broke the protocol while choosing a transport";
 pub(crate) enum Outcome {
     Pending,
     Chosen(TransportKind),
-    /// Only tcp is left, and this is a Unix socket.
+    /// The next transport needs a TCP socket, and this is a Unix one.
     NeedsTcp,
     Exhausted,
     BrokenOff(String),
@@ -86,7 +86,7 @@ impl Negotiation {
             ours,
             theirs,
             is_unix,
-            untried: TransportSet::all(),
+            untried: TransportSet::registered(),
             trial: None,
             reader: Reader::default(),
             enclosed: Enclosed::default(),
@@ -168,9 +168,9 @@ impl Negotiation {
             self.pass_over(kind, "not enabled at this end");
         } else if !self.theirs.contains(kind) {
             self.pass_over(kind, "not enabled at the peer");
-        } else if kind == TransportKind::Shm && !self.is_unix {
+        } else if kind.is(Locality::Host) && !self.is_unix {
             self.pass_over(kind, "the peer is on another host or in another network namespace");
-        } else if kind == TransportKind::Tcp && self.is_unix {
+        } else if kind.is(Locality::Ip) && self.is_unix {
             return Ok(Some(Outcome::NeedsTcp));
         } else {
             let greeting = host.greet(peer, kind, socket).and_then(|greeting| {
@@ -277,7 +277,9 @@ impl Negotiation {
                     enclosed.into_greeting(body).and_then(|it| host.join(peer, trial.kind, it));
                 trial.report(joined, socket, peer, host)?;
             }
-            (Kind::Joined, Round::Joining, Ok(())) if trial.kind == TransportKind::Verbs => {
+            (Kind::Joined, Round::Joining, Ok(()))
+                if trial.kind.entry().is_some_and(|it| it.proves) =>
+            {
                 trial.round = Round::Proving { peer_has_proved: false };
             }
             (Kind::Joined, Round::Proving { peer_has_proved: false }, _) => {

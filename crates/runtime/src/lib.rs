@@ -1,8 +1,8 @@
 #![doc = include_str!("../README.md")]
 
-mod availability;
 mod close;
 mod config;
+mod drivers;
 mod host;
 mod report;
 #[allow(unsafe_code)]
@@ -16,12 +16,14 @@ mod starvation;
 mod waker;
 mod wires;
 
-pub use availability::{check_cross_memory_attach, probe};
-pub use config::Config;
+pub use config::{Config, probe};
+#[doc(hidden)]
+pub use drivers::AnyDriver;
 pub use runtime::Runtime;
 pub use shared::{Driven, Patience, Shared, Wakeups};
 pub use site::{Bound, PeerEvent, PeerInfo};
 pub use sleep::{WaitMode, Waiter};
+pub use tagwire_transport_shm::check_cross_memory_attach;
 pub use tagwire_transport_verbs::Config as VerbsConfig;
 pub use waker::Waker;
 pub use wires::Wires;

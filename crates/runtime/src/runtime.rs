@@ -168,7 +168,7 @@ impl Runtime {
         }
         self.engine.relieve();
         let handshaking = self.sites.iter().flatten().any(|site| site.connector.is_handshaking());
-        let patience = self.wires.patience().unwrap_or(1);
+        let patience = self.wires.poll_interval().unwrap_or(1);
         let patience = if handshaking { patience.min(HANDSHAKE_PATIENCE) } else { patience };
         self.countdown = patience.saturating_sub(1);
         any

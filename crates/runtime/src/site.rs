@@ -1,6 +1,6 @@
 //! An endpoint's side in the runtime: its listeners, address table and peer events.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -9,7 +9,6 @@ use tagwire_engine::{EndpointId, Error, ErrorKind, Notice, Peer, PeerState, Queu
 
 use crate::host::Linker;
 use crate::runtime::CONNECTORS;
-use crate::wires::KINDS;
 use crate::{Config, Runtime};
 
 /// Peer events beyond this many push the oldest out, so that a program may ignore them.
@@ -70,7 +69,7 @@ pub(crate) struct Site {
     events: VecDeque<PeerEvent>,
     ended_callers: VecDeque<Peer>,
     /// What ended links carried, by transport.
-    past_traffic: [Traffic; KINDS.len()],
+    past_traffic: BTreeMap<TransportKind, Traffic>,
 }
 
 impl Runtime {
@@ -112,7 +111,8 @@ impl Runtime {
     ) -> Result<(TransportSet, Vec<(TransportKind, String)>), Error> {
         self.check_owner()?;
         let (mut usable, mut absent) = (TransportSet::empty(), Vec::new());
-        for kind in config.transports.unwrap_or_default().iter() {
+        let every = || config.drivers().iter().map(|driver| driver.kind).collect();
+        for kind in config.transports.unwrap_or_else(every).iter() {
             match self.wires.enable(kind, &self.poller, config) {
                 Ok(()) => usable = usable.with(kind),
                 Err(why) if config.transports.is_none() => absent.push((kind, why.to_string())),
@@ -191,11 +191,11 @@ impl Runtime {
     /// What each transport has carried for the endpoint, leaving out those that carried nothing.
     pub fn traffic(&self, endpoint: EndpointId) -> Result<Vec<(TransportKind, Traffic)>, Error> {
         let site = self.site(endpoint)?;
-        let mut totals = site.past_traffic;
+        let mut totals = site.past_traffic.clone();
         for (&peer, choice) in &site.choices {
-            totals[choice.kind as usize] += self.engine.traffic(peer);
+            *totals.entry(choice.kind).or_default() += self.engine.traffic(peer);
         }
-        Ok(KINDS.into_iter().zip(totals).filter(|(_, it)| *it != Traffic::default()).collect())
+        Ok(totals.into_iter().filter(|(_, it)| *it != Traffic::default()).collect())
     }
 
     #[cold]
@@ -226,7 +226,7 @@ impl Runtime {
         let Some(site) = &mut self.sites[index] else { return };
         let choice = site.choices.remove(&peer);
         if let Some(choice) = &choice {
-            site.past_traffic[choice.kind as usize] += traffic;
+            *site.past_traffic.entry(choice.kind).or_default() += traffic;
         }
         let inserted = site.connector.is_inserted(peer);
         if cause.kind() != ErrorKind::Aborted && (inserted || choice.is_some()) {

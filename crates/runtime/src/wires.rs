@@ -1,5 +1,6 @@
-//! All transports behind one wire. Dispatch is a `match`, so the short path inlines.
+//! The transport table. Dispatch to shm, tcp and loopback is a `match`, so the short path inlines.
 
+use std::any::Any;
 use std::task::Poll;
 
 use tagwire_connect::TransportKind;
@@ -8,56 +9,58 @@ use tagwire_transport::{
     Descriptor, Event, Frame, Greeting, Header, LinkId, Loopback, Offer, Pace, Pin, Poller, PullId,
     Sent, SetupError, Sleep, Span, SpanMut, Transport, outlined,
 };
-use tagwire_transport_psm2::{Api, Psm};
 use tagwire_transport_shm::Shm;
 use tagwire_transport_tcp::Tcp;
 
 use crate::Config;
-use crate::availability::shm_config;
-
-#[cfg(feature = "verbs")]
-use tagwire_transport_verbs::Verbs;
-/// Never made: it only gives the empty slot a type.
-#[cfg(not(feature = "verbs"))]
-type Verbs = Loopback;
+use crate::drivers::AnyTransport;
 
 /// The transports of a runtime, and which of them serves each link.
 #[derive(Debug, Default)]
+#[doc(alias = "transport table", alias = "TransportTable")]
 pub struct Wires {
-    routes: Vec<Option<TransportKind>>,
+    routes: Vec<Option<Slot>>,
     shm: Option<Shm>,
     /// The transports other than shm that have had a link, which progress has to visit.
-    beyond_shm: Vec<TransportKind>,
+    beyond_shm: Vec<Slot>,
     tcp: Option<Box<Tcp>>,
     loopback: Option<Box<Loopback>>,
-    psm2: Option<Box<Psm>>,
-    psm: Option<Box<Psm>>,
-    verbs: Option<Box<Verbs>>,
+    others: Vec<AnyTransport>,
+    /// Every transport that was made. Its place here is its owner on the poller.
+    owners: Vec<(TransportKind, Slot)>,
 }
 
-/// Evaluates `$body` with the transport of `$kind`, if there is one.
+/// Where a transport is in the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Slot {
+    Shm,
+    Tcp,
+    Loopback,
+    Other(u8),
+}
+
+/// Evaluates `$body` with the transport in `$slot`, if there is one.
 macro_rules! with {
-    ($wires:expr, $kind:expr, |$transport:ident| $body:expr) => {
-        with!(@as_mut $wires, $kind, |$transport| $body)
+    ($wires:expr, $slot:expr, |$transport:ident| $body:expr) => {
+        with!(@as_mut get_mut $wires, $slot, |$transport| $body)
     };
-    (@$borrow:ident $wires:expr, $kind:expr, |$transport:ident| $body:expr) => {
-        match $kind {
-            Some(TransportKind::Shm) => $wires.shm.$borrow().map(|$transport| $body),
-            Some(TransportKind::Tcp) => $wires.tcp.$borrow().map(|$transport| $body),
-            Some(TransportKind::Loopback) => $wires.loopback.$borrow().map(|$transport| $body),
-            Some(TransportKind::Psm2) => $wires.psm2.$borrow().map(|$transport| $body),
-            Some(TransportKind::Psm) => $wires.psm.$borrow().map(|$transport| $body),
-            Some(TransportKind::Verbs) => $wires.verbs.$borrow().map(|$transport| $body),
-            _ => None,
+    (@$borrow:ident $get:ident $wires:expr, $slot:expr, |$transport:ident| $body:expr) => {
+        match $slot {
+            Some(Slot::Shm) => $wires.shm.$borrow().map(|$transport| $body),
+            Some(Slot::Tcp) => $wires.tcp.$borrow().map(|$transport| $body),
+            Some(Slot::Loopback) => $wires.loopback.$borrow().map(|$transport| $body),
+            Some(Slot::Other(at)) => $wires.others.$get(usize::from(at)).map(|$transport| $body),
+            None => None,
         }
     };
 }
 
-/// In the order of their numbers, which are their owners on the poller.
-pub(crate) const KINDS: [TransportKind; 6] = {
-    use TransportKind::*;
-    [Shm, Psm2, Psm, Verbs, Tcp, Loopback]
-};
+/// Iterates over the values of `$body` with each transport.
+macro_rules! each {
+    ($wires:expr, |$transport:ident| $body:expr) => {
+        $wires.owners.iter().filter_map(|&(_, slot)| with!($wires, Some(slot), |$transport| $body))
+    };
+}
 
 impl Wires {
     /// Makes the transport of `kind`, unless it is there already.
@@ -67,53 +70,51 @@ impl Wires {
         poller: &Poller,
         config: &Config,
     ) -> Result<(), SetupError> {
-        if with!(self, Some(kind), |_present| ()).is_some() {
+        let (driver, settings) = config.driver(kind)?;
+        if self.slot_of(kind).is_some() {
             return Ok(());
         }
-        let (watcher, timeout) = (poller.watcher(kind as u8), config.peer_timeout);
-        let psm = |api| {
-            tagwire_transport_psm2::probe(api)?;
-            let config = tagwire_transport_psm2::Config::default().peer_timeout(timeout);
-            Psm::new(watcher.clone(), api, config).map(|psm| Some(Box::new(psm)))
+        let made = driver.factory.open(poller.watcher(self.owners.len() as u8), &settings)?;
+        let slot = if self.shm.is_none() && (&*made as &dyn Any).is::<Shm>() {
+            self.shm = (made as Box<dyn Any>).downcast().ok().map(|shm| *shm);
+            Slot::Shm
+        } else if self.tcp.is_none() && (&*made as &dyn Any).is::<Tcp>() {
+            self.tcp = (made as Box<dyn Any>).downcast().ok();
+            Slot::Tcp
+        } else {
+            self.others.push(made);
+            Slot::Other(self.others.len() as u8 - 1)
         };
-        match kind {
-            TransportKind::Shm => self.shm = Some(Shm::new(watcher, shm_config(config))?),
-            TransportKind::Psm2 => self.psm2 = psm(Api::Psm2)?,
-            TransportKind::Psm => self.psm = psm(Api::Psm)?,
-            #[cfg(feature = "verbs")]
-            TransportKind::Verbs => {
-                let config = config.verbs.clone().peer_timeout(timeout);
-                self.verbs = Some(Box::new(Verbs::new(watcher, config)?));
-            }
-            #[cfg(not(feature = "verbs"))]
-            TransportKind::Verbs => return Err(crate::availability::no_verbs()),
-            _ => {
-                let config = tagwire_transport_tcp::Config::default().peer_timeout(timeout);
-                self.tcp = Some(Box::new(Tcp::new(watcher, config)));
-            }
-        }
+        self.owners.push((kind, slot));
         Ok(())
     }
 
+    fn slot_of(&self, kind: TransportKind) -> Option<Slot> {
+        self.owners.iter().find(|(other, _)| *other == kind).map(|&(_, slot)| slot)
+    }
+
     #[inline]
-    fn route(&self, link: LinkId) -> Option<TransportKind> {
+    fn route(&self, link: LinkId) -> Option<Slot> {
         *self.routes.get(link.index())?
     }
 
-    fn set_route(&mut self, link: LinkId, kind: TransportKind) {
+    fn set_route(&mut self, link: LinkId, slot: Slot) {
         if self.routes.len() <= link.index() {
             self.routes.resize(link.index() + 1, None);
         }
-        self.routes[link.index()] = Some(kind);
-        if kind != TransportKind::Shm && !self.beyond_shm.contains(&kind) {
-            self.beyond_shm.push(kind);
+        self.routes[link.index()] = Some(slot);
+        if slot != Slot::Shm && !self.beyond_shm.contains(&slot) {
+            self.beyond_shm.push(slot);
         }
     }
 
     /// Opens a link to this side itself and returns its longest body.
     pub(crate) fn open_loopback(&mut self, link: LinkId) -> usize {
-        self.set_route(link, TransportKind::Loopback);
-        let loopback = self.loopback.get_or_insert_with(|| Box::new(Loopback::new()));
+        if self.loopback.is_none() {
+            self.owners.push((TransportKind::Loopback, Slot::Loopback));
+        }
+        self.set_route(link, Slot::Loopback);
+        let loopback = self.loopback.get_or_insert_default();
         loopback.open(link);
         loopback.max_body(link)
     }
@@ -124,9 +125,10 @@ impl Wires {
         kind: TransportKind,
         lifeline: &Descriptor,
     ) -> Result<Greeting, SetupError> {
+        let slot = self.slot_of(kind).ok_or_else(not_set_up)?;
         let greeting =
-            with!(self, Some(kind), |it| it.greet(link, lifeline)).ok_or_else(not_set_up)??;
-        self.set_route(link, kind);
+            with!(self, Some(slot), |it| it.greet(link, lifeline)).ok_or_else(not_set_up)??;
+        self.set_route(link, slot);
         Ok(greeting)
     }
 
@@ -158,8 +160,8 @@ impl Wires {
     #[inline(never)]
     fn progress_beyond_shm(&mut self, engine: &mut Engine) -> bool {
         let mut moved = false;
-        for &kind in &self.beyond_shm {
-            moved |= with!(self, Some(kind), |it| it.progress(engine)).unwrap_or(false);
+        for &slot in &self.beyond_shm {
+            moved |= with!(self, Some(slot), |it| it.progress(engine)).unwrap_or(false);
         }
         moved
     }
@@ -179,37 +181,46 @@ impl Wires {
     /// Whether the link's next frame would be held back until the peer makes progress.
     #[doc(hidden)]
     pub fn would_queue(&self, link: LinkId) -> bool {
-        with!(@as_ref self, self.route(link), |it| it.would_queue(link)).unwrap_or(false)
+        with!(@as_ref get self, self.route(link), |it| it.would_queue(link)).unwrap_or(false)
     }
 
     /// Sends what was gathered.
     #[inline]
     pub fn flush(&mut self) {
-        for &kind in &self.beyond_shm {
-            with!(self, Some(kind), |it| it.flush());
+        for &slot in &self.beyond_shm {
+            with!(self, Some(slot), |it| it.flush());
         }
     }
 
-    /// Registers long-lived memory with the adapter, if there is one that gains by it.
+    /// Registers long-lived memory with each adapter that gains by it.
     pub fn pin(&mut self, memory: SpanMut) -> Option<Pin> {
-        KINDS.into_iter().find_map(|kind| with!(self, Some(kind), |it| it.pin(memory))?)
+        let pins = Vec::from_iter(each!(self, |it| it.pin(memory)).flatten());
+        (!pins.is_empty()).then(|| Box::new(pins) as Pin)
     }
 
     pub(crate) fn ready(&mut self, event: Event) {
-        with!(self, KINDS.get(usize::from(event.owner)).copied(), |it| it.ready(event));
+        let slot = self.owners.get(usize::from(event.owner)).map(|&(_, slot)| slot);
+        with!(self, slot, |it| it.ready(event));
     }
 
     pub(crate) fn tick(&mut self) {
-        KINDS.into_iter().for_each(|kind| _ = with!(self, Some(kind), |it| it.tick()));
+        each!(self, |it| it.tick()).for_each(drop);
     }
 
-    pub(crate) fn patience(&mut self) -> Option<u32> {
-        KINDS.into_iter().filter_map(|kind| with!(self, Some(kind), |it| it.patience())?).min()
+    pub(crate) fn poll_interval(&mut self) -> Option<u32> {
+        each!(self, |it| it.patience()).flatten().min()
     }
 
     pub(crate) fn arm(&mut self) -> Sleep {
-        let answers = KINDS.into_iter().filter_map(|kind| with!(self, Some(kind), |it| it.arm()));
-        answers.min().unwrap_or(Sleep::UntilWoken)
+        each!(self, |it| it.arm()).min().unwrap_or(Sleep::UntilWoken)
+    }
+
+    /// The frame comes in pieces, which travel in registers.
+    #[inline(never)]
+    fn send_tiny_by_other(&mut self, link: LinkId, first: u64, second: u64, lent: Span) -> bool {
+        let Some(Slot::Other(at)) = self.route(link) else { return false };
+        let frame = Frame { header: Header::from_words([first, second]), bytes: &[], lent };
+        self.others[usize::from(at)].send_tiny(link, frame)
     }
 
     pub(crate) fn is_settled(&mut self, link: LinkId) -> bool {
@@ -217,7 +228,7 @@ impl Wires {
     }
 
     pub(crate) fn describe(&self, link: LinkId) -> Option<String> {
-        with!(@as_ref self, self.route(link), |it| it.describe(link))?
+        with!(@as_ref get self, self.route(link), |it| it.describe(link))?
     }
 }
 
@@ -227,13 +238,16 @@ impl Wire for Wires {
         if self.shm.as_mut().is_some_and(|shm| shm.send_tiny(link, frame)) {
             return true;
         }
-        false
+        std::hint::cold_path();
+        let [first, second] = frame.header.to_words();
+        let may_go = frame.bytes.is_empty() && !self.others.is_empty();
+        may_go && self.send_tiny_by_other(link, first, second, frame.lent)
     }
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
         match (self.route(link), &mut self.shm) {
-            (Some(TransportKind::Shm), Some(shm)) => shm.send(link, frame, pace),
+            (Some(Slot::Shm), Some(shm)) => shm.send(link, frame, pace),
             _ => {
                 // As words, the header is read back in the pieces in which it was stored.
                 let (words, Frame { bytes, lent, .. }) = (frame.header.to_words(), frame);
@@ -250,8 +264,8 @@ impl Wire for Wires {
     }
 
     fn close(&mut self, link: LinkId) {
-        let kind = self.routes.get_mut(link.index()).and_then(Option::take);
-        with!(self, kind, |it| it.close(link));
+        let slot = self.routes.get_mut(link.index()).and_then(Option::take);
+        with!(self, slot, |it| it.close(link));
     }
 
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {

@@ -2,6 +2,7 @@
 
 mod budget;
 mod config;
+mod driver;
 mod epid;
 mod greeting;
 #[allow(unsafe_code)]

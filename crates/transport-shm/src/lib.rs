@@ -7,6 +7,7 @@ mod attach;
 mod bell;
 mod config;
 mod distance;
+mod driver;
 mod forecast;
 mod greeting;
 mod layout;

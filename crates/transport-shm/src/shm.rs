@@ -186,6 +186,11 @@ fn out_of_order(step: &str, link: LinkId) -> SetupError {
 }
 
 impl Transport for Shm {
+    #[inline(always)]
+    fn send_tiny(&mut self, link: LinkId, frame: Frame<'_>) -> bool {
+        Shm::send_tiny(self, link, frame)
+    }
+
     fn greet(&mut self, link: LinkId, lifeline: &Descriptor) -> Result<Greeting, SetupError> {
         if matches!(self.links.get(link.index()), Some(Some(_))) {
             return Err(out_of_order("greet on", link));

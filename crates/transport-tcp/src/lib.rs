@@ -2,6 +2,7 @@
 
 mod agenda;
 mod config;
+mod driver;
 mod link;
 mod liveness;
 mod outbox;

@@ -3,6 +3,7 @@
 #![cfg_attr(not(feature = "verbs"), allow(dead_code))]
 
 mod config;
+mod driver;
 mod mapping;
 mod port;
 mod wire;

@@ -9,6 +9,7 @@ mod clock;
 pub mod conformance;
 #[allow(unsafe_code)]
 mod descriptor;
+mod driver;
 mod error;
 mod frame;
 mod inbox;
@@ -26,6 +27,7 @@ mod transport;
 
 pub use clock::coarse_now;
 pub use descriptor::{Descriptor, ForkGuard};
+pub use driver::{Driver, DriverInfo, Format, Locality, Settings, Variable};
 pub use error::{LinkError, SetupError};
 pub use frame::{Frame, Header, LinkId, Offer, Pace, PullId, Sent};
 pub use inbox::{Delivery, Inbox};

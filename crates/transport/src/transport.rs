@@ -125,6 +125,13 @@ pub trait Transport: Send {
     /// Sends all of a frame or none of it.
     fn send(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent;
 
+    /// A quicker way for a frame of a few bytes to be [`Sent::Gone`]. It may always refuse, and
+    /// must for a link that is not its own; nothing has changed then.
+    #[inline]
+    fn send_tiny(&mut self, _link: LinkId, _frame: Frame<'_>) -> bool {
+        false
+    }
+
     /// Whether the next frame would be queued until the peer makes progress, even at [`Pace::Now`].
     #[doc(hidden)]
     fn would_queue(&self, _link: LinkId) -> bool {

@@ -15,7 +15,7 @@ use crate::handshake::{Admission, Callee, Handshake, Identity, Remote, Verdict};
 use crate::negotiation::{self, Reasons};
 use crate::socket::{self, Place};
 use crate::table::Slot;
-use crate::{Address, Host, TransportKind, secret};
+use crate::{Address, Host, TransportSet, secret};
 
 /// The head start of each place over the next.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -39,7 +39,7 @@ pub(super) struct Setup {
     pub(super) untried: VecDeque<Place>,
     /// What went wrong so far.
     pub(super) failures: Vec<String>,
-    /// Set once only tcp is left, to why the others failed on the Unix socket.
+    /// Set once a transport needs a TCP socket, to why the others failed on the Unix socket.
     pub(super) fallback: Option<Reasons>,
     /// Why the peer's Unix socket was of no use, unless it is simply not there.
     pub(super) unix_failure: Option<String>,
@@ -85,8 +85,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     /// Lists the places to try.
     pub(super) fn plan(&mut self, slot: Slot, now: Instant) {
         let Some(setup) = self.setups.get_mut(&slot) else { return };
-        let allows_unix =
-            self.config.transports.contains(TransportKind::Shm) && setup.fallback.is_none();
+        let allows_unix = !self.config.transports.local().is_empty() && setup.fallback.is_none();
         (setup.deadline, setup.has_tried_unix) = (now + self.config.connect_timeout, !allows_unix);
         setup.untried.clear();
         let sockets = match self.table[slot].address.as_ref().map(Address::form) {
@@ -99,8 +98,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
                 setup.has_tried_unix = true;
                 let ours = self.config.transports;
                 if run.port == 0 {
+                    let local = TransportSet::registered().local().to_string().replace(',', " or ");
                     return setup.failures.push(format!(
-                        "the peer allows no transport but shm, which needs both ends on one \
+                        "the peer allows no transport but {local}, which needs both ends on one \
                          host, and this end allows {ours}"
                     ));
                 }
@@ -209,7 +209,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         };
         let mut profile = self.profile.clone();
         if self.setups.get(&slot).is_some_and(|setup| setup.fallback.is_some()) {
-            profile.transports = TransportKind::Tcp.into();
+            profile.transports = profile.transports.after_unix();
         }
         if !place.is_unix() {
             profile.ends = socket::ends(&socket.descriptor).map(|[own, other]| [other, own]);
@@ -307,10 +307,11 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         }
     }
 
-    /// A service has said who it is. If its Unix name exists here, that is the way to shm.
+    /// A service has said who it is. If its Unix name exists here, local transports go that way.
     fn switch_to_unix(&mut self, tcp: Attempt, remote: Remote, now: Instant) -> bool {
         let Some(setup) = self.setups.get_mut(&tcp.slot) else { return false };
-        if setup.has_tried_unix || !remote.transports.contains(TransportKind::Shm) {
+        let common = remote.transports.intersection(self.config.transports);
+        if setup.has_tried_unix || common.local().is_empty() {
             return false;
         }
         let place = Place::Unix(remote.identity);

@@ -6,10 +6,10 @@ use std::time::Instant;
 use super::Connector;
 use super::connection::{Choosing, Role, Socket};
 use super::dial::Setup;
+use crate::Host;
 use crate::handshake::Remote;
 use crate::negotiation::{Negotiation, Outcome};
 use crate::table::{Slot, Standing};
-use crate::{Host, TransportKind};
 
 impl<P: Copy + Eq + Hash> Connector<P> {
     /// Drops the peer's other connections in favour of one that was admitted.
@@ -30,12 +30,12 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         let earlier = setup.fallback.take();
         // Both ends must work from the lists that they traded.
         let ours = match earlier {
-            Some(_) if we_dialled => TransportKind::Tcp.into(),
+            Some(_) if we_dialled => self.config.transports.after_unix(),
             _ => self.config.transports,
         };
         let unix_failure = setup.unix_failure.take().filter(|_| !is_unix);
         let earlier = earlier.unwrap_or_else(|| {
-            unix_failure.into_iter().map(|reason| (TransportKind::Shm, reason)).collect()
+            ours.local().iter().filter_map(|kind| Some((kind, unix_failure.clone()?))).collect()
         });
         let negotiation = Negotiation::new(ours, remote.transports, is_unix, earlier);
         Choosing { slot, we_dialled, negotiation }

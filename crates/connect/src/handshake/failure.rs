@@ -83,13 +83,14 @@ impl Failure {
             Self::DescriptorLimit => 9,
         };
         let [first, last] = [profile.versions.start(), profile.versions.end()];
-        let rest = [code, profile.transports.bits()];
-        wire::message(Kind::Refusal, &[first.to_le_bytes(), last.to_le_bytes(), rest].concat())
+        let (bits, added) = profile.transports.encode();
+        let body = [&first.to_le_bytes()[..], &last.to_le_bytes(), &[code, bits], &added];
+        wire::message(Kind::Refusal, &body.concat())
     }
 
     pub(super) fn from_refusal(mut fields: Fields<'_>, profile: &Profile) -> Option<Self> {
         let versions = fields.short()?..=fields.short()?;
-        let (code, theirs) = (fields.byte()?, TransportSet::from_bits(fields.byte()?));
+        let (code, theirs) = (fields.byte()?, TransportSet::decode(fields.byte()?, fields));
         Some(match code {
             1 => Self::Version { ours: profile.versions.clone(), theirs: versions },
             2 => Self::WrongIdentity,

@@ -14,6 +14,7 @@ use crate::wire::{self, Fields, Kind, Reader};
 /// Leaves the hellos of later versions room to grow, so that they can be refused politely.
 const MAX_BODY: usize = 256;
 const ANYBODY: Identity = Identity([0; 16]);
+const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 0);
 
 const BY_SECRET: u8 = 0;
 const BY_KEY: u8 = 1;
@@ -83,19 +84,22 @@ impl Handshake {
             (Callee::Service(run), None) => (BY_NOTHING, &[][..], *run),
         };
         let (transcript, expected) = (Transcript::new(key), expected.unwrap_or(ANYBODY));
-        let service = profile.service.unwrap_or((Ipv6Addr::UNSPECIFIED, 0).into());
+        let service = profile.service.unwrap_or(NOWHERE);
         // Last, where an acceptor that does not know of them ignores them.
-        let ends = profile.service.and(profile.ends).into_iter().flatten();
+        let (bits, added) = profile.transports.encode();
+        let padding = (!added.is_empty()).then_some([NOWHERE; 2]);
+        let ends = profile.service.and(profile.ends).or(padding).into_iter().flatten();
         let hello = [
             &profile.versions.start().to_le_bytes()[..],
             &profile.versions.end().to_le_bytes(),
-            &[profile.transports.bits()],
+            &[bits],
             &profile.identity.0,
             &nonce,
             &[credential],
             &expected.0,
             &write_socket(service),
             &Vec::from_iter(ends.flat_map(write_socket)),
+            &added,
         ]
         .concat();
         let mut this = Self::new(profile, State::AwaitChallenge { expected }, transcript);
@@ -245,8 +249,9 @@ impl Handshake {
         if ours.intersection(theirs).is_empty() {
             return Err(Failure::NoCommonTransport { ours, theirs });
         }
+        let (bits, added) = ours.encode();
         let challenge =
-            [&version.to_le_bytes()[..], &[ours.bits()], &profile.identity.0, &nonce].concat();
+            [&version.to_le_bytes()[..], &[bits], &profile.identity.0, &nonce, &added].concat();
         self.transcript.record(Kind::Hello, body);
         self.say(Kind::Challenge, &challenge);
         Ok(remote)
@@ -259,7 +264,8 @@ impl Handshake {
             let ours = self.profile.versions.clone();
             return Err(Failure::Version { ours, theirs: version..=version });
         }
-        let remote = read_remote(&mut fields, version).ok_or(Failure::Malformed)?;
+        let (bits, identity) = read_sender(&mut fields).ok_or(Failure::Malformed)?;
+        let remote = remote(identity, TransportSet::decode(bits, fields), version);
         if expected != ANYBODY && expected != remote.identity {
             return Err(Failure::WrongIdentity);
         }
@@ -271,20 +277,25 @@ impl Handshake {
     }
 }
 
-fn read_remote(fields: &mut Fields<'_>, version: u16) -> Option<Remote> {
-    let (transports, identity) = (TransportSet::from_bits(fields.byte()?), fields.array()?);
+/// The bits of its transports, and its identity.
+fn read_sender(fields: &mut Fields<'_>) -> Option<(u8, Identity)> {
+    let sender = (fields.byte()?, Identity(fields.array()?));
     // The nonce does its work in the transcript.
-    fields.array::<16>()?;
-    let identity = Identity(identity);
-    Some(Remote { identity, transports, version, service: None, separate: false, ends: None })
+    fields.array::<16>().and(Some(sender))
+}
+
+fn remote(identity: Identity, transports: TransportSet, version: u16) -> Remote {
+    Remote { identity, transports, version, service: None, separate: false, ends: None }
 }
 
 /// The caller, its kind of credential, and whom it wants.
 fn read_hello(mut fields: Fields<'_>, version: u16) -> Option<(Remote, u8, Identity)> {
-    let remote = read_remote(&mut fields, version)?;
+    let (bits, identity) = read_sender(&mut fields)?;
     let (credential, expected) = (fields.byte()?, Identity(fields.array()?));
     let service = Some(read_socket(&mut fields)?).filter(|service| service.port() != 0);
     let ends = read_socket(&mut fields).zip(read_socket(&mut fields)).map(Into::into);
+    let ends = ends.filter(|ends| *ends != [NOWHERE; 2]);
+    let remote = remote(identity, TransportSet::decode(bits, fields), version);
     Some((Remote { service, ends, ..remote }, credential, expected))
 }
 

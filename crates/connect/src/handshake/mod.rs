@@ -11,6 +11,10 @@
 //! shared key. The initiator proves first, so a caller learns nothing that helps it to guess
 //! either. In place of its messages the acceptor may send a refusal.
 //!
+//! The transports of the first release are bits of one byte. Any other is announced at the end of
+//! the hello, challenge or refusal by its wire id and a digest of its name, rank and locality. A
+//! peer passes over one that it does not know.
+//!
 //! ```
 //! use tagwire_connect::TransportSet;
 //! use tagwire_connect::handshake::{Admission, Callee, Handshake, Profile, Secret, Verdict};
