@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use tagwire::diagnostics;
-use tagwire::{Endpoint, TransportKind, TransportSet};
+use tagwire::{Builder, Endpoint, TransportKind, TransportSet};
 use tagwire_job::Launcher;
 
 use crate::format::Format;
@@ -116,7 +116,7 @@ fn gather() -> Info {
     Info {
         version: env!("CARGO_PKG_VERSION"),
         launcher: Launcher::detect().map_or_else(|error| error.to_string(), |it| it.to_string()),
-        transports: TransportSet::all().iter().map(transport).collect(),
+        transports: Builder::new().known_transports().iter().map(transport).collect(),
         cross_memory_attach: Ability::new(
             "cross-memory attach",
             attach.map_err(|it| it.to_string()),

@@ -1,20 +1,26 @@
 //! Settings, and opening endpoints with them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tagwire_engine::Queues;
-use tagwire_runtime::{Bound, Config};
+use tagwire_runtime::{AnyDriver, Bound, Config};
+use tagwire_transport::Driver;
+use tagwire_transport_psm2::Api;
 use tagwire_worker::internal::{self, Closing};
 
-use crate::{Address, Endpoint, EndpointId, Key, QueueId, Result, TransportSet, WaitMode, Worker};
+use crate::{
+    Address, Endpoint, EndpointId, Key, QueueId, Result, SettingError, TransportSet, WaitMode,
+    Worker,
+};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Opens endpoints. A setting that is not chosen here comes from its `TAGWIRE_*` variable, or else
 /// is the default.
 ///
-/// A worker's endpoints share its transports, so the peer timeout, cross-memory attach and the verbs
-/// settings are those of the first endpoint that may use each transport.
+/// A worker's endpoints share its transports, so the peer timeout and the transports' own settings
+/// are those of the first endpoint that may use each transport.
 ///
 /// ```
 /// use tagwire::{Builder, Key};
@@ -37,14 +43,11 @@ pub struct Builder {
     pub(crate) connect_timeout: Option<Duration>,
     pub(crate) peer_timeout: Option<Duration>,
     pub(crate) close_timeout: Option<Duration>,
-    pub(crate) cross_memory_attach: Option<bool>,
-    pub(crate) verbs_device: Option<String>,
-    pub(crate) verbs_port: Option<u8>,
-    pub(crate) verbs_gid_index: Option<u8>,
-    pub(crate) verbs_mtu: Option<u32>,
     pub(crate) stats: Option<bool>,
     pub(crate) stall_report: Option<Duration>,
-    always_attach: Option<bool>,
+    /// The transports' own settings, by the names of their variables.
+    pub(crate) values: BTreeMap<String, String>,
+    added: Vec<Result<AnyDriver, SettingError>>,
     listen: Option<Address>,
     allow_unauthenticated: Option<bool>,
     max_unauthenticated: Option<usize>,
@@ -59,6 +62,12 @@ macro_rules! setters {
         pub fn $name(mut self, $name: $type) -> Self {
             self.$name = Some($name.into());
             self
+        }
+    )*};
+    ($($(#[$doc:meta])* $name:ident: $type:ty => $variable:literal;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(self, $name: $type) -> Self {
+            self.setting($variable, $name)
         }
     )*};
 }
@@ -122,21 +131,6 @@ impl Builder {
         peer_timeout: Duration;
         /// How long closing the endpoint or removing a peer may take to deliver. Default 5 s.
         close_timeout: Duration;
-        /// Whether shm may copy straight between two processes (CMA) where that is faster. Default
-        /// yes.
-        #[doc(alias("CMA", "zero-copy", "process_vm_readv"))]
-        cross_memory_attach: bool;
-        /// For tests: shm copies every long message that way, whatever it has measured.
-        #[doc(hidden)]
-        always_attach: bool;
-        /// The verbs device. Default: the first with an active port.
-        verbs_device: &str;
-        /// The port of the verbs device.
-        verbs_port: u8;
-        /// The GID of the verbs port. Default: RoCE v2 first.
-        verbs_gid_index: u8;
-        /// The verbs MTU in bytes. Default: the port's.
-        verbs_mtu: u32;
         /// Whether closing prints what each transport carried to standard error. Default no.
         stats: bool;
         /// A blocking call that has waited this long prints [`Endpoint::report`] to standard error,
@@ -147,6 +141,70 @@ impl Builder {
         /// For [`Builder::open_in`]: the queue for receives and peers' writes with data. Default:
         /// the send queue.
         recv_queue: QueueId;
+    }
+
+    setters! {
+        /// Whether shm may copy straight between two processes (CMA) where that is faster. Default
+        /// yes.
+        #[doc(alias("CMA", "zero-copy", "process_vm_readv"))]
+        cross_memory_attach: bool => "TAGWIRE_CROSS_MEMORY_ATTACH";
+        /// The verbs device. Default: the one with the fastest active port.
+        verbs_device: &str => "TAGWIRE_VERBS_DEVICE";
+        /// The port of the verbs device.
+        verbs_port: u8 => "TAGWIRE_VERBS_PORT";
+        /// The GID of the verbs port. Default: RoCE v2 first.
+        verbs_gid_index: u8 => "TAGWIRE_VERBS_GID_INDEX";
+        /// The verbs MTU in bytes. Default: the port's.
+        verbs_mtu: u32 => "TAGWIRE_VERBS_MTU";
+    }
+
+    /// For tests: shm copies every long message by CMA, whatever it has measured.
+    #[doc(hidden)]
+    pub fn always_attach(self, always_attach: bool) -> Self {
+        let shm = tagwire_transport_shm::Config::default();
+        self.add_transport(if always_attach { shm.always_offer() } else { shm })
+    }
+
+    /// Adds a transport, or replaces the one of the same name. It is ranked, chosen and reported
+    /// like the others, and from here on its name parses as a [`TransportKind`](crate::TransportKind).
+    /// If another transport has its name or wire id, opening fails.
+    ///
+    /// `docs/transports.md` in the repository shows how to write one.
+    ///
+    /// ```
+    /// let tcp = tagwire_transport_tcp::Config::default();
+    /// tagwire::Builder::new().add_transport(tcp).open()?;
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    #[doc(alias("plugin", "register", "provider"))]
+    pub fn add_transport(mut self, driver: impl Driver) -> Self {
+        self.added.push(AnyDriver::new(driver));
+        self
+    }
+
+    /// Chooses one of a transport's own settings, by the name of its variable. Opening fails if no
+    /// transport has it or the value does not suit it.
+    ///
+    /// ```
+    /// tagwire::Builder::new().setting("TAGWIRE_VERBS_MTU", "2K").open()?;
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn setting(mut self, variable: &str, value: impl ToString) -> Self {
+        self.values.insert(variable.into(), value.to_string());
+        self
+    }
+
+    /// The default transports and those that were added, best first.
+    pub(crate) fn drivers(&self) -> Vec<AnyDriver> {
+        let default = [
+            AnyDriver::new(tagwire_transport_shm::Config::default()),
+            AnyDriver::new(Api::Psm2),
+            AnyDriver::new(Api::Psm),
+            AnyDriver::new(tagwire_transport_verbs::Config::default()),
+            AnyDriver::new(tagwire_transport_tcp::Config::default()),
+        ];
+        let all = default.iter().chain(&self.added).flatten().map(|it| (it.kind, it.clone()));
+        all.collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
     /// Opens an endpoint in a worker of its own.
@@ -223,6 +281,7 @@ impl Builder {
     }
 
     pub(crate) fn with_environment(&self) -> Result<Self> {
+        self.added.iter().try_for_each(|it| it.clone().map(drop))?;
         let mut settings = self.clone();
         crate::settings::apply_environment(&mut settings)?;
         Ok(settings)
@@ -245,24 +304,19 @@ impl Builder {
     pub(crate) fn config(&self) -> Config {
         let mut config = Config::default();
         macro_rules! pass {
-            ($part:ident: $($field:ident => $setter:ident),*) => {$(
+            ($($field:ident),*) => {$(
                 if let Some(value) = self.$field.clone() {
-                    config.$part = config.$part.$setter(value);
+                    config.connect = config.connect.$field(value);
                 }
             )*};
         }
-        pass!(connect: listen => listen, key => key, connect_timeout => connect_timeout);
-        pass!(connect: allow_unauthenticated => allow_unauthenticated);
-        pass!(connect: max_unauthenticated => max_unauthenticated);
-        pass!(connect: unauthenticated_timeout => unauthenticated_timeout);
-        pass!(verbs: verbs_device => device, verbs_port => port);
-        pass!(verbs: verbs_gid_index => gid_index, verbs_mtu => mtu);
+        pass!(listen, key, connect_timeout);
+        pass!(allow_unauthenticated, max_unauthenticated, unauthenticated_timeout);
         config.connect = config.connect.advertise(&self.interfaces);
         config.transports = self.transports;
         config.stall_report = self.stall_report;
         config.peer_timeout = self.peer_timeout.unwrap_or(config.peer_timeout);
-        config.cross_memory_attach = self.cross_memory_attach.unwrap_or(config.cross_memory_attach);
-        config.always_attach = self.always_attach.unwrap_or(false);
+        (config.drivers, config.values) = (Some(self.drivers()), self.values.clone());
         let limits = &mut config.limits;
         limits.budget = self.budget.unwrap_or(limits.budget);
         limits.envelopes = self.envelopes.unwrap_or(limits.envelopes);

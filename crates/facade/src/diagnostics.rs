@@ -19,8 +19,8 @@ pub use tagwire_connect::Interface;
 pub use tagwire_engine::{Pending, Traffic, Usage};
 pub use tagwire_runtime::PeerInfo;
 
-use crate::settings::{KEY, VARIABLES, value_of};
-use crate::{Builder, Error, ErrorKind, Result, TransportKind};
+use crate::settings::{KEY, value_of, variables};
+use crate::{Builder, Error, ErrorKind, Result, TransportKind, TransportSet};
 
 /// An environment variable and its present value.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,21 +40,13 @@ pub struct Setting {
 
 /// Every environment variable that tagwire reads.
 pub fn settings() -> Vec<Setting> {
-    let settings = VARIABLES.iter().map(|it| Setting {
-        name: it.name,
-        value: value_of(it.name)
-            .map(|value| if it.name == KEY { "(hidden)".into() } else { value }),
-        fault: it.apply_to(&mut Builder::new()).err(),
-        default: it.default,
-        meaning: it.meaning,
-    });
-    settings.collect()
+    Builder::new().settings()
 }
 
 /// A warning for each `TAGWIRE_*` variable that is not a setting, with the nearest real name. The
 /// first endpoint of a process prints them to standard error.
 pub fn unknown_settings() -> Vec<String> {
-    crate::settings::unknown_variables()
+    crate::settings::unknown_variables(&Builder::new())
 }
 
 /// Describes what a transport would use on this machine, or says why it cannot be used and how to
@@ -70,9 +62,34 @@ pub fn unknown_settings() -> Vec<String> {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn probe(transport: TransportKind) -> Result<String> {
-    let config = Builder::new().with_environment()?.config();
-    tagwire_runtime::probe(transport, &config)
-        .map_err(|why| Error::new(ErrorKind::Unavailable, why))
+    Builder::new().probe(transport)
+}
+
+/// The functions above know the default transports. These know the added ones too.
+impl Builder {
+    /// Every transport that this builder has, whether or not it is allowed or works here.
+    pub fn known_transports(&self) -> TransportSet {
+        self.drivers().iter().map(|driver| driver.kind).collect()
+    }
+
+    /// Like [`probe`], with this builder's transports and settings.
+    pub fn probe(&self, transport: TransportKind) -> Result<String> {
+        tagwire_runtime::probe(transport, &self.with_environment()?.config())
+            .map_err(|why| Error::new(ErrorKind::Unavailable, why))
+    }
+
+    /// Like [`settings`], with the variables of this builder's transports.
+    pub fn settings(&self) -> Vec<Setting> {
+        let settings = variables(self).into_iter().map(|it| Setting {
+            name: it.name,
+            value: value_of(it.name)
+                .map(|value| if it.name == KEY { "(hidden)".into() } else { value }),
+            fault: it.apply_to(&mut self.clone()).err(),
+            default: it.default,
+            meaning: it.meaning,
+        });
+        settings.collect()
+    }
 }
 
 /// This host's IP addresses, with those that peers are told first.

@@ -6,15 +6,23 @@ use std::str::FromStr;
 use std::sync::Once;
 use std::time::Duration;
 
+use tagwire_transport::Format;
+
 use crate::{Builder, Error, ErrorKind, Result, WaitMode};
 
 /// One environment variable.
+#[derive(Clone, Copy)]
 pub(crate) struct Variable {
     pub(crate) name: &'static str,
     pub(crate) default: &'static str,
     pub(crate) meaning: &'static str,
-    /// Checks the text, and stores its value unless the program has chosen one.
-    apply: fn(&mut Builder, &str) -> Result<(), String>,
+    reader: Reader,
+}
+
+#[derive(Clone, Copy)]
+enum Reader {
+    Builder(fn(&mut Builder, &str) -> Result<(), String>),
+    Transport(Format),
 }
 
 macro_rules! variable {
@@ -24,7 +32,7 @@ macro_rules! variable {
             name: concat!("TAGWIRE_", $name),
             default: $default,
             meaning: $meaning,
-            apply: |_, text| $parse(text).map(drop),
+            reader: Reader::Builder(|_, text| $parse(text).map(drop)),
         }
     };
     ($name:literal, $field:ident, $parse:expr, $default:literal, $meaning:literal) => {
@@ -32,9 +40,9 @@ macro_rules! variable {
             name: concat!("TAGWIRE_", $name),
             default: $default,
             meaning: $meaning,
-            apply: |builder, text| {
+            reader: Reader::Builder(|builder, text| {
                 $parse(text).map(|value| _ = builder.$field.get_or_insert(value))
-            },
+            }),
         }
     };
 }
@@ -42,12 +50,12 @@ macro_rules! variable {
 pub(crate) const KEY: &str = "TAGWIRE_KEY";
 
 #[rustfmt::skip]
-pub(crate) const VARIABLES: &[Variable] = &[
+const VARIABLES: &[Variable] = &[
     Variable {
         name: "TAGWIRE_TRANSPORTS",
         default: "all",
         meaning: "the only transports to use, as a comma list; each must work here",
-        apply: restrict_transports,
+        reader: Reader::Builder(restrict_transports),
     },
     variable!("INTERFACES", interfaces, text, "ranked", "IP addresses or interfaces to advertise, as a comma list"),
     variable!("KEY", key, parsed, "none", "the shared key of services and their clients"),
@@ -58,11 +66,6 @@ pub(crate) const VARIABLES: &[Variable] = &[
     variable!("CONNECT_TIMEOUT", connect_timeout, duration, "10s", "how long the kernel may take to connect"),
     variable!("PEER_TIMEOUT", peer_timeout, duration, "30s", "how long a host may be silent; at least 4s"),
     variable!("CLOSE_TIMEOUT", close_timeout, duration, "5s", "how long closing may take to deliver"),
-    variable!("CROSS_MEMORY_ATTACH", cross_memory_attach, switch, "on", "whether shm may copy straight between processes"),
-    variable!("VERBS_DEVICE", verbs_device, text, "first active", "the verbs device"),
-    variable!("VERBS_PORT", verbs_port, parsed, "first active", "its port"),
-    variable!("VERBS_GID_INDEX", verbs_gid_index, parsed, "RoCE v2 first", "its GID"),
-    variable!("VERBS_MTU", verbs_mtu, mtu, "the port's", "its MTU in bytes"),
     variable!("STATS", stats, switch, "off", "print what each transport carried when an endpoint closes"),
     variable!("STALL_REPORT", stall_report, duration, "never", "a call that has waited this long prints what is pending"),
     variable!("JOB_TIMEOUT", _, duration, "5min", "how long joining a job waits for the other ranks"),
@@ -70,22 +73,53 @@ pub(crate) const VARIABLES: &[Variable] = &[
     variable!("JOB_PMIX_LIBRARY", _, text, "the launcher's", "the path of libpmix"),
 ];
 
+/// Those above, and those of the builder's transports.
+pub(crate) fn variables(builder: &Builder) -> Vec<Variable> {
+    let declared = builder.drivers().into_iter().flat_map(|driver| driver.variables);
+    let declared =
+        declared.map(|&tagwire_transport::Variable { name, format, default, meaning }| Variable {
+            name,
+            default,
+            meaning,
+            reader: Reader::Transport(format),
+        });
+    VARIABLES.iter().copied().chain(declared).collect()
+}
+
 /// Completes `builder` from the environment. What the program has chosen stands.
 pub(crate) fn apply_environment(builder: &mut Builder) -> Result<()> {
     static WARNED: Once = Once::new();
     WARNED.call_once(|| {
-        for warning in unknown_variables() {
+        for warning in unknown_variables(builder) {
             let _ = writeln!(std::io::stderr(), "tagwire warning: {warning}");
         }
     });
-    VARIABLES.iter().try_for_each(|variable| variable.apply_to(builder))
+    let variables = variables(builder);
+    for (name, value) in std::mem::take(&mut builder.values) {
+        let is_it = |it: &&Variable| it.name == name && matches!(it.reader, Reader::Transport(_));
+        let unknown = || format!("no transport has the setting {name}; `tagwire info` lists them");
+        let variable = variables.iter().find(is_it);
+        variable
+            .ok_or_else(|| Error::new(ErrorKind::InvalidInput, unknown()))?
+            .apply(builder, &value)?;
+    }
+    variables.iter().try_for_each(|variable| variable.apply_to(builder))
 }
 
 impl Variable {
     pub(crate) fn apply_to(&self, builder: &mut Builder) -> Result<()> {
-        let Some(value) = value_of(self.name) else { return Ok(()) };
-        (self.apply)(builder, &value).map_err(|fault| {
-            let shown = if self.name == KEY { "..." } else { &value };
+        value_of(self.name).map_or(Ok(()), |value| self.apply(builder, &value))
+    }
+
+    /// Checks the text, and stores its value unless the program has chosen one.
+    fn apply(&self, builder: &mut Builder, text: &str) -> Result<()> {
+        let outcome = match self.reader {
+            Reader::Builder(read) => read(builder, text),
+            Reader::Transport(format) => canonical(format, text)
+                .map(|value| _ = builder.values.entry(self.name.into()).or_insert(value)),
+        };
+        outcome.map_err(|fault| {
+            let shown = if self.name == KEY { "..." } else { text };
             Error::new(ErrorKind::InvalidInput, format!("{}={shown}: {fault}", self.name))
         })
     }
@@ -98,24 +132,25 @@ pub fn value_of(name: &str) -> Option<String> {
 }
 
 /// A sentence for each `TAGWIRE_*` variable that means nothing.
-pub(crate) fn unknown_variables() -> Vec<String> {
+pub(crate) fn unknown_variables(builder: &Builder) -> Vec<String> {
+    let variables = variables(builder);
     let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
-    let mut warnings: Vec<_> = names.filter_map(|name| warning_for(&name)).collect();
+    let mut warnings: Vec<_> = names.filter_map(|name| warning_for(&name, &variables)).collect();
     warnings.sort();
     warnings
 }
 
-fn warning_for(name: &str) -> Option<String> {
+fn warning_for(name: &str, variables: &[Variable]) -> Option<String> {
     let upper = name.to_uppercase();
     // The test suites have variables of their own.
     let stem = upper.strip_prefix("TAGWIRE_").filter(|stem| !stem.starts_with("TEST_"))?;
-    if VARIABLES.iter().any(|variable| variable.name == name) {
+    if variables.iter().any(|variable| variable.name == name) {
         return None;
     }
     // By spelling alone, a shortened name would be nearest to whichever real one is shortest.
     let distance =
         |it: &&Variable| (!it.name.contains(stem), strsim::damerau_levenshtein(&upper, it.name));
-    let nearest = VARIABLES.iter().min_by_key(distance)?;
+    let nearest = variables.iter().min_by_key(distance)?;
     Some(format!("{name} is not a setting and is ignored; did you mean {}?", nearest.name))
 }
 
@@ -153,8 +188,16 @@ fn count(text: &str) -> Result<usize, String> {
     number.ok_or_else(|| "expected a number above 0, such as 1000 or 64K".into())
 }
 
-fn mtu(text: &str) -> Result<u32, String> {
-    u32::try_from(size(text)?).map_err(|_| "expected 256, 512, 1024, 2048 or 4096".into())
+/// A transport's value, in the form that its type's `FromStr` reads.
+fn canonical(format: Format, text: &str) -> Result<String, String> {
+    match format {
+        Format::Switch => switch(text).map(|on| on.to_string()),
+        Format::Number(most) => match size(text) {
+            Ok(number) if number as u64 <= most => Ok(number.to_string()),
+            _ => Err(format!("expected a number up to {most}")),
+        },
+        _ => Ok(text.into()),
+    }
 }
 
 fn port(text: &str) -> Result<std::num::NonZeroU16, String> {
@@ -206,9 +249,9 @@ mod tests {
         let _watchdog = tagwire_testkit::watchdog();
         let free_text =
             ["TAGWIRE_INTERFACES", KEY, "TAGWIRE_VERBS_DEVICE", "TAGWIRE_JOB_PMIX_LIBRARY"];
-        for variable in VARIABLES {
+        for variable in variables(&Builder::new()) {
             for junk in ["-1", "lots", "1e999", "99999999999999999999999", "nan", "\u{fffd}"] {
-                let outcome = (variable.apply)(&mut Builder::new(), junk);
+                let outcome = variable.apply(&mut Builder::new(), junk);
                 assert_eq!(
                     outcome.is_ok(),
                     free_text.contains(&variable.name),
@@ -222,6 +265,7 @@ mod tests {
     #[test]
     fn a_misspelt_name_gets_the_nearest_real_one() {
         let _watchdog = tagwire_testkit::watchdog();
+        let warning_for = |name| warning_for(name, &variables(&Builder::new()));
         assert!(warning_for("TAGWIRE_TRANSPORT").unwrap().ends_with("TAGWIRE_TRANSPORTS?"));
         assert!(warning_for("tagwire_budget").unwrap().ends_with("TAGWIRE_BUDGET?"));
         assert!(warning_for("TAGWIRE_JOB_TIMOUT").unwrap().ends_with("TAGWIRE_JOB_TIMEOUT?"));

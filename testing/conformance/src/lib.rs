@@ -1,7 +1,8 @@
 //! Runs a test between real processes, once for each lane.
 //!
 //! A lane is a transport, or `mix`: ranks 0 and 1 share memory and every other pair uses TCP.
-//! `TAGWIRE_TEST_LANES` is a comma list of them; the default is `shm,tcp,mix`.
+//! `TAGWIRE_TEST_LANES` is a comma list of them; the default is `shm,tcp,mix`. The lane `unix` is
+//! the example of a transport from outside the workspace.
 
 mod pair;
 
@@ -13,11 +14,16 @@ mod guide {}
 #[doc = include_str!("../../../docs/safety.md")]
 mod safety {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/transports.md")]
+mod transports {}
+
 use std::ops::{Deref, DerefMut};
 
 pub use pair::{Side, on_pairs, on_pairs_with};
 use tagwire::{Address, Builder, Endpoint, Peer, TransportKind};
 use tagwire_testkit::{Rank, Ranks};
+use unix_transport::UnixDriver;
 
 /// Which transports join the ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +40,7 @@ impl Lane {
         let names = std::env::var("TAGWIRE_TEST_LANES").unwrap_or("shm,tcp,mix".into());
         let parse = |name: &str| match name.trim() {
             "mix" => Self::Mix,
+            "unix" => Self::Only(TransportKind::register(&UnixDriver).unwrap()),
             name => Self::Only(name.parse().expect("TAGWIRE_TEST_LANES names transports or mix")),
         };
         names.split(',').map(parse).filter(|&lane| lane != Self::Mix || size > 2).collect()
@@ -52,6 +59,9 @@ impl Lane {
     /// The settings that put `rank` on this lane.
     pub fn builder(self, rank: usize) -> Builder {
         match self {
+            Self::Only(transport) if transport.name() == "unix" => {
+                Builder::new().add_transport(UnixDriver).transports(transport)
+            }
             Self::Only(transport) => Builder::new().transports(transport),
             Self::Mix if rank <= 1 => {
                 Builder::new().transports([TransportKind::Shm, TransportKind::Tcp])

@@ -13,7 +13,7 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use tagwire::{Address, Builder, TransportKind, TransportSet};
+use tagwire::{Address, Builder, TransportKind};
 use tagwire_job::{Job, Launcher};
 
 use self::measure::Measured;
@@ -123,7 +123,7 @@ fn usable_transports() -> Result<Vec<TransportKind>> {
     // Gives the error of a bad setting, rather than an empty table.
     Builder::new().open()?;
     let works = |&transport: &TransportKind| Builder::new().transports(transport).open().is_ok();
-    let mut usable: Vec<_> = TransportSet::all().iter().filter(works).collect();
+    let mut usable: Vec<_> = Builder::new().known_transports().iter().filter(works).collect();
     if usable.contains(&TransportKind::Psm2) {
         usable.retain(|&transport| transport != TransportKind::Psm);
     }
