@@ -118,6 +118,12 @@ pub(super) const LANES: &[Lane] = &[
         run: matrix::lane,
     },
     Lane {
+        name: "outside",
+        about: "a transport from outside the workspace passes the transport and messaging suites",
+        needs: &[Need::Component { name: "clippy", subcommand: "clippy" }],
+        run: outside,
+    },
+    Lane {
         name: "unprivileged",
         about: "the suites as an ordinary user, with the usual limits",
         needs: unprivileged::NEEDS,
@@ -163,6 +169,14 @@ fn format(session: &mut Session) -> Result<()> {
     [["--check", "--all"], ["--check", "--manifest-path=testing/fuzz/Cargo.toml"]]
         .into_iter()
         .try_for_each(fmt)
+}
+
+fn outside(session: &mut Session) -> Result<()> {
+    let example = "--manifest-path=examples/unix-transport/Cargo.toml --target-dir=target";
+    session.run(&mut cargo(&format!("clippy {example} --all-targets -- -D warnings")))?;
+    session.run(&mut cargo(&format!("test {example} --test conformance")))?;
+    let mut messaging = cargo("test --workspace --test messaging");
+    session.run(messaging.env("TAGWIRE_TEST_LANES", "unix"))
 }
 
 const NAMESPACES: &[Need] = &[
