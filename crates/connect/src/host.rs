@@ -20,7 +20,7 @@ pub trait Host<P> {
         &mut self,
         peer: P,
         kind: TransportKind,
-        lifeline: &Descriptor,
+        control: &Descriptor,
     ) -> Result<Greeting, SetupError>;
 
     /// Takes the other end's greeting.
@@ -32,13 +32,13 @@ pub trait Host<P> {
         Poll::Ready(Ok(()))
     }
 
-    /// Both ends have joined. The connector no longer watches `lifeline`, and has read nothing of
+    /// Both ends have joined. The connector no longer watches `control`, and has read nothing of
     /// what follows the handshake. `passed_over` says why each better transport is not used.
     fn start(
         &mut self,
         peer: P,
         kind: TransportKind,
-        lifeline: Descriptor,
+        control: Descriptor,
         passed_over: Vec<(TransportKind, String)>,
     );
 

@@ -26,7 +26,7 @@ impl Runtime {
     ) -> Result<(), Error> {
         self.parts()?.0.peer_state(endpoint, peer)?;
         let flushed = self.flush_links(vec![peer], timeout);
-        self.forget(self.site_index(endpoint)?, peer);
+        self.forget(self.state_index(endpoint)?, peer);
         self.act_on_notices();
         flushed
     }
@@ -40,11 +40,11 @@ impl Runtime {
         carried: impl FnOnce(&[(TransportKind, Traffic)]),
     ) -> Result<(), Error> {
         self.check_owner()?;
-        let index = self.site_index(endpoint)?;
+        let index = self.state_index(endpoint)?;
         let flushed = self.flush_links(self.engine.peers(endpoint), timeout);
         let traffic = self.traffic(endpoint)?;
         self.engine.close_endpoint(&mut self.wires, endpoint);
-        self.sites[index] = None;
+        self.states[index] = None;
         self.act_on_notices();
         carried(&traffic);
         flushed
@@ -88,8 +88,8 @@ impl Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         if self.check_owner().is_ok() {
-            for site in self.sites.iter().flatten() {
-                self.engine.close_endpoint(&mut self.wires, site.endpoint);
+            for state in self.states.iter().flatten() {
+                self.engine.close_endpoint(&mut self.wires, state.endpoint);
             }
         }
     }

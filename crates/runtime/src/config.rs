@@ -24,6 +24,7 @@ pub struct Config {
     /// How long a host may be silent before its links fail.
     pub peer_timeout: Duration,
     /// Whether shm may copy straight between two processes.
+    #[doc(alias("CMA"))]
     pub cross_memory_attach: bool,
     /// For tests: it does so for every long message, also where that is slower.
     #[doc(hidden)]

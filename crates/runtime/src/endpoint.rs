@@ -1,4 +1,4 @@
-//! An endpoint's side in the runtime: its listeners, address table and peer events.
+//! An endpoint's state in the runtime: its listeners, address table and peer events.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
@@ -60,7 +60,7 @@ pub(crate) struct Choice {
 }
 
 #[derive(Debug)]
-pub(crate) struct Site {
+pub(crate) struct EndpointState {
     pub(crate) endpoint: EndpointId,
     pub(crate) connector: Connector<Peer>,
     choices: HashMap<Peer, Choice>,
@@ -85,15 +85,15 @@ impl Runtime {
     pub fn open(&mut self, bound: Bound, queues: Queues) -> Result<EndpointId, Error> {
         let Bound { listeners, config } = bound;
         let (usable, absent) = self.enable_transports(&config)?;
-        let index = self.sites.iter().position(Option::is_none).unwrap_or(self.sites.len());
+        let index = self.states.iter().position(Option::is_none).unwrap_or(self.states.len());
         let (watcher, connect) =
             (self.poller.watcher(CONNECTORS), config.connect.transports(usable));
         let connector = Connector::new(listeners, connect, watcher, index as u32)?;
         let endpoint = self.engine.open_endpoint(config.limits, queues)?;
         self.stalls.limit = config.stall_report.or(self.stalls.limit);
         tracing::debug!(?endpoint, transports = %usable, ?absent, "opened");
-        self.sites.resize_with(self.sites.len().max(index + 1), || None);
-        self.sites[index] = Some(Box::new(Site {
+        self.states.resize_with(self.states.len().max(index + 1), || None);
+        self.states[index] = Some(Box::new(EndpointState {
             endpoint,
             connector,
             choices: HashMap::default(),
@@ -127,23 +127,23 @@ impl Runtime {
 
     /// The open endpoints.
     pub fn endpoints(&self) -> impl Iterator<Item = EndpointId> {
-        self.sites.iter().flatten().map(|site| site.endpoint)
+        self.states.iter().flatten().map(|state| state.endpoint)
     }
 
     /// An endpoint's run address.
     pub fn address(&self, endpoint: EndpointId) -> Result<Address, Error> {
-        Ok(self.site(endpoint)?.connector.address())
+        Ok(self.state(endpoint)?.connector.address())
     }
 
     /// An endpoint's service address, if it is a service.
     pub fn service_address(&self, endpoint: EndpointId) -> Result<Option<Address>, Error> {
-        Ok(self.site(endpoint)?.connector.service_address())
+        Ok(self.state(endpoint)?.connector.service_address())
     }
 
     /// The endpoint's handle for `address`. Nothing connects yet.
     pub fn insert(&mut self, endpoint: EndpointId, address: &Address) -> Result<Peer, Error> {
         self.act_on_notices();
-        let (connector, mut linker) = self.linker(self.site_index(endpoint)?);
+        let (connector, mut linker) = self.linker(self.state_index(endpoint)?);
         connector
             .insert(address, || tagwire_connect::Host::new_peer(&mut linker))
             .map_err(Error::from)
@@ -151,27 +151,27 @@ impl Runtime {
 
     /// Takes the endpoint's oldest peer event.
     pub fn next_event(&mut self, endpoint: EndpointId) -> Option<PeerEvent> {
-        let index = self.site_index(endpoint).ok()?;
-        self.sites[index].as_mut()?.events.pop_front()
+        let index = self.state_index(endpoint).ok()?;
+        self.states[index].as_mut()?.events.pop_front()
     }
 
     /// Whether [`Runtime::next_event`] has something.
     pub fn has_events(&self, endpoint: EndpointId) -> bool {
-        self.site(endpoint).is_ok_and(|site| !site.events.is_empty())
+        self.state(endpoint).is_ok_and(|state| !state.events.is_empty())
     }
 
     /// The cause in the newest event about `peer` that has not been taken.
     pub fn last_event_about(&self, endpoint: EndpointId, peer: Peer) -> Option<Error> {
-        let mut events = self.site(endpoint).ok()?.events.iter();
+        let mut events = self.state(endpoint).ok()?.events.iter();
         events.rfind(|event| event.peer == peer).map(|event| event.cause.clone())
     }
 
     /// What the endpoint knows of `peer`.
     pub fn peer_info(&self, endpoint: EndpointId, peer: Peer) -> Result<PeerInfo, Error> {
-        let (site, state) = (self.site(endpoint)?, self.engine.peer_state(endpoint, peer)?);
-        let choice = site.choices.get(&peer);
+        let state = self.state(endpoint)?;
+        let choice = state.choices.get(&peer);
         let mut passed_over = choice.map_or(Vec::new(), |choice| choice.passed_over.clone());
-        for (kind, why) in &site.absent {
+        for (kind, why) in &state.absent {
             if choice.is_some_and(|it| *kind < it.kind && it.kind != TransportKind::Loopback) {
                 passed_over.retain(|(other, _)| other != kind);
                 passed_over.push((*kind, why.clone()));
@@ -179,8 +179,8 @@ impl Runtime {
         }
         passed_over.sort();
         Ok(PeerInfo {
-            state,
-            address: site.connector.address_of(peer),
+            state: self.engine.peer_state(endpoint, peer)?,
+            address: state.connector.address_of(peer),
             transport: choice.map(|choice| choice.kind),
             passed_over,
             remark: self.engine.link_of(peer).and_then(|link| self.wires.describe(link)),
@@ -190,9 +190,9 @@ impl Runtime {
 
     /// What each transport has carried for the endpoint, leaving out those that carried nothing.
     pub fn traffic(&self, endpoint: EndpointId) -> Result<Vec<(TransportKind, Traffic)>, Error> {
-        let site = self.site(endpoint)?;
-        let mut totals = site.past_traffic.clone();
-        for (&peer, choice) in &site.choices {
+        let state = self.state(endpoint)?;
+        let mut totals = state.past_traffic.clone();
+        for (&peer, choice) in &state.choices {
             *totals.entry(choice.kind).or_default() += self.engine.traffic(peer);
         }
         Ok(totals.into_iter().filter(|(_, it)| *it != Traffic::default()).collect())
@@ -202,7 +202,7 @@ impl Runtime {
     pub(crate) fn act_on_notices(&mut self) {
         while let Some(notice) = self.engine.next_notice() {
             let (Notice::Dial { endpoint, peer } | Notice::Ended { endpoint, peer, .. }) = notice;
-            let Ok(index) = self.site_index(endpoint) else { continue };
+            let Ok(index) = self.state_index(endpoint) else { continue };
             self.look_soon();
             match notice {
                 Notice::Ended { error, traffic, .. } => self.on_ended(index, peer, error, traffic),
@@ -223,34 +223,34 @@ impl Runtime {
             let (connector, mut linker) = self.linker(index);
             connector.lost(peer, &mut linker);
         }
-        let Some(site) = &mut self.sites[index] else { return };
-        let choice = site.choices.remove(&peer);
+        let Some(state) = &mut self.states[index] else { return };
+        let choice = state.choices.remove(&peer);
         if let Some(choice) = &choice {
-            *site.past_traffic.entry(choice.kind).or_default() += traffic;
+            *state.past_traffic.entry(choice.kind).or_default() += traffic;
         }
-        let inserted = site.connector.is_inserted(peer);
+        let inserted = state.connector.is_inserted(peer);
         if cause.kind() != ErrorKind::Aborted && (inserted || choice.is_some()) {
-            if site.events.len() == MAX_EVENTS {
-                site.events.pop_front();
+            if state.events.len() == MAX_EVENTS {
+                state.events.pop_front();
             }
-            site.events.push_back(PeerEvent { peer, cause });
+            state.events.push_back(PeerEvent { peer, cause });
         }
         if !inserted {
-            site.ended_callers.push_back(peer);
+            state.ended_callers.push_back(peer);
             // Two, so that the list shrinks again after callers whose messages waited.
             (0..2).for_each(|_| self.forget_oldest_caller(index));
         }
     }
 
     fn forget_oldest_caller(&mut self, index: usize) {
-        let Some(site) = &mut self.sites[index] else { return };
-        let too_many = site.ended_callers.len() > MAX_ENDED_CALLERS;
-        let Some(peer) = site.ended_callers.pop_front_if(|_| too_many) else { return };
-        if site.connector.is_inserted(peer) || self.engine.link_of(peer).is_some() {
+        let Some(state) = &mut self.states[index] else { return };
+        let too_many = state.ended_callers.len() > MAX_ENDED_CALLERS;
+        let Some(peer) = state.ended_callers.pop_front_if(|_| too_many) else { return };
+        if state.connector.is_inserted(peer) || self.engine.link_of(peer).is_some() {
             return;
         }
         if self.engine.holds_from(peer) {
-            site.ended_callers.push_back(peer);
+            state.ended_callers.push_back(peer);
         } else {
             self.forget(index, peer);
         }
@@ -263,25 +263,26 @@ impl Runtime {
         self.engine.remove_peer(&mut self.wires, peer);
     }
 
-    /// The connector of a site that exists, and what it works on.
+    /// The connector of an endpoint that exists, and what it works on.
     pub(crate) fn linker(&mut self, index: usize) -> (&mut Connector<Peer>, Linker<'_>) {
-        let site = self.sites[index].as_mut().expect("the caller has found the site");
+        let state = self.states[index].as_mut().expect("the caller has found the endpoint");
         let (engine, wires) = (&mut self.engine, &mut self.wires);
         (
-            &mut site.connector,
-            Linker { engine, wires, endpoint: site.endpoint, choices: &mut site.choices },
+            &mut state.connector,
+            Linker { engine, wires, endpoint: state.endpoint, choices: &mut state.choices },
         )
     }
 
-    pub(crate) fn site_index(&self, endpoint: EndpointId) -> Result<usize, Error> {
-        let is_it =
-            |site: &Option<Box<Site>>| site.as_ref().is_some_and(|it| it.endpoint == endpoint);
-        self.sites.iter().position(is_it).ok_or_else(|| {
+    pub(crate) fn state_index(&self, endpoint: EndpointId) -> Result<usize, Error> {
+        let is_it = |state: &Option<Box<EndpointState>>| {
+            state.as_ref().is_some_and(|it| it.endpoint == endpoint)
+        };
+        self.states.iter().position(is_it).ok_or_else(|| {
             Error::fixed(ErrorKind::InvalidInput, "this endpoint is closed, or is another worker's")
         })
     }
 
-    fn site(&self, endpoint: EndpointId) -> Result<&Site, Error> {
-        Ok(self.sites[self.site_index(endpoint)?].as_ref().expect("it was just found"))
+    fn state(&self, endpoint: EndpointId) -> Result<&EndpointState, Error> {
+        Ok(self.states[self.state_index(endpoint)?].as_ref().expect("it was just found"))
     }
 }

@@ -8,7 +8,7 @@ use tagwire_engine::{EndpointId, Engine, Error, ErrorKind, Peer, Wire};
 use tagwire_transport::{Descriptor, Greeting, SetupError};
 
 use crate::Wires;
-use crate::site::Choice;
+use crate::endpoint::Choice;
 
 pub(crate) struct Linker<'a> {
     pub(crate) engine: &'a mut Engine,
@@ -36,14 +36,14 @@ impl Host<Peer> for Linker<'_> {
         &mut self,
         peer: Peer,
         kind: TransportKind,
-        lifeline: &Descriptor,
+        control: &Descriptor,
     ) -> Result<Greeting, SetupError> {
         // A link that is being closed may still have operations to deliver.
         let link = match self.engine.link_of(peer) {
             Some(link) => link,
             None => self.engine.accept(self.endpoint, peer).map_err(SetupError::new)?,
         };
-        self.wires.greet(link, kind, lifeline)
+        self.wires.greet(link, kind, control)
     }
 
     fn join(
@@ -67,11 +67,11 @@ impl Host<Peer> for Linker<'_> {
         &mut self,
         peer: Peer,
         kind: TransportKind,
-        lifeline: Descriptor,
+        control: Descriptor,
         passed_over: Vec<(TransportKind, String)>,
     ) {
         let Some(link) = self.engine.link_of(peer) else { return };
-        match self.wires.start(link, lifeline) {
+        match self.wires.start(link, control) {
             Ok(max_body) => {
                 tracing::debug!(%peer, transport = %kind, ?passed_over, "connected");
                 self.engine.link_up(link, max_body);

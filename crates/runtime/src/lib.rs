@@ -3,12 +3,12 @@
 mod close;
 mod config;
 mod drivers;
+mod endpoint;
 mod host;
 mod report;
 #[allow(unsafe_code)]
 mod runtime;
 mod shared;
-mod site;
 mod sleep;
 mod spill;
 mod spin;
@@ -19,9 +19,9 @@ mod wires;
 pub use config::{Config, probe};
 #[doc(hidden)]
 pub use drivers::AnyDriver;
+pub use endpoint::{Bound, PeerEvent, PeerInfo};
 pub use runtime::Runtime;
 pub use shared::{Driven, Patience, Shared, Wakeups};
-pub use site::{Bound, PeerEvent, PeerInfo};
 pub use sleep::{WaitMode, Waiter};
 pub use tagwire_transport_shm::check_cross_memory_attach;
 pub use tagwire_transport_verbs::Config as VerbsConfig;

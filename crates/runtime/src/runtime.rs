@@ -7,8 +7,8 @@ use tagwire_engine::{Engine, Error, ErrorKind};
 use tagwire_transport::coarse_now;
 use tagwire_transport::{Event, ForkGuard, Poller};
 
+use crate::endpoint::EndpointState;
 use crate::report::Stalls;
-use crate::site::Site;
 use crate::sleep::Alarm;
 use crate::spin::SpinBudget;
 use crate::{Waker, Wires, system_error};
@@ -19,7 +19,7 @@ pub(crate) const ALARM: u8 = 0x81;
 pub(crate) const WAKER: u8 = 0x82;
 
 /// Progress calls between looks at the poller while a handshake is under way.
-const HANDSHAKE_PATIENCE: u32 = 16;
+const HANDSHAKE_POLL_INTERVAL: u32 = 16;
 
 /// An engine, its transports and its endpoints' connectors, driven by one thread.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub struct Runtime {
     /// First, so that it lets go of the engine's memory before that is freed.
     pub(crate) wires: Wires,
     pub(crate) engine: Engine,
-    pub(crate) sites: Vec<Option<Box<Site>>>,
+    pub(crate) states: Vec<Option<Box<EndpointState>>>,
     pub(crate) poller: Poller,
     owner: ForkGuard,
     /// Progress calls until the next look at the poller.
@@ -67,7 +67,7 @@ impl Runtime {
         Ok(Self {
             wires: Wires::default(),
             engine,
-            sites: Vec::new(),
+            states: Vec::new(),
             poller,
             owner: ForkGuard::new(),
             countdown: 0,
@@ -130,6 +130,7 @@ impl Runtime {
 
     /// Does the engine's part of a progress call.
     #[inline(never)]
+    #[doc(alias("progress", "deferred work"))]
     pub fn pump(&mut self) -> bool {
         if self.owner.is_inherited() {
             return false;
@@ -167,10 +168,11 @@ impl Runtime {
             self.tick();
         }
         self.engine.relieve();
-        let handshaking = self.sites.iter().flatten().any(|site| site.connector.is_handshaking());
-        let patience = self.wires.poll_interval().unwrap_or(1);
-        let patience = if handshaking { patience.min(HANDSHAKE_PATIENCE) } else { patience };
-        self.countdown = patience.saturating_sub(1);
+        let handshaking =
+            self.states.iter().flatten().any(|state| state.connector.is_handshaking());
+        let interval = self.wires.poll_interval().unwrap_or(1);
+        let interval = if handshaking { interval.min(HANDSHAKE_POLL_INTERVAL) } else { interval };
+        self.countdown = interval.saturating_sub(1);
         any
     }
 
@@ -178,7 +180,7 @@ impl Runtime {
         match event.owner {
             CONNECTORS => {
                 let index = (event.key >> 32) as usize;
-                if self.sites.get(index).is_some_and(Option::is_some) {
+                if self.states.get(index).is_some_and(Option::is_some) {
                     let (connector, mut linker) = self.linker(index);
                     connector.ready(event, Instant::now(), &mut linker);
                     self.act_on_notices();
@@ -196,9 +198,9 @@ impl Runtime {
     pub(crate) fn tick(&mut self) {
         self.wires.tick();
         self.relieve_starvation();
-        for index in 0..self.sites.len() {
+        for index in 0..self.states.len() {
             let deadline =
-                self.sites[index].as_ref().and_then(|site| site.connector.next_deadline());
+                self.states[index].as_ref().and_then(|state| state.connector.next_deadline());
             if let Some(deadline) = deadline
                 && let now = Instant::now()
                 && deadline <= now

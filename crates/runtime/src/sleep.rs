@@ -113,7 +113,7 @@ impl Runtime {
             return Sleep::Never;
         }
         let starvation = self.starvation_deadline();
-        let handshakes = self.sites.iter().flatten().filter_map(|it| it.connector.next_deadline());
+        let handshakes = self.states.iter().flatten().filter_map(|it| it.connector.next_deadline());
         let deadline = handshakes.chain(starvation).min();
         let until_deadline = deadline.map(|at| at.saturating_duration_since(Instant::now()));
         self.wires.arm().min(until_deadline.map_or(Sleep::UntilWoken, Sleep::AtMost))

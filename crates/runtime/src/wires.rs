@@ -123,11 +123,11 @@ impl Wires {
         &mut self,
         link: LinkId,
         kind: TransportKind,
-        lifeline: &Descriptor,
+        control: &Descriptor,
     ) -> Result<Greeting, SetupError> {
         let slot = self.slot_of(kind).ok_or_else(not_set_up)?;
         let greeting =
-            with!(self, Some(slot), |it| it.greet(link, lifeline)).ok_or_else(not_set_up)??;
+            with!(self, Some(slot), |it| it.greet(link, control)).ok_or_else(not_set_up)??;
         self.set_route(link, slot);
         Ok(greeting)
     }
@@ -142,12 +142,8 @@ impl Wires {
     }
 
     /// Starts a link and returns its longest body.
-    pub(crate) fn start(
-        &mut self,
-        link: LinkId,
-        lifeline: Descriptor,
-    ) -> Result<usize, SetupError> {
-        with!(self, self.route(link), |it| it.start(link, lifeline).map(|()| it.max_body(link)))
+    pub(crate) fn start(&mut self, link: LinkId, control: Descriptor) -> Result<usize, SetupError> {
+        with!(self, self.route(link), |it| it.start(link, control).map(|()| it.max_body(link)))
             .ok_or_else(not_set_up)?
     }
 

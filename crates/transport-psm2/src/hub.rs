@@ -21,7 +21,7 @@ use crate::wire::{BULK, CHANNEL_MASK, PACKET};
 /// A longer burst waits in the library's own buffers, at the cost of a copy.
 const POSTED_BUFFERS: usize = 32;
 const MOST_SPARE_BUFFERS: usize = 128;
-const COMPLETIONS_PER_PUMP: usize = 128;
+const COMPLETIONS_PER_POLL: usize = 128;
 /// A poll of the library costs a fraction of a progress call, so an idle one makes several.
 const IDLE_POLLS: usize = 8;
 /// A channel is an index below a serial number, which stops late packets reaching a later link.
@@ -66,7 +66,7 @@ pub(crate) enum Glance {
     Nothing,
     /// One completion, which may have been a packet for the caller.
     Packet,
-    /// Something that takes a pump.
+    /// Something that takes [`Hub::progress`].
     More,
 }
 
@@ -333,15 +333,15 @@ impl Hub {
     /// Polls, and takes a bounded number of completions. Returns whether that was all of them.
     ///
     /// Ending on an empty poll also sends the replies that the library keeps for its next poll.
-    pub(crate) fn pump(&mut self) -> bool {
-        self.pump_into(None)
+    pub(crate) fn progress(&mut self) -> bool {
+        self.progress_into(None)
     }
 
-    /// Like [`Self::pump`], with a short cut for the packets of one mailbox, which must be empty.
+    /// Like [`Self::progress`], with a short cut for one mailbox's packets. It must be empty.
     #[inline]
-    pub(crate) fn pump_into(&mut self, mut own: Own<'_>) -> bool {
+    pub(crate) fn progress_into(&mut self, mut own: Own<'_>) -> bool {
         self.restock();
-        for _ in 0..COMPLETIONS_PER_PUMP {
+        for _ in 0..COMPLETIONS_PER_POLL {
             let completion = self.library.next_completion();
             if legacy::has_arrivals() {
                 let arrivals = legacy::take_arrivals().into_iter();
@@ -380,7 +380,7 @@ impl Hub {
     /// Discards pieces whose receive was cancelled, so that their senders finish. A piece is sent
     /// only after its receive was posted, so every unmatched one is of that kind.
     pub(crate) fn discard_strays(&mut self) {
-        for _ in 0..COMPLETIONS_PER_PUMP {
+        for _ in 0..COMPLETIONS_PER_POLL {
             let Some(tag) = self.library.unexpected(BULK, BULK) else { return };
             if let Ok(operation) = self.receive_piece(tag, SpanMut::EMPTY) {
                 self.release(operation);

@@ -20,8 +20,8 @@ const SMALLEST_OFFER: usize = 16 << 10;
 /// The library has nothing to sleep on. A nap is an eighth of the idle time, within these limits.
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(8);
-/// Lifelines speak only when a link begins or ends. This many polls take about 0.1 ms.
-const PATIENCE: u32 = 1024;
+/// Control sockets speak only when a link begins or ends. This many polls take about 0.1 ms.
+const POLL_INTERVAL: u32 = 1024;
 /// A poll takes a cache line from a sender in shared memory, so those for a piece are spaced by
 /// about the time that one slot takes to fill.
 const PIECE_PAUSES: u32 = 24;
@@ -137,7 +137,7 @@ impl Psm {
         ids.dedup();
         let mut holds = true;
         while mem::take(&mut holds) {
-            shared.lock().pump();
+            shared.lock().progress();
             std::thread::yield_now();
             ids.iter().for_each(|id| holds |= self.with_link(*id, Link::meet) == Some(true));
         }
@@ -150,7 +150,7 @@ impl Psm {
         let mut hub = shared.lock();
         hub.recycle_all(&mut self.spent);
         hub.collect(mailbox, &mut self.arrivals);
-        hub.pump_into(Some((mailbox, &mut self.arrivals)))
+        hub.progress_into(Some((mailbox, &mut self.arrivals)))
     }
 
     /// The progress call of a transport that only waits.
@@ -305,7 +305,7 @@ impl Transport for Psm {
 
     #[inline]
     fn patience(&self) -> Option<u32> {
-        (self.link_count > 0).then_some(PATIENCE)
+        (self.link_count > 0).then_some(POLL_INTERVAL)
     }
 
     fn tick(&mut self) {

@@ -14,6 +14,7 @@ impl Config {
     /// A refusal by the kernel is handled without this. Turn it off where a seccomp filter kills
     /// the caller instead of returning an error.
     #[must_use]
+    #[doc(alias("CMA", "zero-copy"))]
     pub fn cross_memory_attach(mut self, allowed: bool) -> Self {
         self.cross_memory_attach = allowed;
         self

@@ -9,14 +9,14 @@ const MAX_SKIPS: u8 = 64;
 
 /// After a wait in vain, lets ever more full rings pass before it waits again.
 #[derive(Debug, Default)]
-pub(crate) struct Patience {
+pub(crate) struct FullRingWait {
     skips: u8,
     skips_left: u8,
     /// The ring has been full since the last call.
     is_stuck: bool,
 }
 
-impl Patience {
+impl FullRingWait {
     /// The ring is full. Returns whether it `has_room` soon.
     #[cold]
     pub(crate) fn wait(&mut self, mut has_room: impl FnMut() -> bool) -> bool {
@@ -52,17 +52,17 @@ mod tests {
     #[test]
     fn a_receiver_that_frees_nothing_is_seldom_waited_for() {
         let _watchdog = tagwire_testkit::watchdog();
-        let (mut patience, mut waits) = (Patience::default(), 0);
+        let (mut full_ring, mut waits) = (FullRingWait::default(), 0);
         for _ in 0..1000 {
             let mut waited = false;
             for _retry in 0..10 {
-                assert!(!patience.wait(|| {
+                assert!(!full_ring.wait(|| {
                     waited = true;
                     false
                 }));
             }
             waits += usize::from(waited);
-            patience.got_through();
+            full_ring.got_through();
         }
         assert!((1..30).contains(&waits), "{waits}");
     }

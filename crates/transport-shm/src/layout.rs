@@ -39,8 +39,8 @@ pub(crate) struct Control {
     pub(crate) parking: Parking,
     /// From the sender: not zero if it may be asleep for lack of room.
     pub(crate) wants_room: Line,
-    /// From the receiver: whether it can attach to the sender's memory.
-    pub(crate) attach: Line,
+    /// From the receiver: whether CMA reaches the sender's memory.
+    pub(crate) cma: Line,
     /// From the receiver: changes now and then, for the sender to time a miss on.
     pub(crate) probe: Line,
     /// From both: how many cross-memory copies were slow.

@@ -3,17 +3,17 @@
 #![cfg(not(loom))]
 
 mod agenda;
-mod attach;
 mod bell;
+mod cma;
 mod config;
 mod distance;
 mod driver;
-mod forecast;
+mod full_ring;
 mod greeting;
 mod layout;
 mod link;
-mod patience;
 mod peer;
+mod prefetch;
 mod reach;
 #[allow(unsafe_code)]
 mod segment;
@@ -22,6 +22,6 @@ mod shm;
 #[allow(unsafe_code)]
 mod stream;
 
-pub use attach::check_cross_memory_attach;
+pub use cma::check_cross_memory_attach;
 pub use config::Config;
 pub use shm::Shm;

@@ -9,8 +9,8 @@ use tagwire_transport::internal::{TURN_BYTES, TURN_FRAMES};
 use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink};
 
 use crate::agenda::Agenda;
-use crate::attach::{Attach, Invitation};
 use crate::bell::Ringer;
+use crate::cma::{Cma, Invitation};
 use crate::layout::{DATA_BYTES, SLOTS};
 use crate::peer::Peer;
 use crate::reach::MIN_BULK;
@@ -86,7 +86,7 @@ enum State {
 #[derive(Debug)]
 pub(crate) struct Link {
     pub(crate) wire: Wire,
-    pub(crate) attach: Attach,
+    pub(crate) cma: Cma,
     state: State,
     /// There may be more to do than read the ring.
     pub(crate) has_chores: bool,
@@ -102,10 +102,10 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(wire: Wire, attach: Attach) -> Self {
+    pub(crate) fn new(wire: Wire, cma: Cma) -> Self {
         Self {
             wire,
-            attach,
+            cma,
             state: State::Open,
             has_chores: false,
             heat: 0,
@@ -210,7 +210,7 @@ impl Link {
                 sink.frame(id, header, body, 0);
             } else {
                 self.has_chores = true;
-                let invited = Invitation::decode(header, body).and_then(|i| self.attach.accept(i));
+                let invited = Invitation::decode(header, body).and_then(|i| self.cma.accept(i));
                 if let Err(error) = invited {
                     return self.fail(error);
                 }
@@ -243,8 +243,8 @@ impl Link {
         if !self.is_open() {
             return self.finish(id, sink);
         }
-        let copied = self.attach.progress(&self.wire, |pull, done| sink.pulled(id, pull, done));
-        self.has_chores = self.attach.is_busy();
+        let copied = self.cma.progress(&self.wire, |pull, done| sink.pulled(id, pull, done));
+        self.has_chores = self.cma.is_busy();
         let copied = copied.unwrap_or_else(|error| {
             self.fail(error);
             true
@@ -266,7 +266,7 @@ impl Link {
             self.receive(id, sink);
         }
         self.wire.peer.forget();
-        self.attach.end(&self.wire, |pull| sink.pulled(id, pull, false));
+        self.cma.end(&self.wire, |pull| sink.pulled(id, pull, false));
         if let State::Ending(error) = std::mem::replace(&mut self.state, State::Ended) {
             sink.ended(id, error);
         }
@@ -335,7 +335,7 @@ impl Link {
     /// Whether a progress call would do more than wait for the peer.
     pub(crate) fn has_work(&self) -> bool {
         match self.state {
-            State::Open => self.wire.inbox.is_ready() || self.attach.has_work(&self.wire),
+            State::Open => self.wire.inbox.is_ready() || self.cma.has_work(&self.wire),
             State::Ending(_) => true,
             State::Ended => false,
         }
@@ -352,7 +352,7 @@ impl Link {
     }
 
     pub(crate) fn close(&mut self) {
-        self.attach.end(&self.wire, |_| ());
+        self.cma.end(&self.wire, |_| ());
         self.wire.peer.forget();
     }
 }

@@ -49,15 +49,15 @@ impl Peer {
         self.goes_within(Duration::ZERO)
     }
 
-    /// `patience` is less than a second.
-    pub(crate) fn goes_within(&self, patience: Duration) -> bool {
+    /// `limit` is less than a second.
+    pub(crate) fn goes_within(&self, limit: Duration) -> bool {
         let hang_up = PollFd::new(&self.lifeline, PollFlags::RDHUP);
         let death = self.pidfd.as_ref().map(|pidfd| PollFd::new(pidfd, PollFlags::IN));
         let mut signs = [death.unwrap_or_else(|| hang_up.clone()), hang_up];
-        let timeout = Timespec { tv_sec: 0, tv_nsec: patience.subsec_nanos().into() };
+        let timeout = Timespec { tv_sec: 0, tv_nsec: limit.subsec_nanos().into() };
         loop {
             match poll(&mut signs, Some(&timeout)) {
-                Err(Errno::INTR) if patience.is_zero() => {}
+                Err(Errno::INTR) if limit.is_zero() => {}
                 outcome => return outcome.is_ok_and(|count| count > 0),
             }
         }

@@ -15,7 +15,7 @@ const MAX_FETCHED: u32 = 64;
 
 /// Guesses from the order of frames whether a link carries a stream, bursts or a dialogue.
 #[derive(Debug, Default)]
-pub(crate) struct Forecast {
+pub(crate) struct PrefetchPolicy {
     /// Short frames sent since one was received, or a long one sent.
     run: u32,
     /// For how many frames of this run the slots were fetched before it began.
@@ -25,7 +25,7 @@ pub(crate) struct Forecast {
     is_in_bulk: bool,
 }
 
-impl Forecast {
+impl PrefetchPolicy {
     #[inline(always)]
     pub(crate) fn sent_short(&mut self, ring: &mut Producer, len: usize) {
         self.run = self.run.wrapping_add(1);

@@ -11,12 +11,12 @@ use tagwire_ring::spsc::{Consumer, Corrupt, INLINE_BODY, Message, Producer, Rese
 use tagwire_transport::{Descriptor, Frame, Header, LinkId, Run, SetupError, Sink, SpanMut, View};
 
 use crate::distance::{Distance, LONG};
-use crate::forecast::Forecast;
+use crate::full_ring::FullRingWait;
 use crate::layout::{
     Control, DATA_BYTES, DATA_OFFSET, DOORBELL_BYTES, Features, MAX_BODY, MarkLine, RING,
     RING_OFFSET, SEGMENT_BYTES,
 };
-use crate::patience::Patience;
+use crate::prefetch::PrefetchPolicy;
 use crate::reach::{self, Reach};
 use crate::stream;
 
@@ -237,8 +237,8 @@ pub(crate) struct Outbox {
     used_data: bool,
     pub(crate) reach: Reach,
     distance: Distance,
-    patience: Patience,
-    forecast: Forecast,
+    full_ring: FullRingWait,
+    prefetch: PrefetchPolicy,
 }
 
 impl Outbox {
@@ -252,8 +252,8 @@ impl Outbox {
             segment,
             used_data: false,
             distance: Distance::default(),
-            patience: Patience::default(),
-            forecast: Forecast::default(),
+            full_ring: FullRingWait::default(),
+            prefetch: PrefetchPolicy::default(),
         })
     }
 
@@ -277,11 +277,11 @@ impl Outbox {
         let mut found = look();
         if matches!(found, Err(ReserveError::Full))
             && !self.segment.control().parking.is_parked()
-            && self.patience.wait(|| look().is_ok())
+            && self.full_ring.wait(|| look().is_ok())
         {
             found = Ok(());
         }
-        found.inspect(|()| self.patience.got_through())
+        found.inspect(|()| self.full_ring.got_through())
     }
 
     /// Pushes a frame that fits its slot, if that takes no second look.
@@ -299,7 +299,7 @@ impl Outbox {
             },
         );
         if pushed {
-            self.forecast.sent_short(&mut self.ring, len);
+            self.prefetch.sent_short(&mut self.ring, len);
         }
         pushed
     }
@@ -309,7 +309,7 @@ impl Outbox {
     /// [`Self::expect_reply_soon`], if this returns true.
     #[inline(always)]
     pub(crate) fn expect_reply(&mut self) -> bool {
-        if !self.forecast.expects_reply(&mut self.ring) {
+        if !self.prefetch.expects_reply(&mut self.ring) {
             return false;
         }
         let is_far = self.distance.is_far(&self.segment.control().probe.0, 1);
@@ -352,13 +352,13 @@ impl Outbox {
         let len = bytes.len() + lent.len();
         if len < MIN_STREAMED {
             self.ring.prefetch_body(len);
-            self.forecast.sent_short(&mut self.ring, len);
+            self.prefetch.sent_short(&mut self.ring, len);
         } else {
             // After a short lap the reader still holds the next lines.
             if !streams && len < reach::MIN_BULK && self.reach.is_short() {
                 self.ring.prefetch_body(len);
             }
-            self.forecast.sent_long();
+            self.prefetch.sent_long();
         }
         self.used_data = true;
         Ok(())
@@ -369,7 +369,7 @@ impl Outbox {
     pub(crate) fn expect(&mut self, len: usize) -> bool {
         self.reach.expect(len);
         let is_far = self.distance.is_far(&self.segment.control().probe.0, len / MAX_BODY * LONG);
-        len >= BULK && self.forecast.begins_bulk() || is_far
+        len >= BULK && self.prefetch.begins_bulk() || is_far
     }
 
     /// Whether a push of `len` bytes would end otherwise than for lack of room.

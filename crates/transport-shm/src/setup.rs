@@ -5,8 +5,8 @@ use rustix::net::sockopt::socket_domain;
 use rustix::process::{PidfdFlags, geteuid, getpid, pidfd_open};
 use tagwire_transport::{Descriptor, Greeting, LinkId, SetupError, Watcher};
 
-use crate::attach::{Attach, Cookie, credentials};
 use crate::bell::Ringer;
+use crate::cma::{Cma, Cookie, credentials};
 use crate::greeting::Hello;
 use crate::layout::Features;
 use crate::link::{Link, Wire};
@@ -17,7 +17,7 @@ use crate::segment::{BellPage, Inbox, Outbox};
 #[derive(Debug)]
 pub(crate) struct Greeted {
     inbox: Inbox,
-    allows_attach: bool,
+    allows_cma: bool,
     pid_namespace: u64,
     /// The process that made the other end of the lifeline, or 0 if it is not visible from here.
     socket_pid: i32,
@@ -30,7 +30,7 @@ pub(crate) struct Joined {
     outbox: Outbox,
     bell: Ringer,
     pidfd: Option<Descriptor>,
-    attach: Attach,
+    cma: Cma,
 }
 
 impl Greeted {
@@ -58,7 +58,7 @@ impl Greeted {
             cookie: cookie.map_or(0, Cookie::value),
         };
         let greeting = Greeting { bytes: hello.encode(), descriptors };
-        Ok((Self { inbox, allows_attach: cookie.is_some(), pid_namespace, socket_pid }, greeting))
+        Ok((Self { inbox, allows_cma: cookie.is_some(), pid_namespace, socket_pid }, greeting))
     }
 
     pub(crate) fn join(self, theirs: Greeting) -> Result<Joined, SetupError> {
@@ -77,9 +77,9 @@ impl Greeted {
         let same_namespace = self.pid_namespace != 0 && self.pid_namespace == hello.pid_namespace;
         let pid = if same_namespace { hello.pid } else { self.socket_pid };
         let features = Features::of_peer(outbox.control());
-        let attach = Attach::new(self.allows_attach, pid, &hello, features, self.inbox.control());
+        let cma = Cma::new(self.allows_cma, pid, &hello, features, self.inbox.control());
         let bell = Ringer::new(bell, hello.bit as usize);
-        Ok(Joined { inbox: self.inbox, outbox, bell, pidfd, attach })
+        Ok(Joined { inbox: self.inbox, outbox, bell, pidfd, cma })
     }
 }
 
@@ -91,8 +91,8 @@ impl Joined {
         watcher: &Watcher,
     ) -> Result<Link, SetupError> {
         let peer = Peer::watch(lifeline, self.pidfd, watcher, id.0.into())?;
-        let Self { inbox, outbox, bell, attach, .. } = self;
-        Ok(Link::new(Wire { inbox, outbox, bell, peer }, attach))
+        let Self { inbox, outbox, bell, cma, .. } = self;
+        Ok(Link::new(Wire { inbox, outbox, bell, peer }, cma))
     }
 }
 

@@ -11,8 +11,8 @@ use tagwire_transport::{
 
 use crate::Config;
 use crate::agenda::Agenda;
-use crate::attach::{Cookie, Invitation};
 use crate::bell::Callers;
+use crate::cma::{Cookie, Invitation};
 use crate::layout::{Features, MAX_BODY};
 use crate::link::Link;
 use crate::segment::BellPage;
@@ -311,23 +311,23 @@ impl Transport for Shm {
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
         let always = self.config.always_offer;
         let link = self.open_link(link)?;
-        if !always && !link.attach.pays(&mut link.wire, source) {
+        if !always && !link.cma.pays(&mut link.wire, source) {
             return None;
         }
-        link.attach.offer(&link.wire, source)
+        link.cma.offer(&link.wire, source)
     }
 
     fn revoke(&mut self, link: LinkId, offer: Offer) {
         if !self.origin.is_inherited()
             && let Some(Some(link)) = self.links.get_mut(link.index())
         {
-            link.attach.revoke(&link.wire, offer);
+            link.cma.revoke(&link.wire, offer);
         }
     }
 
     fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool {
         let Some(open) = self.open_link(link) else { return false };
-        let started = open.attach.pull(&mut open.wire, id, offer, into);
+        let started = open.cma.pull(&mut open.wire, id, offer, into);
         open.has_chores |= started;
         self.list(link);
         started
@@ -337,13 +337,13 @@ impl Transport for Shm {
         if !self.origin.is_inherited()
             && let Some(Some(link)) = self.links.get_mut(link.index())
         {
-            link.attach.abandon(&link.wire, id);
+            link.cma.abandon(&link.wire, id);
         }
     }
 
     fn describe(&self, link: LinkId) -> Option<String> {
         let link = self.links.get(link.index())?.as_ref()?;
-        Some(link.attach.describe(&link.wire))
+        Some(link.cma.describe(&link.wire))
     }
 }
 

@@ -24,7 +24,7 @@ use crate::wire::{Hello, MAX_24_BITS, MAX_BODY, PairId, Terms};
 const CHANNEL_KEY: u64 = 1 << 32;
 const EVENTS_KEY: u64 = CHANNEL_KEY + 1;
 /// The poller has only rare events for a caller that is awake.
-const PATIENCE: u32 = 1024;
+const POLL_INTERVAL: u32 = 1024;
 /// How long `abandon` waits for reads under way before it replaces their queue pair.
 const ABANDON_WAIT: Duration = Duration::from_millis(20);
 /// How long the first call of `prove` waits: on a sound network, long enough for the answer.
@@ -262,7 +262,7 @@ impl Transport for Verbs {
 
     #[inline]
     fn patience(&self) -> Option<u32> {
-        (self.links.count > 0).then_some(PATIENCE)
+        (self.links.count > 0).then_some(POLL_INTERVAL)
     }
 
     fn tick(&mut self) {

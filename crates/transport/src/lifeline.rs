@@ -11,15 +11,16 @@ use crate::{Descriptor, Interest, LinkError, SetupError, Watcher};
 /// The most seconds that Linux accepts for a keepalive timer.
 const LONGEST_TIMER: u64 = 32_767;
 
-/// A watched socket that carries only wake-ups, and reports the end of the peer.
+/// A link's control socket: it is watched, carries only wake-ups, and reports the end of the peer.
 #[derive(Debug)]
+#[doc(alias("control socket"))]
 pub struct Lifeline {
     socket: Descriptor,
     watcher: Watcher,
 }
 
 impl Lifeline {
-    /// Watches `socket` under `key` until the lifeline is dropped. A TCP socket fails once the
+    /// Watches `socket` under `key` until this is dropped. A TCP socket fails once the
     /// peer's host has left probes or a wake-up unanswered for nearly `peer_timeout`.
     pub fn new(
         socket: Descriptor,
@@ -35,11 +36,11 @@ impl Lifeline {
             let millis = (interval * (1 + probes) * 1000).min(i32::MAX as u64) as u32;
             sockopt::set_tcp_user_timeout(&socket, millis)
                 .and_then(|()| sockopt::set_tcp_nodelay(&socket, true))
-                .map_err(|error| SetupError::system("configure the lifeline", error))?;
+                .map_err(|error| SetupError::system("configure the control socket", error))?;
         }
         watcher
             .watch(&socket, key, Interest::Read)
-            .map_err(|error| SetupError::system("watch the lifeline", error))?;
+            .map_err(|error| SetupError::system("watch the control socket", error))?;
         Ok(Self { socket, watcher: watcher.clone() })
     }
 
@@ -68,7 +69,7 @@ impl Lifeline {
     }
 
     /// Discards a bounded number of wake-ups and says whether there were any. Call it when the
-    /// lifeline is readable. After an error it is no longer watched.
+    /// control socket is readable. After an error it is no longer watched.
     pub fn drain(&self) -> Result<bool, LinkError> {
         let mut woken = false;
         for _ in 0..16 {

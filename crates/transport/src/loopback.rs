@@ -15,7 +15,7 @@ const QUEUE_BYTES: usize = 256 << 10;
 const PREFIX: usize = 8 + size_of::<Header>();
 
 /// A transport whose links lead back to the caller: the next progress call delivers what was sent,
-/// on the same link. It needs no lifeline and no watcher.
+/// on the same link. It needs no control socket and no watcher.
 ///
 /// It queues up to 256 KiB in all. Bodies are at most 16 KiB; a pull is a single `memmove`.
 #[derive(Debug, Default)]
@@ -90,7 +90,7 @@ fn no_peer() -> SetupError {
 }
 
 impl Transport for Loopback {
-    fn greet(&mut self, _link: LinkId, _lifeline: &Descriptor) -> Result<Greeting, SetupError> {
+    fn greet(&mut self, _link: LinkId, _control: &Descriptor) -> Result<Greeting, SetupError> {
         Err(no_peer())
     }
 
@@ -98,7 +98,7 @@ impl Transport for Loopback {
         Err(no_peer())
     }
 
-    fn start(&mut self, _link: LinkId, _lifeline: Descriptor) -> Result<(), SetupError> {
+    fn start(&mut self, _link: LinkId, _control: Descriptor) -> Result<(), SetupError> {
         Err(no_peer())
     }
 

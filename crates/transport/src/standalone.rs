@@ -38,15 +38,15 @@ impl<T: Transport> Standalone<T> {
     /// Sets `link` up over a connected stream socket. Blocks until the other end has done the
     /// same, or has closed the socket.
     pub fn connect(&mut self, link: LinkId, socket: impl Into<OwnedFd>) -> Result<(), SetupError> {
-        let lifeline = Descriptor::new(socket);
-        rustix::io::ioctl_fionbio(&lifeline, true)
+        let control = Descriptor::new(socket);
+        rustix::io::ioctl_fionbio(&control, true)
             .map_err(|error| SetupError::system("make the socket non-blocking", error))?;
-        self.set_up(link, lifeline).inspect_err(|_| self.transport.close(link))
+        self.set_up(link, control).inspect_err(|_| self.transport.close(link))
     }
 
-    fn set_up(&mut self, link: LinkId, lifeline: Descriptor) -> Result<(), SetupError> {
-        let theirs = trade(&lifeline, self.transport.greet(link, &lifeline))?;
-        trade(&lifeline, self.transport.join(link, theirs).map(|()| Greeting::default()))?;
+    fn set_up(&mut self, link: LinkId, control: Descriptor) -> Result<(), SetupError> {
+        let theirs = trade(&control, self.transport.greet(link, &control))?;
+        trade(&control, self.transport.join(link, theirs).map(|()| Greeting::default()))?;
         if T::PROVES {
             let proof = loop {
                 match self.transport.prove(link) {
@@ -54,16 +54,16 @@ impl<T: Transport> Standalone<T> {
                     Poll::Pending => std::thread::sleep(Duration::from_millis(1)),
                 }
             };
-            trade(&lifeline, proof.map(|()| Greeting::default()))?;
+            trade(&control, proof.map(|()| Greeting::default()))?;
         }
-        self.transport.start(link, lifeline)
+        self.transport.start(link, control)
     }
 
     /// Makes progress without blocking. Returns whether anything was reported or moved.
     #[inline]
     pub fn progress(&mut self, sink: &mut impl Sink) -> io::Result<bool> {
         self.calls_since_look = self.calls_since_look.saturating_add(1);
-        if self.transport.patience().is_some_and(|patience| self.calls_since_look >= patience) {
+        if self.transport.patience().is_some_and(|interval| self.calls_since_look >= interval) {
             self.look(Some(Duration::ZERO))?;
         }
         Ok(self.transport.progress(sink))

@@ -95,7 +95,7 @@ impl Header {
 /// No call blocks unless it says so. A transport is made with a [`Watcher`](crate::Watcher), and
 /// its caller passes that watcher's events to [`Transport::ready`].
 ///
-/// Both ends set a link up alike, over a connected non-blocking socket, the lifeline:
+/// Both ends set a link up alike, over a connected non-blocking socket, the control socket:
 /// [`greet`](Transport::greet), trade greetings, [`join`](Transport::join), trade outcomes, then
 /// [`start`](Transport::start) if both succeeded and [`close`](Transport::close) if not. The peer
 /// may start and send first. If the transport [`PROVES`](Transport::PROVES) its links, both ends
@@ -105,7 +105,7 @@ pub trait Transport: Send {
     const PROVES: bool = false;
 
     /// Prepares `link` and says what the other end needs to know.
-    fn greet(&mut self, link: LinkId, lifeline: &Descriptor) -> Result<Greeting, SetupError>;
+    fn greet(&mut self, link: LinkId, control: &Descriptor) -> Result<Greeting, SetupError>;
 
     /// Takes the other end's greeting, which it must validate.
     fn join(&mut self, link: LinkId, theirs: Greeting) -> Result<(), SetupError>;
@@ -116,8 +116,8 @@ pub trait Transport: Send {
         Poll::Ready(Ok(()))
     }
 
-    /// Starts the link and takes over its lifeline, which nothing watches at this point.
-    fn start(&mut self, link: LinkId, lifeline: Descriptor) -> Result<(), SetupError>;
+    /// Starts the link and takes over its control socket, which nothing watches at this point.
+    fn start(&mut self, link: LinkId, control: Descriptor) -> Result<(), SetupError>;
 
     /// The longest body of one frame on a started link: at least [`Header::WHOLE_BODY`].
     fn max_body(&self, link: LinkId) -> usize;
@@ -148,7 +148,9 @@ pub trait Transport: Send {
     /// Notes an event of this transport's watcher, for the next progress call.
     fn ready(&mut self, event: Event);
 
-    /// How many progress calls may pass between looks at the poller; `None` without links.
+    /// The poll interval: how many progress calls may pass between looks at the poller; `None`
+    /// without links.
+    #[doc(alias("poll interval"))]
     fn patience(&self) -> Option<u32>;
 
     /// Housekeeping. Called every few milliseconds while the caller is making progress, and after
@@ -170,7 +172,9 @@ pub trait Transport: Send {
     /// that was lent for it; to ensure that, the call may wait for a copy that the peer has begun.
     fn close(&mut self, link: LinkId);
 
-    /// Lets the peer pull `source`, if that beats sending it in frames.
+    /// Lets the peer pull `source`, if that beats sending it in frames. The offer is an rkey, or
+    /// an address for CMA.
+    #[doc(alias("rkey", "zero-copy"))]
     fn offer(&mut self, _link: LinkId, _source: Span) -> Option<Offer> {
         None
     }
@@ -181,6 +185,8 @@ pub trait Transport: Send {
 
     /// Starts to fill `into`, which is not empty, from the front of the peer's offer, which it
     /// must validate. If it returns `true`, [`Sink::pulled`] follows. An offer is pulled once.
+    /// This is an RDMA read, or a CMA get.
+    #[doc(alias("RDMA read", "CMA", "get"))]
     fn pull(&mut self, _link: LinkId, _id: PullId, _offer: Offer, _into: SpanMut) -> bool {
         false
     }
@@ -190,6 +196,7 @@ pub trait Transport: Send {
     fn abandon(&mut self, _link: LinkId, _id: PullId) {}
 
     /// Registers long-lived memory once, so that offers and pulls within it are cheaper.
+    #[doc(alias("memory registration"))]
     fn pin(&mut self, _memory: SpanMut) -> Option<Pin> {
         None
     }

@@ -60,8 +60,8 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             Outcome::Chosen(kind) => {
                 self.end_setup(slot, host);
                 self.table[slot].standing = Standing::Linked;
-                let lifeline = socket.release(&self.watcher, self.owner);
-                host.start(peer, kind, lifeline, choosing.negotiation.reasons);
+                let control = socket.release(&self.watcher, self.owner);
+                host.start(peer, kind, control, choosing.negotiation.reasons);
             }
             Outcome::NeedsTcp => {
                 self.keep(socket, Role::Parked { slot, we_dialled });

@@ -95,7 +95,7 @@ impl Link {
         let mut hub = shared.lock();
         self.flush(&mut hub);
         if !self.outgoing.sending.is_empty() {
-            hub.pump();
+            hub.progress();
             self.reap_packets(&mut hub);
         }
         if !self.outgoing.is_idle() || self.error.is_some() {

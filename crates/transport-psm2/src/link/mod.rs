@@ -284,7 +284,7 @@ impl Link {
             let mut hub = shared.lock();
             // This also polls, however many completions are waiting.
             hub.discard_strays();
-            hub.pump();
+            hub.progress();
             if is_over || done(self, &hub) {
                 return;
             }

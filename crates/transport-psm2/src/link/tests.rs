@@ -69,7 +69,7 @@ fn outcome_of_active(messages: impl IntoIterator<Item = (u8, usize)>) -> Inbox {
             link.address.unwrap().send_active(site, words, &vec![sequence; len]);
         }
         let mut packets = Vec::new();
-        hub.pump_into(Some((mailbox, &mut packets)));
+        hub.progress_into(Some((mailbox, &mut packets)));
         packets
     })
 }

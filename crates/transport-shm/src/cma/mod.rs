@@ -1,4 +1,4 @@
-//! Large messages by cross-memory attach, with both cores copying.
+//! Large messages by cross-memory attach (CMA), with both cores copying.
 
 mod claim;
 #[allow(unsafe_code)]
@@ -29,7 +29,7 @@ use crate::greeting::Hello;
 use crate::layout::{Control, Features, TRANSFERS};
 use crate::link::Wire;
 
-/// The values of [`Control::attach`] that say something. Any other means "cannot".
+/// The values of [`Control::cma`] that say something. Any other means "cannot".
 const WORKS: u64 = 1;
 const REFUSED: u64 = 2;
 
@@ -39,6 +39,7 @@ const REFUSED: u64 = 2;
 ///
 /// # Errors
 /// Says what forbids it. Large messages are then copied through shared memory.
+#[doc(alias("CMA"))]
 pub fn check_cross_memory_attach() -> Result<(), SetupError> {
     process::try_on_self(&Cookie::new()?).map_err(|failure| SetupError::new(explain(failure)))?;
     // Yama always lets a process attach to itself, so its setting has to be read.
@@ -75,7 +76,7 @@ fn slot_of(serial: u64) -> usize {
 
 /// One link's use of cross-memory attach.
 #[derive(Debug)]
-pub(crate) struct Attach {
+pub(crate) struct Cma {
     /// `None` if either end has turned it off.
     process: Option<Process>,
     failure: Option<Failure>,
@@ -88,7 +89,7 @@ pub(crate) struct Attach {
     may_write: bool,
 }
 
-impl Attach {
+impl Cma {
     /// Tries to reach the process `pid`, and tells the peer through `inbox` how that went.
     pub(crate) fn new(
         is_allowed: bool,
@@ -100,7 +101,7 @@ impl Attach {
         let (offers, repeats, trial) = Default::default();
         let (pulls, may_write) =
             (Pulls::new(peer.has(Features::PROVES_WRITES)), peer.has(Features::GUARD));
-        let mut attach = Self {
+        let mut cma = Self {
             process: None,
             failure: None,
             offers,
@@ -113,20 +114,20 @@ impl Attach {
         if is_allowed && hello.cookie_address != 0 {
             match Process::verify(pid, hello.cookie_address, hello.cookie) {
                 Ok(process) => {
-                    attach.process = Some(process);
-                    inbox.attach.0.store(WORKS, Relaxed);
+                    cma.process = Some(process);
+                    inbox.cma.0.store(WORKS, Relaxed);
                 }
-                Err(failure) => attach.stop(failure, inbox),
+                Err(failure) => cma.stop(failure, inbox),
             }
         }
-        attach
+        cma
     }
 
     #[cold]
     fn stop(&mut self, failure: Failure, inbox: &Control) {
         self.failure = Some(failure);
         if let Failure::Refused(_) = failure {
-            inbox.attach.0.store(REFUSED, Relaxed);
+            inbox.cma.0.store(REFUSED, Relaxed);
         }
     }
 
@@ -146,7 +147,7 @@ impl Attach {
     pub(crate) fn offer(&mut self, wire: &Wire, source: Span) -> Option<Offer> {
         self.usable()?;
         // One core alone is slower than frames, so it has to work in both directions.
-        if wire.outbox.control().attach.0.load(Relaxed) != WORKS
+        if wire.outbox.control().cma.0.load(Relaxed) != WORKS
             || !(1..=claim::MAX_LEN).contains(&source.len())
         {
             return None;
@@ -213,7 +214,7 @@ impl Attach {
     }
 
     pub(crate) fn describe(&self, wire: &Wire) -> String {
-        let obstacle = match (self.failure, wire.outbox.control().attach.0.load(Relaxed)) {
+        let obstacle = match (self.failure, wire.outbox.control().cma.0.load(Relaxed)) {
             (Some(failure), _) => explain(failure),
             _ if !self.is_allowed => "cross-memory attach is turned off".into(),
             _ if self.process.is_none() => "cross-memory attach is turned off at the peer".into(),

@@ -84,9 +84,9 @@ impl Pull {
 
     /// Returns once the sender can no longer write to the destination.
     fn await_sender(&self, wire: &Wire) {
-        let mut patience = Duration::ZERO;
-        while self.need(wire) == Ok(Need::Wait) && !wire.peer.goes_within(patience) {
-            patience = (patience * 2).clamp(Duration::from_micros(10), Duration::from_millis(10));
+        let mut pause = Duration::ZERO;
+        while self.need(wire) == Ok(Need::Wait) && !wire.peer.goes_within(pause) {
+            pause = (pause * 2).clamp(Duration::from_micros(10), Duration::from_millis(10));
         }
     }
 }

@@ -3,13 +3,13 @@
 #![cfg(loom)]
 #![allow(dead_code, reason = "the models use only part of the shipped modules")]
 
-#[path = "../../src/attach/claim.rs"]
+#[path = "../../src/cma/claim.rs"]
 mod claim;
-#[path = "../../src/attach/invitation.rs"]
+#[path = "../../src/cma/invitation.rs"]
 mod invitation;
-#[path = "../../src/attach/offers.rs"]
+#[path = "../../src/cma/offers.rs"]
 mod offers;
-#[path = "../../src/attach/pulls.rs"]
+#[path = "../../src/cma/pulls.rs"]
 mod pulls;
 #[allow(unsafe_code)]
 mod stand_ins;

@@ -170,7 +170,7 @@ pub(crate) mod link {
             false
         }
 
-        pub(crate) fn goes_within(&self, _patience: Duration) -> bool {
+        pub(crate) fn goes_within(&self, _limit: Duration) -> bool {
             loom::thread::yield_now();
             false
         }
