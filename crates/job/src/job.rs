@@ -33,6 +33,7 @@ impl Job {
     ///
     /// Fails with `TimedOut` after `TAGWIRE_JOB_TIMEOUT`, by default five minutes, naming the absent
     /// ranks if the launcher tells.
+    #[doc(alias = "bootstrap")]
     pub fn join() -> Result<Self> {
         Self::join_with(&Builder::new())
     }

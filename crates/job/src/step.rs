@@ -20,7 +20,7 @@ const ALARM: Tag = Tag(STEP.0 + 1);
 /// A step that is quicker than this does not pay for posting and cancelling the alarm's receive.
 const BEFORE_LISTENING: Duration = Duration::from_millis(20);
 /// How long an alarm may take to leave on a full link, or to follow a withdrawn message.
-const ALARM_PATIENCE: Duration = Duration::from_secs(5);
+const ALARM_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ALARM: usize = 1024;
 
 /// The kinds that an alarm can carry, by position. The first stands for any other.
@@ -118,7 +118,7 @@ impl Job {
         let text = error.to_string();
         let text = &text.as_bytes()[..text.len().min(MAX_ALARM)];
         let kind = ALARM_KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0);
-        let options = SendOptions::private(ALARM).data(kind as u64).timeout(ALARM_PATIENCE);
+        let options = SendOptions::private(ALARM).data(kind as u64).timeout(ALARM_TIMEOUT);
         let mut neighbours =
             Vec::from_iter(distances(self.size()).flat_map(|it| [self.ahead(it), self.behind(it)]));
         neighbours.sort_unstable();
@@ -205,17 +205,17 @@ impl<'scope, 'env> Step<'scope, 'env, '_> {
         scope: &mut Scope<'scope, 'env>,
         outcome: Result<(), Exit>,
     ) -> Result<(), Exit> {
-        let mut patience = Duration::ZERO;
+        let mut timeout = Duration::ZERO;
         if let Err(Exit::Failed(error)) = &outcome {
             self.listen(scope)?;
             if error.kind() == ErrorKind::Withdrawn {
-                patience = ALARM_PATIENCE;
+                timeout = ALARM_TIMEOUT;
             }
         }
         if self.tickets.is_empty() {
             return outcome;
         }
-        match scope.wait_any(&self.tickets, patience) {
+        match scope.wait_any(&self.tickets, timeout) {
             Ok(_) => Err(Exit::Alarmed(scope.wait(self.tickets.remove(0))?.0)),
             Err(_) => outcome.and(Err(Exit::Done)),
         }

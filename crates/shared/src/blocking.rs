@@ -5,8 +5,8 @@ use std::time::Duration;
 use tagwire_engine::{Report, Started};
 use tagwire_worker::internal::{Blocking, Request, Slices};
 use tagwire_worker::{
-    Atomic, AtomicOp, Completion, EndpointId, Peer, RecvOptions, Result, RmaOptions, SendOptions,
-    Status, Worker,
+    Atomic, AtomicOp, Claim, Completion, Count, CounterId, EndpointId, Peer, RecvOptions, Result,
+    RmaOptions, SendOptions, Status, Worker,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -14,125 +14,82 @@ use crate::SharedEndpoint;
 use crate::call::{Call, Ending, Outcome};
 use crate::hub::{CallId, Hub, Interest};
 
+/// Declares each call as its namesake does, and passes it to a method of [`Blocking`].
+macro_rules! calls {
+    ($(
+        $(#[$more:meta])*
+        $owner:ident::$name:ident$(<T: $bound:ident $(+ $other:ident)?>)?
+        ($($argument:ident: $type:ty),*) -> $output:ty => $call:ident $with:tt;
+    )*) => {$(
+        #[doc = as_for!($owner::$name)]
+        $(#[$more])*
+        pub fn $name$(<T: $bound $(+ $other)?>)?(&self, $($argument: $type),*) -> Result<$output> {
+            Caller(self).$call $with
+        }
+    )*};
+}
+
 impl SharedEndpoint {
-    /// As [`Endpoint::send`](tagwire_worker::Endpoint::send). One thread's messages keep their order.
-    pub fn send<T: IntoBytes + Immutable>(
-        &self,
-        peer: Peer,
-        options: impl Into<SendOptions>,
-        data: &[T],
-    ) -> Result<()> {
-        Caller(self).send(peer, options.into(), data.as_bytes())
-    }
+    calls! {
+        /// One thread's messages keep their order.
+        Endpoint::send<T: IntoBytes + Immutable>(
+            peer: Peer, options: impl Into<SendOptions>, data: &[T]
+        ) -> () => send(peer, options.into(), data.as_bytes());
 
-    /// As [`Endpoint::recv`](tagwire_worker::Endpoint::recv).
-    pub fn recv<T: FromBytes + IntoBytes>(
-        &self,
-        wanted: impl Into<RecvOptions>,
-        buffer: &mut [T],
-    ) -> Result<Status> {
-        Caller(self).recv(wanted.into(), buffer.as_mut_bytes())
-    }
+        Endpoint::recv<T: FromBytes + IntoBytes>(wanted: impl Into<RecvOptions>, buffer: &mut [T])
+            -> Status => recv(wanted.into(), buffer.as_mut_bytes());
 
-    /// As [`Endpoint::recv_vec`](tagwire_worker::Endpoint::recv_vec).
-    pub fn recv_vec(
-        &self,
-        wanted: impl Into<RecvOptions>,
-        limit: usize,
-    ) -> Result<(Status, Vec<u8>)> {
-        Caller(self).recv_vec(wanted.into(), limit)
-    }
+        Endpoint::recv_vec(wanted: impl Into<RecvOptions>, limit: usize)
+            -> (Status, Vec<u8>) => recv_vec(wanted.into(), limit);
 
-    /// As [`Endpoint::write`](tagwire_worker::Endpoint::write).
-    #[doc(alias = "one-sided")]
-    pub fn write<T: IntoBytes + Immutable>(
-        &self,
-        peer: Peer,
-        at: impl Into<RmaOptions>,
-        data: &[T],
-    ) -> Result<()> {
-        Caller(self).request(peer, Request::Write(at.into()), Slices::source(data))
-    }
+        /// Another thread may take the message next; a claim prevents that.
+        Endpoint::peek(wanted: impl Into<RecvOptions>) -> Option<Status> => peek(wanted.into());
 
-    /// As [`Endpoint::read`](tagwire_worker::Endpoint::read).
-    #[doc(alias = "one-sided")]
-    pub fn read<T: FromBytes + IntoBytes>(
-        &self,
-        peer: Peer,
-        at: impl Into<RmaOptions>,
-        buffer: &mut [T],
-    ) -> Result<()> {
-        Caller(self).request(peer, Request::Read(at.into()), Slices::target(buffer))
-    }
+        Endpoint::claim(wanted: impl Into<RecvOptions>) -> Option<Claim> => claim(wanted.into());
 
-    /// As [`Endpoint::atomic`](tagwire_worker::Endpoint::atomic).
-    pub fn atomic<T: Atomic>(
-        &self,
-        peer: Peer,
-        at: impl Into<RmaOptions>,
-        op: AtomicOp,
-        operands: &[T],
-    ) -> Result<()> {
-        Caller(self).request(peer, Request::atomic::<T>(at, op), Slices::source(operands))
-    }
+        #[doc(alias = "one-sided")]
+        Endpoint::write<T: IntoBytes + Immutable>(peer: Peer, at: impl Into<RmaOptions>, data: &[T])
+            -> () => request(peer, Request::Write(at.into()), Slices::source(data));
 
-    /// As [`Endpoint::fetch_atomic`](tagwire_worker::Endpoint::fetch_atomic).
-    pub fn fetch_atomic<T: Atomic>(
-        &self,
-        peer: Peer,
-        at: impl Into<RmaOptions>,
-        op: AtomicOp,
-        operands: &[T],
-        old: &mut [T],
-    ) -> Result<()> {
-        self.compare_atomic(peer, at, op, operands, &[], old)
-    }
+        #[doc(alias = "one-sided")]
+        Endpoint::read<T: FromBytes + IntoBytes>(
+            peer: Peer, at: impl Into<RmaOptions>, buffer: &mut [T]
+        ) -> () => request(peer, Request::Read(at.into()), Slices::target(buffer));
 
-    /// As [`Endpoint::compare_atomic`](tagwire_worker::Endpoint::compare_atomic).
-    pub fn compare_atomic<T: Atomic>(
-        &self,
-        peer: Peer,
-        at: impl Into<RmaOptions>,
-        op: AtomicOp,
-        operands: &[T],
-        comparands: &[T],
-        old: &mut [T],
-    ) -> Result<()> {
-        let slices = Slices::fetching(operands, comparands, old);
-        Caller(self).request(peer, Request::atomic::<T>(at, op), slices)
-    }
+        Endpoint::atomic<T: Atomic>(
+            peer: Peer, at: impl Into<RmaOptions>, op: AtomicOp, operands: &[T]
+        ) -> () => request(peer, Request::atomic::<T>(at, op), Slices::source(operands));
 
-    /// As [`Endpoint::fetch_add`](tagwire_worker::Endpoint::fetch_add).
-    pub fn fetch_add<T: Atomic>(
-        &self,
-        peer: Peer,
-        at: impl Into<RmaOptions>,
-        amount: T,
-    ) -> Result<T> {
-        let mut old = [amount];
-        self.fetch_atomic(peer, at, AtomicOp::Sum, &[amount], &mut old).map(|()| old[0])
-    }
+        Endpoint::fetch_atomic<T: Atomic>(
+            peer: Peer, at: impl Into<RmaOptions>, op: AtomicOp, operands: &[T], old: &mut [T]
+        ) -> () => request(peer, Request::atomic::<T>(at, op), Slices::fetching(operands, &[], old));
 
-    /// As [`Endpoint::compare_swap`](tagwire_worker::Endpoint::compare_swap).
-    pub fn compare_swap<T: Atomic>(
-        &self,
-        peer: Peer,
-        at: impl Into<RmaOptions>,
-        expected: T,
-        new: T,
-    ) -> Result<T> {
-        let (op, mut old) = (AtomicOp::CompareSwap, [new]);
-        self.compare_atomic(peer, at, op, &[new], &[expected], &mut old).map(|()| old[0])
-    }
+        Endpoint::compare_atomic<T: Atomic>(
+            peer: Peer, at: impl Into<RmaOptions>, op: AtomicOp,
+            operands: &[T], comparands: &[T], old: &mut [T]
+        ) -> ()
+            => request(peer, Request::atomic::<T>(at, op), Slices::fetching(operands, comparands, old));
 
-    /// As [`Endpoint::flush`](tagwire_worker::Endpoint::flush), for the accesses of every thread and task.
-    pub fn flush(&self, peer: Peer, timeout: impl Into<Option<Duration>>) -> Result<()> {
-        Caller(self).request(peer, Request::Flush(0, timeout.into()), Slices::default())
+        Endpoint::fetch_add<T: Atomic>(peer: Peer, at: impl Into<RmaOptions>, amount: T)
+            -> T => fetch(peer, Request::atomic::<T>(at, AtomicOp::Sum), amount, &[]);
+
+        Endpoint::compare_swap<T: Atomic>(peer: Peer, at: impl Into<RmaOptions>, expected: T, new: T)
+            -> T => fetch(peer, Request::atomic::<T>(at, AtomicOp::CompareSwap), new, &[expected]);
+
+        /// It covers the accesses of every thread and task.
+        Endpoint::flush(peer: Peer, timeout: impl Into<Option<Duration>>)
+            -> () => request(peer, Request::Flush(0, timeout.into()), Slices::default());
+
+        Endpoint::connect(peer: Peer, timeout: impl Into<Option<Duration>>)
+            -> () => connect(peer, timeout.into());
+
+        Worker::wait_counter(counter: CounterId, threshold: u64, timeout: impl Into<Option<Duration>>)
+            -> Count => count(counter, threshold, timeout.into());
     }
 }
 
 /// A thread that waits on a shared endpoint. It is private, since [`Blocking`] shows the worker.
-pub(crate) struct Caller<'a>(pub(crate) &'a SharedEndpoint);
+struct Caller<'a>(&'a SharedEndpoint);
 
 // SAFETY: a `Call` that ends by recall does so when it is dropped at the latest.
 unsafe impl Blocking for Caller<'_> {

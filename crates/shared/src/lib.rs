@@ -1,5 +1,22 @@
 #![doc = include_str!("../README.md")]
 
+/// The documentation of a call that does what its namesake does.
+macro_rules! as_for {
+    ($owner:ident::$name:ident) => {
+        concat!(
+            "As [`",
+            stringify!($owner),
+            "::",
+            stringify!($name),
+            "`](tagwire_worker::",
+            stringify!($owner),
+            "::",
+            stringify!($name),
+            ")."
+        )
+    };
+}
+
 #[allow(unsafe_code)]
 mod blocking;
 mod call;

@@ -12,10 +12,7 @@ use crate::SharedEndpoint;
 
 macro_rules! forward {
     ($($owner:ident::$name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
-        #[doc = concat!(
-            "As [`", stringify!($owner), "::", stringify!($name), "`](tagwire_worker::",
-            stringify!($owner), "::", stringify!($name), ")."
-        )]
+        #[doc = as_for!($owner::$name)]
         pub fn $name(&self, $($argument: $type),*) -> Result<$output> {
             self.with(|endpoint| endpoint.$name($($argument),*))
         }

@@ -5,14 +5,10 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use tagwire_runtime::Patience;
-use tagwire_worker::internal::{Blocking, timed_out};
-use tagwire_worker::{
-    Claim, Completion, Count, CounterId, Error, ErrorKind, Peer, PeerEvent, RecvOptions, Result,
-    Status,
-};
+use tagwire_worker::internal::timed_out;
+use tagwire_worker::{Completion, Error, ErrorKind, Peer, PeerEvent, Result};
 
 use crate::SharedEndpoint;
-use crate::blocking::Caller;
 use crate::call::{Call, Ending};
 use crate::hub::{Hub, Interest};
 
@@ -41,7 +37,7 @@ impl SharedEndpoint {
     /// Like [`SharedEndpoint::wait_event`]. Dropping the future loses no event.
     ///
     /// The peer's last messages may still be waiting. To get them first, receive with
-    /// [`RecvOptions::or_peer_event`] instead.
+    /// [`or_peer_event`](tagwire_worker::RecvOptions::or_peer_event) instead.
     pub async fn wait_event_async(&self) -> Result<PeerEvent> {
         let mut call = Call::new(&self.shared, Ending::Cancel, false);
         // Events are rare, so this leaves all progress to others.
@@ -83,21 +79,6 @@ impl SharedEndpoint {
         .await?
     }
 
-    /// As [`Worker::wait_counter`](tagwire_worker::Worker::wait_counter).
-    pub fn wait_counter(
-        &self,
-        counter: CounterId,
-        threshold: u64,
-        timeout: impl Into<Option<Duration>>,
-    ) -> Result<Count> {
-        Caller(self).count(counter, threshold, timeout.into())
-    }
-
-    /// As [`Endpoint::connect`](tagwire_worker::Endpoint::connect).
-    pub fn connect(&self, peer: Peer, timeout: impl Into<Option<Duration>>) -> Result<()> {
-        Caller(self).connect(peer, timeout.into())
-    }
-
     /// As [`Endpoint::remove`](tagwire_worker::Endpoint::remove).
     pub fn remove(&self, peer: Peer) -> Result<()> {
         let timeout = self.with(|endpoint| {
@@ -122,17 +103,6 @@ impl SharedEndpoint {
             }
             _ => error,
         })
-    }
-
-    /// As [`Endpoint::peek`](tagwire_worker::Endpoint::peek). Another thread may take the message
-    /// next; a claim prevents that.
-    pub fn peek(&self, wanted: impl Into<RecvOptions>) -> Result<Option<Status>> {
-        Caller(self).peek(wanted.into())
-    }
-
-    /// As [`Endpoint::claim`](tagwire_worker::Endpoint::claim).
-    pub fn claim(&self, wanted: impl Into<RecvOptions>) -> Result<Option<Claim>> {
-        Caller(self).claim(wanted.into())
     }
 
     /// `None` once the time is up.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use tagwire_engine::Target;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::borrowed::{Slices, lend_mut};
+use crate::borrowed::Slices;
 use crate::operation::Request;
-use crate::raw::Mode;
+use crate::raw::{Mode, span_mut};
 use crate::waiting::{Blocking, Owner, received};
 use crate::{
     Atomic, AtomicOp, Endpoint, OpId, Peer, RecvOptions, Result, RmaOptions, SendOptions, Status,
@@ -132,7 +132,7 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         parts: &mut [IoSliceMut<'_>],
     ) -> Result<Status> {
         // SAFETY: `recv_into` ends the operation before it returns.
-        let into = parts.iter_mut().map(|part| unsafe { lend_mut(part) }).collect();
+        let into = parts.iter_mut().map(|part| unsafe { span_mut(&mut **part) }).collect();
         self.blocking().recv_into(wanted.into(), Target::Memory(into)).and_then(received)
     }
 
@@ -289,9 +289,7 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         at: impl Into<RmaOptions>,
         amount: T,
     ) -> Result<T> {
-        let mut old = [amount];
-        self.fetch_atomic(peer, at, AtomicOp::Sum, &[amount], &mut old)?;
-        Ok(old[0])
+        self.blocking().fetch(peer, Request::atomic::<T>(at, AtomicOp::Sum), amount, &[])
     }
 
     /// Sets one element of a peer's region to `new` if it is `expected`, and returns its old value.
@@ -313,9 +311,8 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         expected: T,
         new: T,
     ) -> Result<T> {
-        let mut old = [new];
-        self.compare_atomic(peer, at, AtomicOp::CompareSwap, &[new], &[expected], &mut old)?;
-        Ok(old[0])
+        let atomic = Request::atomic::<T>(at, AtomicOp::CompareSwap);
+        self.blocking().fetch(peer, atomic, new, &[expected])
     }
 
     /// Returns when every write, read and atomic that was posted towards `peer` has completed.

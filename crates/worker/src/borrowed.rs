@@ -4,28 +4,12 @@ use std::io::IoSlice;
 
 use tagwire_engine::{Entry, Report, Started, When};
 use tagwire_runtime::Waiter;
-use tagwire_transport::{Span, SpanMut};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::call::Mailbox;
 use crate::operation::Memory;
+use crate::raw::{span, span_mut};
 use crate::{Atomic, EndpointId, Error, ErrorKind, OpId, Result, Worker};
-
-/// # Safety
-/// The span must not be used once the borrow has ended.
-#[inline]
-pub(crate) unsafe fn lend<T: IntoBytes + Immutable>(data: &[T]) -> Span {
-    // SAFETY: the elements have no padding; the caller vouches for the time.
-    unsafe { Span::from_raw(data.as_ptr().cast(), size_of_val(data)) }
-}
-
-/// # Safety
-/// The span must not be used once the borrow has ended, nor the slice while the span is.
-#[inline]
-pub(crate) unsafe fn lend_mut<T: FromBytes + IntoBytes>(data: &mut [T]) -> SpanMut {
-    // SAFETY: any bytes are elements; the caller vouches for the time.
-    unsafe { SpanMut::from_raw(data.as_mut_ptr().cast(), size_of_val(data)) }
-}
 
 /// The borrowed memory of an operation towards a peer.
 #[derive(Debug, Default)]
@@ -65,11 +49,11 @@ impl<'a> Slices<'a> {
         // SAFETY: the caller vouches for the time.
         unsafe {
             let source = match self.parts {
-                [] => lend(self.source).into(),
-                parts => parts.iter().map(|part| lend(part)).collect(),
+                [] => span(self.source).into(),
+                parts => parts.iter().map(|part| span(&**part)).collect(),
             };
-            let target = self.target.as_mut().map(|it| lend_mut(it).into());
-            Memory { source, comparands: lend(self.comparands).into(), target }
+            let target = self.target.as_deref_mut().map(|it| span_mut(it).into());
+            Memory { source, comparands: span(self.comparands).into(), target }
         }
     }
 }

@@ -138,20 +138,6 @@ impl SendOptions {
     common_options!();
 }
 
-impl From<Tag> for SendOptions {
-    #[inline]
-    fn from(tag: Tag) -> Self {
-        Self::tagged(tag)
-    }
-}
-
-impl From<Untagged> for SendOptions {
-    #[inline]
-    fn from(_: Untagged) -> Self {
-        Self::untagged()
-    }
-}
-
 /// What to receive. A [`Tag`] or [`Untagged`] (from any peer), either of them paired with a
 /// [`Peer`], or a [`Claim`] converts into this.
 ///
@@ -280,41 +266,6 @@ impl RecvOptions {
     common_options!();
 }
 
-impl From<Tag> for RecvOptions {
-    #[inline]
-    fn from(tag: Tag) -> Self {
-        Self::tagged(tag)
-    }
-}
-
-impl From<Untagged> for RecvOptions {
-    #[inline]
-    fn from(_: Untagged) -> Self {
-        Self::untagged()
-    }
-}
-
-impl From<(Peer, Tag)> for RecvOptions {
-    #[inline]
-    fn from((peer, tag): (Peer, Tag)) -> Self {
-        Self::tagged(tag).source(peer)
-    }
-}
-
-impl From<(Peer, Untagged)> for RecvOptions {
-    #[inline]
-    fn from((peer, _): (Peer, Untagged)) -> Self {
-        Self::untagged().source(peer)
-    }
-}
-
-impl From<Claim> for RecvOptions {
-    #[inline]
-    fn from(claim: Claim) -> Self {
-        Self::claimed(claim)
-    }
-}
-
 /// Where a one-sided read, write or atomic goes. A [`RemoteKey`], alone or paired with an offset in
 /// bytes, converts into this.
 ///
@@ -357,16 +308,25 @@ impl RmaOptions {
     common_options!();
 }
 
-impl From<RemoteKey> for RmaOptions {
-    #[inline]
-    fn from(key: RemoteKey) -> Self {
-        Self::new(key, 0)
-    }
+macro_rules! conversions {
+    ($($from:ty => $to:ty: |$value:pat_param| $make:expr;)*) => {$(
+        impl From<$from> for $to {
+            #[inline]
+            fn from($value: $from) -> Self {
+                $make
+            }
+        }
+    )*};
 }
 
-impl From<(RemoteKey, usize)> for RmaOptions {
-    #[inline]
-    fn from((key, offset): (RemoteKey, usize)) -> Self {
-        Self::new(key, offset)
-    }
+conversions! {
+    Tag => SendOptions: |tag| Self::tagged(tag);
+    Untagged => SendOptions: |_| Self::untagged();
+    Tag => RecvOptions: |tag| Self::tagged(tag);
+    Untagged => RecvOptions: |_| Self::untagged();
+    (Peer, Tag) => RecvOptions: |(peer, tag)| Self::tagged(tag).source(peer);
+    (Peer, Untagged) => RecvOptions: |(peer, _)| Self::untagged().source(peer);
+    Claim => RecvOptions: |claim| Self::claimed(claim);
+    RemoteKey => RmaOptions: |key| Self::new(key, 0);
+    (RemoteKey, usize) => RmaOptions: |(key, offset)| Self::new(key, offset);
 }

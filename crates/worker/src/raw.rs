@@ -243,7 +243,7 @@ impl Worker {
 /// # Safety
 /// See the module.
 #[inline]
-unsafe fn span(memory: *const [u8]) -> Span {
+pub(crate) unsafe fn span(memory: *const [u8]) -> Span {
     // SAFETY: the caller keeps the module's contract.
     unsafe { Span::from_raw(memory.cast(), memory.len()) }
 }

@@ -12,10 +12,10 @@ use std::time::Duration;
 use tagwire_engine::{Entry, Report, Started, Target};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::borrowed::{Borrowed, Slices, lend, lend_mut};
+use crate::borrowed::{Borrowed, Slices};
 use crate::call::Mailbox;
 use crate::operation::Request;
-use crate::raw::Mode;
+use crate::raw::{Mode, span, span_mut};
 use crate::waiting::received;
 use crate::{
     Endpoint, Error, OpId, Peer, RecvOptions, Result, RmaOptions, SendOptions, Status, Worker,
@@ -113,7 +113,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         let (to, options) = ((self.operations.endpoint, peer), options.into());
         options.common.check_non_blocking()?;
         // SAFETY: the scope ends its operations before `'env` does.
-        let source = unsafe { lend(data) };
+        let source = unsafe { span(data.as_bytes()) };
         let number = self.take_number();
         let started = self.operations.post(
             number,
@@ -148,7 +148,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         let mut buffer = NonNull::from(buffer);
         // SAFETY: the scope ends its operations before `'env` does, and `wait` gives the slice
         // back only after this one has.
-        let into = unsafe { lend_mut(buffer.as_mut()) };
+        let into = unsafe { span_mut(buffer.as_mut().as_mut_bytes()) };
         self.post(
             buffer,
             #[inline(always)]
@@ -165,9 +165,9 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         let (endpoint, options) = (self.operations.endpoint, wanted.into());
         options.check_non_blocking()?;
         // SAFETY: the scope ends its operations before `'env` does.
-        let into = Target::Memory(parts.iter_mut().map(|part| unsafe { lend_mut(part) }).collect());
+        let into = parts.iter_mut().map(|part| unsafe { span_mut(&mut **part) }).collect();
         self.post(no_slice(), |worker, report| {
-            worker.start_recv_into(endpoint, options, into, report)
+            worker.start_recv_into(endpoint, options, Target::Memory(into), report)
         })
     }
 

@@ -5,14 +5,14 @@ use std::time::Duration;
 use tagwire_engine::{Entry, Report, Started, Target};
 use tagwire_runtime::Runtime;
 
-use crate::borrowed::{Borrowed, Slices, lend, lend_mut};
+use crate::borrowed::{Borrowed, Slices};
 use crate::call::{Call, Done, Outcome};
 use crate::loans::SIZED;
 use crate::operation::{Request, invalid};
-use crate::raw::Mode;
+use crate::raw::{Mode, span, span_mut};
 use crate::worker::timed_out;
 use crate::{
-    Claim, Completion, Count, CounterId, EndpointId, Error, ErrorKind, Peer, PeerState,
+    Atomic, Claim, Completion, Count, CounterId, EndpointId, Error, ErrorKind, Peer, PeerState,
     RecvOptions, Result, SendOptions, Status, Worker,
 };
 
@@ -49,7 +49,7 @@ pub unsafe trait Blocking {
     #[inline(always)]
     fn send(&mut self, peer: Peer, options: SendOptions, data: &[u8]) -> Result<()> {
         // SAFETY: `block` ends the operation before it returns.
-        let (to, source) = ((self.id(), peer), unsafe { lend(data) });
+        let (to, source) = ((self.id(), peer), unsafe { span(data) });
         let post =
             |worker: &mut Worker, report| worker.start_send(to, options, source, report, Mode::Now);
         self.block(options.common.timeout, false, post).and_then(succeeded)
@@ -66,11 +66,17 @@ pub unsafe trait Blocking {
         self.block(request.common().timeout, false, post).and_then(succeeded)
     }
 
+    /// Carries out an atomic on one element, and returns its old value.
+    fn fetch<T: Atomic>(&mut self, peer: Peer, atomic: Request, new: T, test: &[T]) -> Result<T> {
+        let mut old = [new];
+        self.request(peer, atomic, Slices::fetching(&[new], test, &mut old)).map(|()| old[0])
+    }
+
     /// Receives into one slice.
     #[inline(always)]
     fn recv(&mut self, options: RecvOptions, buffer: &mut [u8]) -> Result<Status> {
         // SAFETY: `block` ends the operation before it returns.
-        let (id, into) = (self.id(), unsafe { lend_mut(buffer) });
+        let (id, into) = (self.id(), unsafe { span_mut(buffer) });
         let post = |worker: &mut Worker, report| {
             worker.start_recv(id, options, into, report).map(Started::Pending)
         };

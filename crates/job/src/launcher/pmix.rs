@@ -102,8 +102,8 @@ pub(super) fn exchange(own: &Address, timeout: Duration) -> Result<Roster> {
     // SAFETY: `me` is a `pmix_proc_t` to fill, and there are no directives.
     calls.check("PMIx_Init", unsafe { (calls.init)(&mut me, ptr::null(), 0) })?;
 
-    let patience = timeout.max(ANSWER_TIME);
-    let size = calls.fetch(me, &[RANK_WILDCARD], JOB_SIZE_KEY, patience)?.pop();
+    let fetch_timeout = timeout.max(ANSWER_TIME);
+    let size = calls.fetch(me, &[RANK_WILDCARD], JOB_SIZE_KEY, fetch_timeout)?.pop();
     let size = size.and_then(|(_, size)| size.parse::<u32>().ok());
     let size = size.filter(|&size| me.rank < size && size as usize <= MAX_SIZE);
     let size = size.ok_or_else(|| failed("the launcher gives no job size"))?;
@@ -120,8 +120,8 @@ pub(super) fn exchange(own: &Address, timeout: Duration) -> Result<Roster> {
 
     let everybody = Vec::from_iter(0..size);
     let fenced = calls.fence(me, timeout)?;
-    let patience = if fenced == Some(SUCCESS) { patience } else { ROLL_CALL_TIME };
-    let found = calls.fetch(me, &everybody, ADDRESS_KEY, patience)?;
+    let fetch_timeout = if fenced == Some(SUCCESS) { fetch_timeout } else { ROLL_CALL_TIME };
+    let found = calls.fetch(me, &everybody, ADDRESS_KEY, fetch_timeout)?;
     let is_absent = |rank: &&u32| found.binary_search_by_key(*rank, |it| it.0).is_err();
     let absent = Vec::from_iter(everybody.iter().filter(is_absent).map(|&rank| rank as usize));
     match fenced {

@@ -11,7 +11,8 @@ use super::{Driven, Posture, Shared};
 use crate::WaitMode;
 use crate::spin::SpinBudget;
 
-/// How long one wait has been making progress by itself.
+/// How long one wait has been spinning: making progress by itself.
+#[doc(alias = "spin")]
 #[derive(Debug, Default)]
 pub struct Patience {
     /// `None` for a task. Traffic does not prolong its polling, as thousands may be waiting.
@@ -45,11 +46,11 @@ impl<T: Driven> Shared<T> {
     /// it that the waker is woken once it may find something.
     pub fn poll<R>(
         &self,
-        patience: &mut Patience,
+        spin: &mut Patience,
         context: &Context<'_>,
         mut look: impl FnMut(&mut T, Option<Waker>) -> Option<R>,
     ) -> Poll<Result<R, Error>> {
-        match self.step(patience, || context.waker().clone(), &mut look)? {
+        match self.step(spin, || context.waker().clone(), &mut look)? {
             Step::Found(found) => return Poll::Ready(Ok(found)),
             // Through the executor, so that its other tasks run meanwhile.
             Step::Again => context.waker().wake_by_ref(),
@@ -66,10 +67,10 @@ impl<T: Driven> Shared<T> {
         mut look: impl FnMut(&mut T, Option<Waker>) -> Option<R>,
     ) -> Result<Option<R>, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let mut patience = Patience { mode: Some(mode), ..Patience::default() };
+        let mut spin = Patience { mode: Some(mode), ..Patience::default() };
         let unparker = || Arc::new(Unparker(std::thread::current())).into();
         loop {
-            let step = self.step(&mut patience, unparker, &mut look)?;
+            let step = self.step(&mut spin, unparker, &mut look)?;
             match (step, deadline.map(|at| at.saturating_duration_since(Instant::now()))) {
                 (Step::Found(found), _) => return Ok(Some(found)),
                 (_, Some(Duration::ZERO)) => return Ok(None),
@@ -82,7 +83,7 @@ impl<T: Driven> Shared<T> {
 
     fn step<R>(
         &self,
-        patience: &mut Patience,
+        spin: &mut Patience,
         waker: impl FnOnce() -> Waker,
         look: &mut impl FnMut(&mut T, Option<Waker>) -> Option<R>,
     ) -> Result<Step<R>, Error> {
@@ -91,9 +92,9 @@ impl<T: Driven> Shared<T> {
         let (mut found, mut lasts) = (look(&mut inner.value, None), false);
         if found.is_none() {
             let moved = inner.turn();
-            inner.attended |= !patience.spent;
+            inner.attended |= !spin.spent;
             found = look(&mut inner.value, None);
-            lasts = found.is_none() && patience.lasts(moved, &inner.callers_spin);
+            lasts = found.is_none() && spin.lasts(moved, &inner.callers_spin);
         }
         if lasts {
             let rouse = inner.posture == Posture::Asleep;
@@ -101,11 +102,11 @@ impl<T: Driven> Shared<T> {
             return Ok(Step::Again);
         }
         if found.is_none() {
-            if !std::mem::replace(&mut patience.spent, true) {
+            if !std::mem::replace(&mut spin.spent, true) {
                 inner.callers_spin.was_in_vain();
             }
             found = look(&mut inner.value, Some(waker()));
-        } else if patience.idle_since.is_some() && !patience.spent {
+        } else if spin.idle_since.is_some() && !spin.spent {
             inner.callers_spin.paid_off();
         }
         self.leave(inner);
