@@ -4,8 +4,8 @@ use std::task::Waker;
 
 use tagwire_engine::Started;
 use tagwire_runtime::{Driven, Shared};
-use tagwire_worker::internal::{self, Mailbox, timed_out};
-use tagwire_worker::{Completion, EndpointId, OpId, Result, Worker};
+use tagwire_worker::internal::{self, Mailbox, give_up, look, timed_out};
+use tagwire_worker::{Completion, EndpointId, ErrorKind, OpId, Result, Worker};
 
 use crate::hub::{CallId, Hub, Interest};
 
@@ -25,7 +25,8 @@ pub(crate) struct Call<'a> {
     shared: &'a Shared<Hub>,
     id: CallId,
     ending: Ending,
-    state: internal::Call,
+    ends_on_event: bool,
+    op: Option<OpId>,
     /// The hub may have an operation or a waker of this call.
     is_known: bool,
 }
@@ -34,11 +35,10 @@ pub(crate) type Outcome = internal::Outcome<Completion>;
 
 impl<'a> Call<'a> {
     pub(crate) fn new(shared: &'a Shared<Hub>, ending: Ending, ends_on_event: bool) -> Self {
-        let state = internal::Call { op: None, ends_on_event };
-        Self { shared, id: CallId::new(), ending, state, is_known: false }
+        Self { shared, id: CallId::new(), ending, ends_on_event, op: None, is_known: false }
     }
 
-    /// Takes the call's next step. If that gives no outcome, `waker` is woken for another.
+    /// Posts the operation once there is room for it, and looks for its outcome.
     pub(crate) fn advance(
         &mut self,
         hub: &mut Hub,
@@ -47,30 +47,24 @@ impl<'a> Call<'a> {
     ) -> Option<Outcome> {
         // Set first, in case the post panics half-way.
         self.is_known = true;
-        let mut slot = self.slot(hub);
-        let outcome = self.state.advance(&mut slot, |Slot { hub, id, .. }| {
-            let started = post(hub, *id)?;
-            if started != Started::Done {
-                hub.expect(*id);
+        let op = match self.op.map_or_else(|| post(hub, self.id), |op| Ok(Started::Pending(op))) {
+            Ok(Started::Pending(op)) => op,
+            Err(error) if error.kind() == ErrorKind::TryAgain => {
+                hub.listen(self.id, Interest::Change, waker);
+                return None;
             }
-            Ok(started)
-        });
-        match (outcome, self.state.op) {
-            (Some(mut outcome), op) => {
-                if let (Ending::Retract, Some(op), Ok(Some(done))) = (self.ending, op, &mut outcome)
-                {
-                    hub.endpoint.settle(op, done);
-                }
-                return Some(self.finish(hub, outcome));
-            }
-            (None, None) => hub.listen(self.id, Interest::Change, waker),
-            (None, Some(_)) => {
-                if self.state.ends_on_event {
-                    hub.listen(self.id, Interest::Event, waker.clone());
-                }
-                hub.listen(self.id, Interest::Completion, waker);
-            }
+            over => return Some(self.finish(hub, over.map(|_| None))),
+        };
+        if self.op.replace(op).is_none() {
+            hub.expect(self.id);
         }
+        if let Some(outcome) = look(&mut self.slot(hub), op, self.ends_on_event) {
+            return Some(self.finish(hub, outcome));
+        }
+        if self.ends_on_event {
+            hub.listen(self.id, Interest::Event, waker.clone());
+        }
+        hub.listen(self.id, Interest::Completion, waker);
         None
     }
 
@@ -91,13 +85,13 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn time_out(&mut self, hub: &mut Hub) -> Outcome {
-        let mut slot = self.slot(hub);
-        let outcome = self.state.give_up(&mut slot, |_| timed_out());
+        let outcome = give_up(&mut self.slot(hub), self.op, |_| timed_out());
         self.finish(hub, outcome)
     }
 
     fn slot<'h>(&self, hub: &'h mut Hub) -> Slot<'h> {
-        Slot { hub, id: self.id, ending: self.ending }
+        let unsettled = self.op.filter(|_| self.ending == Ending::Retract);
+        Slot { hub, id: self.id, ending: self.ending, unsettled }
     }
 
     fn finish<T>(&mut self, hub: &mut Hub, outcome: T) -> T {
@@ -112,7 +106,7 @@ impl Drop for Call<'_> {
         if self.is_known {
             // In a forked child nothing runs that could touch the memory.
             let _forked = self.shared.visit(|hub| {
-                self.slot(hub).end(self.state.op);
+                self.slot(hub).end(self.op);
                 hub.forget(self.id);
             });
         }
@@ -124,6 +118,8 @@ struct Slot<'h> {
     hub: &'h mut Hub,
     id: CallId,
     ending: Ending,
+    /// A receive whose message is still the engine's.
+    unsettled: Option<OpId>,
 }
 
 impl Mailbox for Slot<'_> {
@@ -135,10 +131,13 @@ impl Mailbox for Slot<'_> {
     }
 
     fn take(&mut self) -> Option<Completion> {
-        self.hub.take(self.id)
+        let mut done = self.hub.take(self.id)?;
+        self.unsettled.inspect(|&op| self.hub.endpoint.settle(op, &mut done));
+        Some(done)
     }
 
     fn end(&mut self, op: Option<OpId>) {
+        self.unsettled = None;
         match (self.ending, op) {
             (Ending::Recall, op) => self.hub.endpoint.recall(self.id.0, op),
             (Ending::Retract, Some(op)) => self.hub.retract(op),

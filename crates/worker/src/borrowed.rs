@@ -2,7 +2,7 @@
 
 use std::io::IoSlice;
 
-use tagwire_engine::{Entry, Report, Started, When};
+use tagwire_engine::{Entry, Report, When};
 use tagwire_runtime::Waiter;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -78,18 +78,18 @@ impl<'w> Borrowed<'w> {
         Report { queue: self.worker.borrowed, context, cookie: 0, when: When::Deferred }
     }
 
-    /// Posts one operation. An entry follows if it is pending.
+    /// Posts one operation. `post` returns whether an entry follows.
     #[inline(always)]
     pub(crate) fn post(
         &mut self,
         context: u64,
-        post: impl FnOnce(&mut Worker, Report) -> Result<Started>,
-    ) -> Result<Started> {
+        post: impl FnOnce(&mut Worker, Report) -> Result<bool>,
+    ) -> Result<bool> {
         let report = self.report(context);
         // An operation may be left behind by a post that panics half-way.
         let unwinding = CountOnDrop(&mut self.pending);
         let posted = post(self.worker, report);
-        if matches!(posted, Ok(Started::Pending(_))) {
+        if matches!(posted, Ok(true)) {
             drop(unwinding);
         } else {
             std::mem::forget(unwinding);

@@ -1,7 +1,7 @@
-//! One operation that a thread or a task waits for, from its post to its outcome.
+//! One operation that a thread or a task waits for, and how it is given up.
 
 use tagwire_engine::internal::Plumbing;
-use tagwire_engine::{Entry, Report, Started};
+use tagwire_engine::{Entry, Report};
 
 use crate::{Completion, EndpointId, Error, ErrorKind, OpId, Peer, Result, Status, Worker};
 
@@ -32,59 +32,27 @@ pub trait Mailbox {
     fn end(&mut self, op: Option<OpId>);
 }
 
-/// The state of a call. Its owner makes progress or sleeps between the steps.
-#[derive(Debug)]
-pub struct Call {
-    /// From its post until the call gives up.
-    pub op: Option<OpId>,
-    /// Whether a peer event makes it give up.
-    pub ends_on_event: bool,
-}
-
-impl Call {
-    /// Posts the operation once there is room for it, and looks for its outcome.
-    #[inline(always)]
-    pub fn advance<M: Mailbox>(
-        &mut self,
-        mailbox: &mut M,
-        post: impl FnOnce(&mut M) -> Result<Started>,
-    ) -> Option<Outcome<M::Done>> {
-        if self.op.is_none() {
-            match post(mailbox) {
-                Ok(Started::Pending(op)) => self.op = Some(op),
-                Ok(Started::Done) => return Some(Ok(None)),
-                Err(error) if error.kind() == ErrorKind::TryAgain => return None,
-                Err(error) => return Some(Err(error)),
-            }
-        }
-        if let Some(done) = mailbox.take() {
-            return Some(Ok(Some(done)));
-        }
-        let (worker, id) = mailbox.worker();
-        if !(self.ends_on_event && worker.runtime.has_events(id)) {
-            return None;
-        }
-        Some(self.give_up(mailbox, |worker| {
-            worker.runtime.next_event(id).expect("an event was just seen").cause
-        }))
-    }
-
-    /// Ends the operation with the error that `why` makes, unless it has completed by itself.
-    #[inline(always)]
-    pub fn give_up<M: Mailbox>(
-        &mut self,
-        mailbox: &mut M,
-        why: impl FnOnce(&mut Worker) -> Error,
-    ) -> Outcome<M::Done> {
-        give_up(self.op.take(), mailbox, why)
-    }
-}
-
-/// Apart from [`Call`], which can then stay in registers.
-#[cold]
-fn give_up<M: Mailbox>(
-    op: Option<OpId>,
+/// Looks for the outcome of `op`, which has been posted. Its caller makes progress or sleeps between
+/// the looks.
+#[inline(always)]
+pub fn look<M: Mailbox>(
     mailbox: &mut M,
+    op: OpId,
+    ends_on_event: bool,
+) -> Option<Outcome<M::Done>> {
+    if let Some(done) = mailbox.take() {
+        return Some(Ok(Some(done)));
+    }
+    let (worker, id) = mailbox.worker();
+    let event = |it: &mut Worker| it.runtime.next_event(id).expect("it was just seen").cause;
+    (ends_on_event && worker.runtime.has_events(id)).then(|| give_up(mailbox, Some(op), event))
+}
+
+/// Ends the call's operation with the error that `why` makes, unless it has completed by itself.
+#[cold]
+pub fn give_up<M: Mailbox>(
+    mailbox: &mut M,
+    op: Option<OpId>,
     why: impl FnOnce(&mut Worker) -> Error,
 ) -> Outcome<M::Done> {
     mailbox.end(op);

@@ -134,6 +134,7 @@ impl Worker {
         engine.send(wire, endpoint, peer, options.message, source, flags)
     }
 
+    #[inline]
     pub(crate) fn submit(
         &mut self,
         (endpoint, peer): (EndpointId, Peer),

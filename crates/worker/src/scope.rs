@@ -115,15 +115,16 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         // SAFETY: the scope ends its operations before `'env` does.
         let source = unsafe { span(data.as_bytes()) };
         let number = self.take_number();
-        let started = self.operations.post(
+        let pending = self.operations.post(
             number,
             #[inline(always)]
-            |worker, report| worker.start_send(to, options, source, report, Mode::Gather),
+            |worker, report| {
+                Ok(worker.start_send(to, options, source, report, Mode::Gather)? != Started::Done)
+            },
         )?;
         let status =
             Status { source: peer, tag: options.message.tag, len: source.len(), data: None };
-        let done = (started == Started::Done).then_some(status);
-        Ok(Ticket { done, ..Ticket::new(number, no_slice()) })
+        Ok(Ticket { done: (!pending).then_some(status), ..Ticket::new(number, no_slice()) })
     }
 
     /// Starts a send of one message that is made of several parts.
@@ -302,7 +303,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         self.operations.post(
             number,
             #[inline(always)]
-            |worker, report| post(worker, report).map(Started::Pending),
+            |worker, report| post(worker, report).map(|_| true),
         )?;
         Ok(Ticket::new(number, buffer))
     }

@@ -6,14 +6,14 @@ use tagwire_engine::{Entry, Report, Started, Target};
 use tagwire_runtime::Runtime;
 
 use crate::borrowed::{Borrowed, Slices};
-use crate::call::{Call, Done, Outcome};
+use crate::call::{Done, Outcome, give_up, look};
 use crate::loans::SIZED;
-use crate::operation::{Request, invalid};
+use crate::operation::{Request, invalid, op_of};
 use crate::raw::{Mode, span, span_mut};
 use crate::worker::timed_out;
 use crate::{
-    Atomic, Claim, Completion, Count, CounterId, EndpointId, Error, ErrorKind, Peer, PeerState,
-    RecvOptions, Result, SendOptions, Status, Worker,
+    Atomic, Claim, Completion, Count, CounterId, EndpointId, Error, ErrorKind, OpId, Peer,
+    PeerState, RecvOptions, Result, SendOptions, Status, Worker,
 };
 
 /// An endpoint that can wait. The provided calls are documented on [`Endpoint`](crate::Endpoint).
@@ -27,7 +27,7 @@ pub unsafe trait Blocking {
     /// The endpoint's name in its worker.
     fn id(&self) -> EndpointId;
 
-    /// Drives a [`Call`] to its outcome, or gives up after `timeout`.
+    /// Posts an operation once there is room for it, and waits for its outcome or gives up.
     fn block(
         &mut self,
         timeout: Option<Duration>,
@@ -217,13 +217,27 @@ unsafe impl Blocking for Owner<'_> {
         mut post: impl FnMut(&mut Worker, Report) -> Result<Started>,
     ) -> Outcome<Entry> {
         let mut borrowed = Borrowed::new(self.0, self.1);
-        let (mut waiter, mut call) = (borrowed.waiter(timeout), Call { op: None, ends_on_event });
+        let (mut waiter, mut op) = (borrowed.waiter(timeout), OpId::FINISHED);
+        // Two loops, so that what the post needs is not kept through the wait.
         loop {
-            if let Some(outcome) = call.advance(&mut borrowed, |it| it.post(0, &mut post)) {
+            let posted = borrowed.post(0, |worker, report| {
+                let started = post(worker, report)?;
+                op = op_of(started);
+                Ok(started != Started::Done)
+            });
+            match posted {
+                Ok(true) => break,
+                Ok(false) => return Ok(None),
+                Err(error) if error.kind() != ErrorKind::TryAgain => return Err(error),
+                Err(_) => borrowed.worker.turn(&mut waiter)?,
+            }
+        }
+        loop {
+            if let Some(outcome) = look(&mut borrowed, op, ends_on_event) {
                 return outcome;
             }
             if let Err(error) = borrowed.worker.turn(&mut waiter) {
-                return call.give_up(&mut borrowed, |_| error);
+                return give_up(&mut borrowed, Some(op), |_| error);
             }
         }
     }
