@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::SharedEndpoint;
 use crate::call::{Call, Ending, Outcome};
-use crate::hub::{CallId, Hub, Interest};
+use crate::hub::{Hub, Interest};
 
 /// Declares each call as its namesake does, and passes it to a method of [`Blocking`].
 macro_rules! calls {
@@ -107,12 +107,14 @@ unsafe impl Blocking for Caller<'_> {
     ) -> Outcome {
         let SharedEndpoint { shared, wait_mode, .. } = self.0;
         let mut call = Call::new(shared, Ending::Recall, ends_on_event);
-        let mut post = |hub: &mut Hub, id: CallId| {
-            hub.check_open()?;
-            let report = hub.endpoint.report_for(id.0);
-            post(&mut hub.endpoint, report)
+        let look = |hub: &mut Hub, waker| {
+            call.advance(hub, waker, |hub, id| {
+                hub.check_open()?;
+                let report = hub.endpoint.report_for(id.0);
+                post(&mut hub.endpoint, report)
+            })
         };
-        match shared.wait(*wait_mode, timeout, |hub, waker| call.advance(hub, waker, &mut post))? {
+        match shared.wait(*wait_mode, timeout, look)? {
             Some(outcome) => outcome,
             None => shared.visit(|hub| call.time_out(hub))?,
         }

@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use tagwire_engine::Started;
 use tagwire_runtime::{Driven, Shared};
-use tagwire_worker::internal::{self, Mailbox, give_up, look, timed_out};
+use tagwire_worker::internal::{self, Mailbox, give_up, interrupt, timed_out};
 use tagwire_worker::{Completion, EndpointId, ErrorKind, OpId, Result, Worker};
 
 use crate::hub::{CallId, Hub, Interest};
@@ -47,21 +47,31 @@ impl<'a> Call<'a> {
     ) -> Option<Outcome> {
         // Set first, in case the post panics half-way.
         self.is_known = true;
-        let op = match self.op.map_or_else(|| post(hub, self.id), |op| Ok(Started::Pending(op))) {
-            Ok(Started::Pending(op)) => op,
-            Err(error) if error.kind() == ErrorKind::TryAgain => {
-                hub.listen(self.id, Interest::Change, waker);
-                return None;
-            }
-            over => return Some(self.finish(hub, over.map(|_| None))),
+        let op = match self.op {
+            Some(op) => op,
+            None => match post(hub, self.id) {
+                Ok(Started::Pending(op)) => {
+                    self.op = Some(op);
+                    hub.expect(self.id);
+                    op
+                }
+                Err(error) if error.kind() == ErrorKind::TryAgain => {
+                    hub.listen(self.id, Interest::Change, waker);
+                    return None;
+                }
+                over => return Some(self.finish(hub, over.map(|_| None))),
+            },
         };
-        if self.op.replace(op).is_none() {
-            hub.expect(self.id);
-        }
-        if let Some(outcome) = look(&mut self.slot(hub), op, self.ends_on_event) {
-            return Some(self.finish(hub, outcome));
+        if let Some(mut done) = hub.take(self.id) {
+            if self.ending == Ending::Retract {
+                hub.endpoint.settle(op, &mut done);
+            }
+            return Some(self.finish(hub, Ok(Some(done))));
         }
         if self.ends_on_event {
+            if let Some(outcome) = interrupt(&mut self.slot(hub), op) {
+                return Some(self.finish(hub, outcome));
+            }
             hub.listen(self.id, Interest::Event, waker.clone());
         }
         hub.listen(self.id, Interest::Completion, waker);
@@ -90,8 +100,7 @@ impl<'a> Call<'a> {
     }
 
     fn slot<'h>(&self, hub: &'h mut Hub) -> Slot<'h> {
-        let unsettled = self.op.filter(|_| self.ending == Ending::Retract);
-        Slot { hub, id: self.id, ending: self.ending, unsettled }
+        Slot { hub, id: self.id, ending: self.ending }
     }
 
     fn finish<T>(&mut self, hub: &mut Hub, outcome: T) -> T {
@@ -118,8 +127,6 @@ struct Slot<'h> {
     hub: &'h mut Hub,
     id: CallId,
     ending: Ending,
-    /// A receive whose message is still the engine's.
-    unsettled: Option<OpId>,
 }
 
 impl Mailbox for Slot<'_> {
@@ -131,13 +138,10 @@ impl Mailbox for Slot<'_> {
     }
 
     fn take(&mut self) -> Option<Completion> {
-        let mut done = self.hub.take(self.id)?;
-        self.unsettled.inspect(|&op| self.hub.endpoint.settle(op, &mut done));
-        Some(done)
+        self.hub.take(self.id)
     }
 
     fn end(&mut self, op: Option<OpId>) {
-        self.unsettled = None;
         match (self.ending, op) {
             (Ending::Recall, op) => self.hub.endpoint.recall(self.id.0, op),
             (Ending::Retract, Some(op)) => self.hub.retract(op),

@@ -32,20 +32,11 @@ pub trait Mailbox {
     fn end(&mut self, op: Option<OpId>);
 }
 
-/// Looks for the outcome of `op`, which has been posted. Its caller makes progress or sleeps between
-/// the looks.
-#[inline(always)]
-pub fn look<M: Mailbox>(
-    mailbox: &mut M,
-    op: OpId,
-    ends_on_event: bool,
-) -> Option<Outcome<M::Done>> {
-    if let Some(done) = mailbox.take() {
-        return Some(Ok(Some(done)));
-    }
+/// If the endpoint has a peer event, gives `op` up with its cause.
+pub fn interrupt<M: Mailbox>(mailbox: &mut M, op: OpId) -> Option<Outcome<M::Done>> {
     let (worker, id) = mailbox.worker();
     let event = |it: &mut Worker| it.runtime.next_event(id).expect("it was just seen").cause;
-    (ends_on_event && worker.runtime.has_events(id)).then(|| give_up(mailbox, Some(op), event))
+    worker.runtime.has_events(id).then(|| give_up(mailbox, Some(op), event))
 }
 
 /// Ends the call's operation with the error that `why` makes, unless it has completed by itself.

@@ -6,7 +6,7 @@ use tagwire_engine::{Entry, Report, Started, Target};
 use tagwire_runtime::Runtime;
 
 use crate::borrowed::{Borrowed, Slices};
-use crate::call::{Done, Outcome, give_up, look};
+use crate::call::{Done, Mailbox, Outcome, give_up, interrupt};
 use crate::loans::SIZED;
 use crate::operation::{Request, invalid, op_of};
 use crate::raw::{Mode, span, span_mut};
@@ -233,7 +233,10 @@ unsafe impl Blocking for Owner<'_> {
             }
         }
         loop {
-            if let Some(outcome) = look(&mut borrowed, op, ends_on_event) {
+            if let Some(entry) = borrowed.take() {
+                return Ok(Some(entry));
+            }
+            if ends_on_event && let Some(outcome) = interrupt(&mut borrowed, op) {
                 return outcome;
             }
             if let Err(error) = borrowed.worker.turn(&mut waiter) {

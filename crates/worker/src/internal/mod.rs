@@ -8,7 +8,7 @@ use tagwire_runtime::{Bound, Config};
 
 pub use self::inside::*;
 pub use crate::borrowed::Slices;
-pub use crate::call::{Done, Mailbox, Outcome, give_up, look};
+pub use crate::call::{Done, Mailbox, Outcome, give_up, interrupt};
 pub use crate::loans::Buffers;
 pub use crate::operation::{Request, invalid};
 pub use crate::owned::one;
