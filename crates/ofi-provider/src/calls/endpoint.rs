@@ -43,7 +43,7 @@ unsafe impl Object for Endpoint {
             return Ok(());
         }
         require(Arc::strong_count(&self.aliases) == 1, FI_EBUSY)?;
-        self.domain.enter().close_endpoint(self.key)
+        self.domain.close_endpoint(self.key)
     }
 }
 

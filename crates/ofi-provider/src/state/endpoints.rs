@@ -10,7 +10,7 @@ use tagwire::{Address, Builder, Claim, CounterId, ErrorKind, INJECT_SIZE, QueueI
 use super::completions::Relay;
 use super::counters::{Bindings, KINDS};
 use super::vectors::Port;
-use super::{QueueKey, State, VectorKey};
+use super::{Domain, QueueKey, State, VectorKey};
 use crate::abi::*;
 use crate::errno::{Errno, Result, require, require_flags};
 use crate::events::Events;
@@ -57,8 +57,8 @@ pub(super) struct Endpoint {
     pub(super) port: usize,
     pub(super) tx: Side,
     pub(super) rx: Side,
-    /// A transmit context's queues, for operations with and without a completion.
-    pub(super) relayed: Option<[QueueId; 2]>,
+    /// A transmit context's queues, for operations with and without a completion, and for injects.
+    pub(super) relayed: Option<[QueueId; 3]>,
     pub(super) setup: Setup,
     pub(super) is_enabled: bool,
     pub(super) counters: Bindings,
@@ -167,6 +167,7 @@ impl State {
         if self.name_of(key)? == name {
             return Ok(());
         }
+        require(!self.has_waiting_injects(self.ports[old[0]].id), FI_EOPBADSTATE)?;
         let new = self.open_ports(setup, old.len())?;
         for (&old, &new) in old.iter().zip(&new) {
             self.ports[old].vector.into_iter().for_each(|vector| self.attach(new, vector));
@@ -269,11 +270,17 @@ impl State {
 
         let relays = &mut self.completions.relays;
         if let Role::Context { direction: Direction::Transmit, .. } = role {
-            endpoint.relayed = Some([true, false].map(|reports_success| {
-                let from = self.worker.open_queue();
-                relays.push(Relay { from, to: tx.queue, reports_success, counters });
-                from
-            }));
+            let queues @ [reported, silent, _] = [(); 3].map(|()| self.worker.open_queue());
+            // Every read looks at every relay, so a queue that stays empty gets none.
+            for from in queues.into_iter().filter(|&it| it != silent || tx.implied == 0) {
+                relays.push(Relay {
+                    from,
+                    to: tx.queue,
+                    reports_success: from == reported,
+                    counters,
+                });
+            }
+            endpoint.relayed = Some(queues);
             return Ok(());
         }
         if matches!(role, Role::Scalable { .. }) {
@@ -301,8 +308,8 @@ impl State {
         &mut self.endpoints[key.0].min_multi_recv
     }
 
-    /// Operations that are left get neither an entry nor a count.
-    pub(crate) fn close_endpoint(&mut self, key: EndpointKey) -> Result<()> {
+    /// Returns the ports that are to close with it.
+    fn remove_endpoint(&mut self, key: EndpointKey) -> Result<Vec<usize>> {
         require(!self.has_contexts(key), FI_EBUSY)?;
         let endpoint = self.endpoints.remove(key.0);
         let id = self.ports[endpoint.port].id;
@@ -316,27 +323,35 @@ impl State {
                 port.bind_queues(self.nowhere, self.nowhere)?;
             }
         }
-        if let Some(queues) = endpoint.relayed {
-            self.deliver_injects(id, false);
+        if let Some(queues @ [reported, silent, _]) = endpoint.relayed {
             self.forget_stalls(id);
             let mut port = self.worker.endpoint(id)?;
             let peers = port.peers();
             let _then_they_are_dropped =
                 port.wait_until(PARTING_TIME, |it| peers.iter().all(|&peer| it.backlog(peer) == 0));
-            queues.into_iter().try_for_each(|queue| port.abort_reporting_to(queue))?;
+            // Injects are copies, and go on unreported until the scalable endpoint closes.
+            [reported, silent].into_iter().try_for_each(|queue| port.abort_reporting_to(queue))?;
             self.completions.relay(&mut self.worker);
             self.completions.relays.retain(|relay| !queues.contains(&relay.from));
             queues.into_iter().try_for_each(|queue| self.worker.close_queue(queue))?;
         }
-        endpoint.owned.into_iter().for_each(|port| self.close_port(port));
-        Ok(())
+        Ok(endpoint.owned)
     }
 
     fn close_port(&mut self, port: usize) {
         let id = self.ports.remove(port).id;
-        self.deliver_injects(id, true);
         self.forget_stalls(id);
         // Peers that never take what was sent to them do not make `fi_close` fail.
         let _closed_either_way = self.worker.close_endpoint(id);
+    }
+}
+
+impl Domain {
+    /// Operations that are left get neither an entry nor a count.
+    pub(crate) fn close_endpoint(&self, key: EndpointKey) -> Result<()> {
+        let ports = self.enter().remove_endpoint(key)?;
+        self.deliver_injects(&ports);
+        ports.into_iter().for_each(|port| self.enter().close_port(port));
+        Ok(())
     }
 }

@@ -12,10 +12,10 @@ use foldhash::HashMap;
 use tagwire::diagnostics::Setting;
 use tagwire::{
     EndpointId, Error, ErrorKind, OpId, Peer, PeerState, QueueId, RecvOptions, Result as Posted,
-    internal,
+    Worker, internal,
 };
 
-use super::State;
+use super::{Domain, State};
 use crate::abi::*;
 use crate::errno::{Errno, Result};
 
@@ -23,6 +23,8 @@ use crate::errno::{Errno, Result};
 const ROOM_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the first inject beyond the credit waits to be fetched, in case there is room by now.
 const FETCH_TIMEOUT: Duration = Duration::from_millis(1);
+/// How long a close that waits for injects holds the domain, and then leaves it to other threads.
+const CLOSE_SLICE: Duration = Duration::from_millis(1);
 /// A peer's grant may follow its answer, but comes before its next one.
 const PINGS: u8 = 2;
 
@@ -198,24 +200,11 @@ impl State {
         }
     }
 
-    /// Waits until a port's injects have left or failed. The application takes them for sent, so
-    /// only a close timeout that the user has set cuts this short.
-    pub(super) fn deliver_injects(&mut self, id: EndpointId, stops_receiving: bool) {
-        let mut left = Vec::from_iter(self.stalls.waiting.extract_if(.., |it| it.0 == id));
-        let is_set = |it: &Setting| it.name == "TAGWIRE_CLOSE_TIMEOUT" && it.value.is_some();
-        if left.is_empty() || tagwire::diagnostics::settings().iter().any(is_set) {
-            return;
-        }
-        let _a_forked_child_waits_for_nothing = self.worker.wait_until(None, |worker| {
-            // A peer that closes too may be waiting for room here.
-            if stops_receiving && let Ok(mut port) = worker.endpoint(id) {
-                for wanted in [RecvOptions::any_tag(), RecvOptions::untagged()] {
-                    while let Ok(Some(_)) = port.discard(wanted) {}
-                }
-            }
-            while left.pop_if(|&mut (_, op)| internal::has_left(worker, op)).is_some() {}
-            left.is_empty()
-        });
+    pub(super) fn has_waiting_injects(&self, id: EndpointId) -> bool {
+        self.stalls
+            .waiting
+            .iter()
+            .any(|&(of, op)| of == id && !internal::has_left(&self.worker, op))
     }
 
     /// Ends a port's flushes and pings, which its close would wait for.
@@ -224,5 +213,39 @@ impl State {
         let _a_forked_child_waits_for_nothing =
             self.worker.endpoint(id).and_then(|mut it| it.abort_reporting_to(queue));
         self.read_answers();
+    }
+}
+
+impl Domain {
+    /// Waits until the injects of closing ports have left or failed. The application takes them for
+    /// sent, so only a close timeout that the user has set cuts this short.
+    pub(super) fn deliver_injects(&self, ports: &[usize]) {
+        let mut state = self.enter();
+        let ids = Vec::from_iter(ports.iter().map(|&port| state.ports[port].id));
+        let mut left =
+            Vec::from_iter(state.stalls.waiting.extract_if(.., |it| ids.contains(&it.0)));
+        let is_set = |it: &Setting| it.name == "TAGWIRE_CLOSE_TIMEOUT" && it.value.is_some();
+        if left.is_empty() || tagwire::diagnostics::settings().iter().any(is_set) {
+            return;
+        }
+        let mut have_left = |worker: &mut Worker| {
+            // A peer that closes too may be waiting for room here.
+            for &id in &ids {
+                let Ok(mut port) = worker.endpoint(id) else { continue };
+                for wanted in [RecvOptions::any_tag(), RecvOptions::untagged()] {
+                    while let Ok(Some(_)) = port.discard(wanted) {}
+                }
+            }
+            while left.pop_if(|&mut (_, op)| internal::has_left(worker, op)).is_some() {}
+            left.is_empty()
+        };
+        // Any other error is that of a forked child, which waits for nothing.
+        let is_timeout = |error: Error| error.kind() == ErrorKind::TimedOut;
+        while state.worker.wait_until(CLOSE_SLICE, &mut have_left).is_err_and(is_timeout) {
+            // The room may depend on another thread's call. The lock is not fair, hence the pause.
+            drop(state);
+            std::thread::sleep(CLOSE_SLICE);
+            state = self.enter();
+        }
     }
 }

@@ -85,9 +85,12 @@ impl super::endpoints::Endpoint {
     }
 
     #[inline(always)]
-    fn relay_for(&self, flags: u64) -> Option<QueueId> {
-        self.relayed
-            .map(|[reported, silent]| if flags & FI_COMPLETION != 0 { reported } else { silent })
+    fn relay_for(&self, call: &Call, flags: u64) -> Option<QueueId> {
+        self.relayed.map(|[reported, silent, injected]| match call.flags {
+            Flags::Inject => injected,
+            _ if flags & FI_COMPLETION != 0 => reported,
+            _ => silent,
+        })
     }
 }
 
@@ -108,7 +111,7 @@ impl State {
             return Err(endpoint.why_closed());
         }
         let flags = call.flags(&endpoint.tx, TX_FLAGS)?;
-        let (relay, port) = (endpoint.relay_for(flags), &self.ports[endpoint.port]);
+        let (relay, port) = (endpoint.relay_for(&call, flags), &self.ports[endpoint.port]);
         let (id, peer) = match port.peer(call.addr) {
             Some(peer) => (port.id, peer),
             None => (port.id, self.receiver_at(endpoint.port, call.addr)?),

@@ -132,6 +132,43 @@ TEST(closing_waits_for_a_peer_to_make_room_for_injects, .tagwire_only = "it has 
     receive_from_the_idle(&n, 3, 1000);
 }
 
+static void *close_endpoint(void *ep) {
+    OK(fi_close(ep));
+    return NULL;
+}
+
+TEST(a_close_that_waits_for_injects_leaves_the_domain_to_other_threads,
+     .tagwire_only = "it has no budget") {
+    const enum fi_threading models[] = {FI_THREAD_SAFE, FI_THREAD_DOMAIN};
+    setenv("TAGWIRE_BUDGET", "0", true);
+    EACH (model, models) {
+        struct node n = NODE(.caps = FI_MSG, .threading = *model);
+        struct fid_ep *closing;
+        OK(fi_endpoint(n.domain, n.info, &closing, NULL));
+        OK(fi_ep_bind(closing, &n.av->fid, 0));
+        OK(fi_ep_bind(closing, &n.tx->fid, FI_TRANSMIT | FI_RECV));
+        OK(fi_enable(closing));
+        n = join(n);
+        for (size_t i = 0; i < 3; i++)
+            POST(fi_inject(closing, pattern(1000, i), 1000, n.peer));
+        meet();
+        pthread_t thread;
+        OK(pthread_create(&thread, NULL, close_endpoint, &closing->fid));
+        // Each close waits for the other rank's receives, which come once both have begun.
+        usleep(100000);
+        EQUAL(pthread_tryjoin_np(thread, NULL), EBUSY);
+        meet_idly();
+        char *got = blank(1000);
+        for (size_t i = 0; i < 3; i++) {
+            POST(fi_recv(n.ep, got, 1000, NULL, ANY, NULL));
+            drain(n.rx, 1);
+            CHECK(has_pattern(got, 1000, i));
+        }
+        meet();
+        OK(pthread_join(thread, NULL));
+    }
+}
+
 TEST(injects_take_several_kibibytes, .alone = true, .tagwire_only = "its own are short") {
     CHECK(query(hints_for(FI_TAGGED))->tx_attr->inject_size >= 4096);
 }

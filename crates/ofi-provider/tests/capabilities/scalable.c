@@ -124,6 +124,43 @@ TEST(a_scalable_endpoint_refuses_a_wrong_index_and_an_early_close) {
     exchange(&it.contexts[0]);
 }
 
+static void close_contexts(struct scalable *it) {
+    EACH (context, it->contexts) {
+        close_now(&context->tx->fid);
+        close_now(&context->rx->fid);
+    }
+}
+
+TEST(scalable_endpoints_close_with_injects_that_neither_receives,
+     .tagwire_only = "it has no budget") {
+    setenv("TAGWIRE_BUDGET", "0", true);
+    struct scalable it = open_scalable(FI_MSG, FI_AV_TABLE);
+    EACH (context, it.contexts)
+        POST(fi_inject(context->tx, blank(1000), 1000, context->peer));
+    meet();
+    close_contexts(&it);
+    close_now(&it.node.ep->fid);
+}
+
+TEST(injects_outlive_their_transmit_context, .tagwire_only = "it has no budget") {
+    setenv("TAGWIRE_BUDGET", "0", true);
+    struct scalable it = open_scalable(FI_MSG, FI_AV_TABLE);
+    for (int i = 0; rank == 0 && i < CONTEXTS; i++)
+        POST(fi_inject(it.contexts[i].tx, pattern(1000, i), 1000, it.contexts[i].peer));
+    meet();
+    if (rank == 0)
+        close_contexts(&it);
+    meet();
+    if (rank == 0)
+        close_now(&it.node.ep->fid);
+    char *got = blank(1000);
+    for (int i = 0; rank == 1 && i < CONTEXTS; i++) {
+        POST(fi_recv(it.contexts[i].rx, got, 1000, NULL, ANY, NULL));
+        drain(it.contexts[i].received, 1);
+        CHECK(has_pattern(got, 1000, i));
+    }
+}
+
 TEST(a_shared_transmit_context_works_if_it_is_advertised) {
     struct fi_info *info = query(hints_for(FI_MSG));
     bool advertised = info->domain_attr->max_ep_stx_ctx > 0;
