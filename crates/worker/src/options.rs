@@ -224,6 +224,7 @@ impl RecvOptions {
     ///
     /// The library collects the next message of each sender, up to the receive's length, and a
     /// receive into a buffer of the caller's then copies it. Meanwhile a later receive may take it.
+    /// A message that is too long for this receive is cut off, whichever receive gets it.
     ///
     /// ```
     /// # use tagwire::*;

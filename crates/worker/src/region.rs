@@ -14,7 +14,7 @@ const WORTH_PINNING: usize = 32 << 10;
 #[derive(Debug, Default)]
 pub(crate) struct Exposed {
     /// First, so that it is dropped before the memory.
-    _pin: Option<Pin>,
+    pub(crate) pin: Option<Pin>,
     /// `None` for memory that came as a pointer.
     pub(crate) buffer: Option<Buffer>,
 }
@@ -73,7 +73,7 @@ impl Worker {
         let (engine, wire) = self.runtime.parts()?;
         let region = engine.register(memory, access, key)?;
         let pin = (memory.len() >= WORTH_PINNING).then(|| wire.pin(memory)).flatten();
-        self.regions.insert(region, Exposed { _pin: pin, buffer: None });
+        self.regions.insert(region, Exposed { pin, buffer: None });
         Ok(region)
     }
 

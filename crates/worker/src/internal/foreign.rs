@@ -100,5 +100,5 @@ pub fn raise_envelopes(worker: &mut Worker, endpoint: EndpointId, least: usize) 
 
 /// Lets go of the pages of a region that [`register`] made, so that it follows later changes.
 pub fn unpin(worker: &mut Worker, region: RegionId) {
-    worker.regions.remove(&region);
+    worker.regions.get_mut(&region).into_iter().for_each(|exposed| exposed.pin = None);
 }

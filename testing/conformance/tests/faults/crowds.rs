@@ -130,10 +130,12 @@ fn peers_that_compute_keep_no_envelopes_from_a_new_one_and_lose_none_of_theirs()
                 active.send(server, matched, &pattern(8, 1)).unwrap();
                 idle(&mut active, Duration::from_millis(50));
 
-                // It has a window of the usual width, which shows while the receiver computes.
+                // It has a window of the usual width, which shows while the receiver computes,
+                // unless an adapter's library wants to hear from it too.
                 node.rank.tell(0, b"compute");
                 node.rank.hear(0);
-                (0..ENVELOPES / 16).for_each(|_| active.send(server, Tag(3), b"ahead").unwrap());
+                (0..scaled(node.lane, ENVELOPES / 16, 0))
+                    .for_each(|_| active.send(server, Tag(3), b"ahead").unwrap());
                 node.rank.tell(0, b"sent");
                 others.iter_mut().for_each(|(client, server)| send_pattern(client, *server, 2, 8));
             },

@@ -283,3 +283,20 @@ fn a_fence_keeps_a_short_operation_behind_a_long_one() {
         },
     );
 }
+
+#[test]
+fn a_region_that_is_unpinned_keeps_its_buffer() {
+    on_pairs(
+        |a, b| {
+            let key = a.hear_key();
+            a.write(b, key, &pattern(LONG, 1)).unwrap();
+            a.meet();
+        },
+        |b, _| {
+            let region = b.expose(vec![0u8; LONG], Access::WRITE);
+            tagwire::internal::unpin(b, region);
+            b.meet();
+            check(b.deregister(region).unwrap().as_bytes(), 1);
+        },
+    );
+}
