@@ -104,7 +104,8 @@ impl Outside {
     fn package(&self, session: &mut Session, crates: &[(&str, &str)]) -> Result<String> {
         // Cargo would verify each alone, compiling the same dependencies with many sets of features.
         // They are all built once instead, as members of the project that uses them.
-        session.run(&mut cargo("package --workspace --allow-dirty --no-verify"))?;
+        let selection = crates.iter().flat_map(|(name, _)| ["-p", name]);
+        session.run(cargo("package --allow-dirty --no-verify").args(selection))?;
         let project = self.folder.join(FROM_PACKAGES);
         fs::create_dir(&project)?;
         let mut lines = String::new();
