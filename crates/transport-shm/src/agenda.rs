@@ -44,9 +44,14 @@ impl<T> Queue<T> {
 
     #[cold]
     fn insert(&mut self, link: LinkId, value: T) {
-        self.is_member.resize(self.is_member.len().max(link.index() + 1), false);
+        self.make_room(link);
         self.is_member[link.index()] = true;
         self.order.push_back((link, value));
+    }
+
+    fn make_room(&mut self, link: LinkId) {
+        self.is_member.resize(self.is_member.len().max(link.index() + 1), false);
+        self.order.reserve(self.is_member.len() - self.order.len());
     }
 
     fn pop_if(&mut self, is_due: impl FnOnce(&T) -> bool) -> Option<LinkId> {
@@ -90,6 +95,13 @@ pub(crate) struct Agenda {
 }
 
 impl Agenda {
+    /// Takes a new link in. Its places are made now, so that no later call allocates.
+    pub(crate) fn admit(&mut self, link: LinkId) {
+        [&mut self.recent, &mut self.waiting].into_iter().for_each(|it| it.make_room(link));
+        [&mut self.parked, &mut self.periods].into_iter().for_each(|it| it.make_room(link));
+        self.all.add(link);
+    }
+
     /// Makes recent the links whose turn has come. Those whose period has ended are shown to `end`.
     pub(crate) fn gather(&mut self, now: Instant, mut end: impl FnMut(LinkId)) {
         self.crowd.advance(now);

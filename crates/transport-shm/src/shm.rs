@@ -219,7 +219,7 @@ impl Transport for Shm {
         }
         self.links[link.index()] = Some(Box::new(started));
         self.started += 1;
-        self.agenda.all.add(link);
+        self.agenda.admit(link);
         // The peer may have rung before there was a link to look at.
         self.list(link);
         Ok(())
