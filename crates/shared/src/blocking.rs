@@ -99,12 +99,13 @@ unsafe impl Blocking for Caller<'_> {
         self.0.id
     }
 
-    fn block(
+    fn block<T>(
         &mut self,
         timeout: Option<Duration>,
         ends_on_event: bool,
         mut post: impl FnMut(&mut Worker, Report) -> Result<Started>,
-    ) -> Outcome {
+        finish: impl FnOnce(Option<Completion>) -> Result<T>,
+    ) -> Result<T> {
         let SharedEndpoint { shared, wait_mode, .. } = self.0;
         let mut call = Call::new(shared, Ending::Recall, ends_on_event);
         let look = |hub: &mut Hub, waker| {
@@ -114,10 +115,11 @@ unsafe impl Blocking for Caller<'_> {
                 post(&mut hub.endpoint, report)
             })
         };
-        match shared.wait(*wait_mode, timeout, look)? {
+        let outcome: Outcome = match shared.wait(*wait_mode, timeout, look)? {
             Some(outcome) => outcome,
             None => shared.visit(|hub| call.time_out(hub))?,
-        }
+        };
+        outcome.and_then(finish)
     }
 
     fn complete(&mut self, done: Completion) -> Completion {

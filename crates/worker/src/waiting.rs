@@ -28,12 +28,14 @@ pub unsafe trait Blocking {
     fn id(&self) -> EndpointId;
 
     /// Posts an operation once there is room for it, and waits for its outcome or gives up.
-    fn block(
+    /// `finish` reads the outcome where it is, which spares the short path copying it about.
+    fn block<T>(
         &mut self,
         timeout: Option<Duration>,
         ends_on_event: bool,
         post: impl FnMut(&mut Worker, Report) -> Result<Started>,
-    ) -> Outcome<Self::Done>;
+        finish: impl FnOnce(Option<Self::Done>) -> Result<T>,
+    ) -> Result<T>;
 
     /// Joins the end of an operation to its buffers.
     fn complete(&mut self, done: Self::Done) -> Completion;
@@ -52,7 +54,7 @@ pub unsafe trait Blocking {
         let (to, source) = ((self.id(), peer), unsafe { span(data) });
         let post =
             |worker: &mut Worker, report| worker.start_send(to, options, source, report, Mode::Now);
-        self.block(options.common.timeout, false, post).and_then(succeeded)
+        self.block(options.common.timeout, false, post, succeeded)
     }
 
     /// Carries out any operation towards a peer.
@@ -63,7 +65,7 @@ pub unsafe trait Blocking {
             let memory = unsafe { slices.lend() };
             worker.submit(to, request, memory, report, Mode::Now).map(Started::Pending)
         };
-        self.block(request.common().timeout, false, post).and_then(succeeded)
+        self.block(request.common().timeout, false, post, succeeded)
     }
 
     /// Carries out an atomic on one element, and returns its old value.
@@ -80,19 +82,20 @@ pub unsafe trait Blocking {
         let post = |worker: &mut Worker, report| {
             worker.start_recv(id, options, into, report).map(Started::Pending)
         };
-        self.block(options.common.timeout, options.ends_on_event, post).and_then(received)
+        self.block(options.common.timeout, options.ends_on_event, post, received)
     }
 
     /// Receives into any target.
     fn recv_into(&mut self, options: RecvOptions, target: Target) -> Outcome<Self::Done> {
         let cookie = if matches!(target, Target::Sized { .. }) { SIZED } else { 0 };
         let (id, mut target) = (self.id(), Some(target));
-        self.block(options.common.timeout, options.ends_on_event, |worker, report| {
+        let post = |worker: &mut Worker, report| {
             // A receive is never told to try again, so this runs once.
             let (target, report) =
                 (target.take().unwrap_or(Target::Discard), Report { cookie, ..report });
             worker.start_recv_into(id, options, target, report).map(Started::Pending)
-        })
+        };
+        self.block(options.common.timeout, options.ends_on_event, post, Ok)
     }
 
     /// Receives into a new vector.
@@ -210,12 +213,13 @@ unsafe impl Blocking for Owner<'_> {
     }
 
     #[inline(always)]
-    fn block(
+    fn block<T>(
         &mut self,
         timeout: Option<Duration>,
         ends_on_event: bool,
         mut post: impl FnMut(&mut Worker, Report) -> Result<Started>,
-    ) -> Outcome<Entry> {
+        finish: impl FnOnce(Option<Entry>) -> Result<T>,
+    ) -> Result<T> {
         let mut borrowed = Borrowed::new(self.0, self.1);
         let (mut waiter, mut op) = (borrowed.waiter(timeout), OpId::FINISHED);
         // Two loops, so that what the post needs is not kept through the wait.
@@ -227,20 +231,27 @@ unsafe impl Blocking for Owner<'_> {
             });
             match posted {
                 Ok(true) => break,
-                Ok(false) => return Ok(None),
+                Ok(false) => return finish(None),
                 Err(error) if error.kind() != ErrorKind::TryAgain => return Err(error),
                 Err(_) => borrowed.worker.turn(&mut waiter)?,
             }
         }
         loop {
-            if let Some(entry) = borrowed.take() {
-                return Ok(Some(entry));
+            let (engine, queue) = (borrowed.worker.runtime.engine_mut(), borrowed.worker.borrowed);
+            if engine.queued(queue).0 > 0 {
+                // A success alone is half the size of an entry.
+                let Some(success) = engine.pop_plain(queue) else {
+                    std::hint::cold_path();
+                    return finish(borrowed.take());
+                };
+                borrowed.pending -= 1;
+                return finish(Some(Ok(success)));
             }
             if ends_on_event && let Some(outcome) = interrupt(&mut borrowed, op) {
-                return outcome;
+                return outcome.and_then(finish);
             }
             if let Err(error) = borrowed.worker.turn(&mut waiter) {
-                return give_up(&mut borrowed, Some(op), |_| error);
+                return give_up(&mut borrowed, Some(op), |_| error).and_then(finish);
             }
         }
     }
