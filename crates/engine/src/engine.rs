@@ -81,6 +81,8 @@ pub(crate) struct Sender<'a, W> {
     pub(crate) wire: &'a mut W,
     pub(crate) id: LinkId,
     pub(crate) pace: Pace,
+    /// The bytes of streams that it has sent.
+    pub(crate) streamed: usize,
 }
 
 impl Engine {

@@ -12,6 +12,7 @@ use rustix::process::{Resource, Rlimit, Uid, getrlimit, setrlimit};
 use crate::{Rank, skip};
 
 const LIMIT: u64 = 128;
+const FIRST_OWN_USER: u32 = 1_000_000;
 
 /// Descriptors that lie unread in a socket, until this is dropped.
 #[derive(Debug)]
@@ -24,12 +25,17 @@ impl InFlight {
         let limit = Rlimit { current: Some(LIMIT), ..getrlimit(Resource::Nofile) };
         setrlimit(Resource::Nofile, limit).expect("a limit can be lowered");
         // Whoever may not do this is not exempt.
-        let _ = rustix::thread::set_thread_uid(Uid::from_raw(1_000_000 + rank.pid(0)));
+        let _ = rustix::thread::set_thread_uid(Uid::from_raw(FIRST_OWN_USER + rank.pid(0)));
     }
 
-    /// Sends descriptors until the kernel refuses, or calls [`skip`] if it does not.
+    /// Sends descriptors until the kernel refuses, or calls [`skip`] if it does not or the user is shared.
     #[track_caller]
     pub fn fill() -> Option<Self> {
+        // The count is the user's, so tests that share one would fill and free it for each other.
+        if rustix::process::getuid().as_raw() < FIRST_OWN_USER {
+            skip("a user of this test's own needs root");
+            return None;
+        }
         let (sender, receiver) = UnixStream::pair().expect("a socket pair");
         let file = std::fs::File::open("/").expect("a descriptor");
         let passed = [file.as_fd()];

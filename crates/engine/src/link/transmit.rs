@@ -13,6 +13,9 @@ use crate::{Action, Engine, Wire};
 /// The most rounds on one link in one call, so that other links and arriving frames get a turn.
 const BURST: usize = 256;
 
+/// The same for streams' bytes, which a wire with long frames and a quick reader never refuses.
+const BURST_BYTES: usize = 4 << 20;
+
 /// How much a stream sends before the next has its turn. A longer write may be overtaken too.
 const TURN: usize = 1 << 20;
 
@@ -45,10 +48,11 @@ impl Engine {
         if self.links.get(id).is_none_or(|link| link.state.max_body == 0) {
             return false;
         }
-        let mut sender = Sender { engine: self, wire, id, pace };
+        let mut sender = Sender { engine: self, wire, id, pace, streamed: 0 };
         let mut moved = false;
         for _ in 0..BURST {
             match sender.round(&mut moved) {
+                Step::Moved if sender.streamed >= BURST_BYTES => break,
                 Step::Moved => {}
                 Step::Idle => return moved,
                 Step::Full => break,
@@ -139,6 +143,7 @@ impl<W: Wire> Sender<'_, W> {
         let (goes_on, sent) = (self.has_frames(key), before - unsent(self.engine));
         let link = &mut self.engine.links[self.id];
         link.state.turn_bytes += sent;
+        self.streamed += sent;
         if !goes_on || link.state.turn_bytes >= TURN {
             link.state.turn_bytes = 0;
             link.state.streams.pop_front();

@@ -2,7 +2,7 @@
 
 use tagwire_engine::{Level, Peer};
 
-use crate::rig::{ANY, Rig, credit, frame, memory, message};
+use crate::rig::{ANY, KEY, Rig, credit, frame, memory, message};
 
 fn kinds(rig: &mut Rig, peer: Peer) -> Vec<u8> {
     rig.sent(peer).iter().map(|(header, _)| header.kind).collect()
@@ -43,4 +43,17 @@ fn the_starved_come_before_a_peer_on_the_short_path() {
     rig.engine.recv(&mut rig.wire, rig.endpoint, ANY, memory(&[]), report).unwrap();
     rig.arrive(busy, frame(1, 0, 1, 0, &[]));
     assert_eq!(rig.sent(starved), [credit(13, 1, 0)]);
+}
+
+#[test]
+fn a_bulk_reply_pauses_for_arrivals_on_a_wire_that_is_never_full() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let mut rig = Rig::new();
+    let peer = rig.peer();
+    rig.engine.link_up(rig.engine.link_of(peer).unwrap(), 1 << 20);
+    rig.register(&vec![0; 16 << 20]);
+    rig.arrive(peer, frame(4, 0, 0, KEY, &[1, 16 << 20, 0, 0]));
+    rig.engine.pump(&mut rig.wire);
+    rig.arrive(peer, frame(4, 0, 0, KEY, &[2, 8, 0, 0]));
+    assert_eq!(kinds(&mut rig, peer).last(), Some(&7), "the small reply came last");
 }
