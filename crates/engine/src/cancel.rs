@@ -56,17 +56,33 @@ impl Engine {
         for op in self.find_ops(endpoint, &test) {
             self.recall_unless_landing(wire, op, error);
         }
-        self.recall_landing(wire, endpoint, test, error);
+        // That leaves the receives whose messages are landing.
+        self.recall_op(wire, endpoint, OpId::FINISHED, test, error);
+    }
+
+    /// [`Engine::recall_where`] for the one operation `op`, whose report alone passes `test`. It
+    /// looks at no operation that is only waiting.
+    #[doc(hidden)]
+    pub fn recall_op(
+        &mut self,
+        wire: &mut impl Wire,
+        endpoint: EndpointId,
+        op: OpId,
+        test: impl Fn(&Report) -> bool,
+        error: &Error,
+    ) {
+        if !self.recall_unless_landing(wire, op, error) {
+            for (key, _, report) in self.landing(endpoint) {
+                if !report.goes_nowhere() && test(&report) {
+                    self.unmatch(wire, key, error.clone());
+                }
+            }
+        }
         self.answer_now(wire);
     }
 
     /// Returns whether that has ended the operation.
-    pub(crate) fn recall_unless_landing(
-        &mut self,
-        wire: &mut impl Wire,
-        op: OpId,
-        error: &Error,
-    ) -> bool {
+    fn recall_unless_landing(&mut self, wire: &mut impl Wire, op: OpId, error: &Error) -> bool {
         match op.0 {
             Op::Finished => false,
             Op::Posted(endpoint, channel, key) => {
@@ -76,22 +92,6 @@ impl Engine {
             Op::Outbound(key) => {
                 self.withdraw(wire, key, Status::Withdrawn, error.clone());
                 true
-            }
-        }
-    }
-}
-impl Engine {
-    /// Ends the receives whose messages are landing, and whose reports pass `test`.
-    pub(crate) fn recall_landing(
-        &mut self,
-        wire: &mut impl Wire,
-        endpoint: EndpointId,
-        test: impl Fn(&Report) -> bool,
-        error: &Error,
-    ) {
-        for (key, _, report) in self.landing(endpoint) {
-            if !report.goes_nowhere() && test(&report) {
-                self.unmatch(wire, key, error.clone());
             }
         }
     }

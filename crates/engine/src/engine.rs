@@ -189,7 +189,19 @@ impl Engine {
         let mut worked = false;
         loop {
             if let Some(work) = self.deferred.pop_front() {
-                self.do_one(wire, work);
+                match work {
+                    Deferred::Pull(key) => self.start_pull(wire, key),
+                    Deferred::ClearToSend { op, wanted } => self.start_stream(wire, op, wanted),
+                    Deferred::Done { op, status } => self.retire(wire, op, status.outcome()),
+                    Deferred::Withdrawn { peer, name, status } => {
+                        self.withdrawn(wire, peer, name, status)
+                    }
+                    Deferred::Revisit { endpoint, channel, source } => {
+                        self.revisit(endpoint, channel, source)
+                    }
+                    Deferred::Feed(endpoint) => self.feed(endpoint),
+                    Deferred::Fail { peer, error } => self.fail_peer(wire, peer, error),
+                }
             } else if let Some(op) = self.counters.next_fired() {
                 match op {
                     Op::Outbound(key) => self.fire_outbound(key),
@@ -200,20 +212,6 @@ impl Engine {
                 return worked;
             }
             worked = true;
-        }
-    }
-
-    fn do_one(&mut self, wire: &mut impl Wire, work: Deferred) {
-        match work {
-            Deferred::Pull(key) => self.start_pull(wire, key),
-            Deferred::ClearToSend { op, wanted } => self.start_stream(wire, op, wanted),
-            Deferred::Done { op, status } => self.retire(wire, op, status.outcome()),
-            Deferred::Withdrawn { peer, name, status } => self.withdrawn(wire, peer, name, status),
-            Deferred::Revisit { endpoint, channel, source } => {
-                self.revisit(endpoint, channel, source)
-            }
-            Deferred::Feed(endpoint) => self.feed(endpoint),
-            Deferred::Fail { peer, error } => self.fail_peer(wire, peer, error),
         }
     }
 

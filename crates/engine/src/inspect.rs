@@ -81,6 +81,18 @@ pub struct Pending {
     pub waits_for: &'static str,
 }
 
+impl Pending {
+    pub(crate) fn new(
+        kind: Option<OpKind>,
+        (peer, channel, tag): (Option<Peer>, Channel, Tag),
+        len: Option<usize>,
+        waits_for: &'static str,
+    ) -> Self {
+        let tag = (channel != Channel::Untagged).then_some(tag);
+        Self { kind, peer, tag, is_private: channel == Channel::Private, len, waits_for }
+    }
+}
+
 impl fmt::Display for Pending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
@@ -110,8 +122,4 @@ impl Engine {
     pub fn pending(&self, endpoint: EndpointId) -> Vec<Pending> {
         self.pending_outbound(endpoint).chain(self.pending_inbound(endpoint)).collect()
     }
-}
-
-pub(crate) fn shown(channel: Channel, tag: Tag) -> Option<Tag> {
-    (channel != Channel::Untagged).then_some(tag)
 }

@@ -75,7 +75,7 @@ impl Payload {
 }
 
 /// Where a [`Waiting`] message is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Place {
     Queue(Channel, Slot),
     Claim(ClaimId),

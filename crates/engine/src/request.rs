@@ -7,7 +7,7 @@ use crate::slab::{OutKey, RecvKey};
 use crate::{AtomicOp, EndpointId, Gather, Peer, RemoteKey, Report, Scalar, Scatter, Trigger};
 
 /// Messages match only receives of their own channel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Channel {
     /// Matched in order alone. The tag is 0.
     Untagged = 0,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tagwire_engine::internal::{Features, Plumbing};
+use tagwire_engine::internal::Features;
 use tagwire_engine::{Engine, Error, ErrorKind};
 use tagwire_transport::coarse_now;
 use tagwire_transport::{Event, ForkGuard, Poller};

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use tagwire_engine::internal::Plumbing;
-
 use crate::Runtime;
 
 /// A silent peer's credit lapses after one or two of these, and a lockout ends after ten.

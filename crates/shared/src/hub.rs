@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use foldhash::HashMap;
-use tagwire_engine::internal::Plumbing;
 use tagwire_runtime::{Driven, Runtime, Wakeups};
 use tagwire_worker::internal::{Buffers, Inside, Owned};
 use tagwire_worker::{Completion, Endpoint, Error, ErrorKind, OpId, Result};

@@ -9,7 +9,7 @@ pub(crate) const NIL: u32 = u32::MAX;
 const MAX_SLOTS: usize = NIL as usize - 2;
 
 /// Names one use of a slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Key {
     pub(crate) slot: u32,
     generation: u32,

@@ -20,7 +20,7 @@ const FREE_AFTER: u64 = 1 << 16;
 /// Names a message in the [`Unexpected`] queue that issued it.
 ///
 /// A key goes stale when its message leaves, and stays so until the place is reused 2³² times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct UnexpectedKey(Key);
 
 /// A position in one queue's arrival order, from [`Unexpected::stamp`]. Earlier is less.

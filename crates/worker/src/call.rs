@@ -1,6 +1,5 @@
 //! One operation that a thread or a task waits for, and how it is given up.
 
-use tagwire_engine::internal::Plumbing;
 use tagwire_engine::{Entry, Report};
 
 use crate::{Completion, EndpointId, Error, ErrorKind, OpId, Peer, Result, Status, Worker};

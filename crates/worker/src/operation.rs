@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tagwire_engine::internal::{Habits, Plumbing, Sought};
+use tagwire_engine::internal::{Habits, Sought};
 use tagwire_engine::{Action, Conduct, Gather, Report, Scatter, Started, Target, When};
 use tagwire_transport::{Pace, Span, SpanMut, outlined};
 

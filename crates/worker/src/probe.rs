@@ -2,7 +2,6 @@
 
 use std::borrow::BorrowMut;
 
-use tagwire_engine::internal::Plumbing;
 use tagwire_engine::{ClaimId, Target, When};
 
 use crate::waiting::Blocking;

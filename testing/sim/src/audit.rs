@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use tagwire_engine::internal::Plumbing;
 use tagwire_engine::{Channel, Counted, Level, OpKind};
 
 use crate::coverage::Case;

@@ -1,6 +1,5 @@
 //! Messages that a program drops on purpose: a peer's leftovers, and replies that come too late.
 
-use tagwire_engine::internal::Plumbing;
 use tagwire_engine::{Channel, Ignore, Level, Outgoing, Pending, Tag, Wanted};
 
 use crate::coverage::Case;

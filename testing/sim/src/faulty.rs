@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tagwire_engine::internal::{Features, Habits, Plumbing, Sought};
+use tagwire_engine::internal::{Features, Habits, Sought};
 use tagwire_engine::{
     Access, Action, AtomicOp, Channel, Conduct, EndpointId, Engine, Error, ErrorKind, Gather,
     Ignore, Level, Limits, Notice, OpId, OpKind, Outgoing, Peer, QueueId, Queues, RemoteKey,

@@ -1,6 +1,5 @@
 //! Programs that give up, as timeouts and dropped futures do, at any stage and again and again.
 
-use tagwire_engine::internal::Plumbing;
 use tagwire_engine::{Error, ErrorKind, Ignore, Report, Wanted};
 
 use crate::coverage::Case;

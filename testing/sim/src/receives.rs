@@ -1,6 +1,6 @@
 //! Posting receives, probing, and settling receives.
 
-use tagwire_engine::internal::{Habits, Plumbing, Sought};
+use tagwire_engine::internal::{Habits, Sought};
 use tagwire_engine::{
     Channel, Error, Ignore, OpId, Probed, QueueId, Report, Scatter, Tag, Target, Trigger, Wanted,
     When,

@@ -1,6 +1,6 @@
 //! Posting messages and other operations towards peers.
 
-use tagwire_engine::internal::{self, Plumbing};
+use tagwire_engine::internal;
 use tagwire_engine::{
     Action, Channel, Conduct, ErrorKind, Gather, INJECT_SIZE, Level, Limits, OpId, OpKind,
     Outgoing, Report, Started, Tag, When,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use fastrand::Rng;
-use tagwire_engine::internal::{Features, Plumbing};
+use tagwire_engine::internal::Features;
 use tagwire_engine::{
     Counted, CounterId, EndpointId, Engine, ErrorKind, Limits, Notice, OpId, Peer, QueueId, Queues,
     Trigger,

@@ -64,13 +64,8 @@ pub(crate) struct Counters {
 
 impl Counters {
     pub(crate) fn new(salt: u32) -> Self {
-        Self {
-            table: Slab::new(salt),
-            next_serial: 0,
-            fired: VecDeque::new(),
-            changes: 0,
-            counts_sends: false,
-        }
+        let (next_serial, fired, changes, counts_sends) = Default::default();
+        Self { table: Slab::new(salt), next_serial, fired, changes, counts_sends }
     }
 
     pub(crate) fn check(&self, counter: CounterId) -> Result<(), Error> {
@@ -80,11 +75,6 @@ impl Counters {
     #[inline]
     pub(crate) fn may_count_sends(&self) -> bool {
         self.counts_sends
-    }
-
-    #[inline]
-    pub(crate) fn changes(&self) -> u64 {
-        self.changes
     }
 
     /// How many operations have reached their thresholds and wait to be posted.
@@ -194,6 +184,13 @@ impl Engine {
         self.counters.change(counter, change)
     }
 
+    /// A number that changes whenever a counter does.
+    #[doc(hidden)]
+    #[inline]
+    pub fn counter_changes(&self) -> u64 {
+        self.counters.changes
+    }
+
     pub(crate) fn count(&mut self, endpoint: EndpointId, counted: Counted, succeeded: bool) {
         let counter = self.endpoints.get(endpoint).and_then(|at| at.counters[counted as usize]);
         self.counters.count(counter, 1, succeeded);
@@ -208,11 +205,8 @@ impl Engine {
         succeeded: bool,
     ) {
         let at = self.endpoints.get(endpoint).filter(|_| channel != Channel::Private);
-        self.counters.count(
-            at.and_then(|at| at.counters[Counted::Recv as usize]),
-            amount,
-            succeeded,
-        );
+        let counter = at.and_then(|at| at.counters[Counted::Recv as usize]);
+        self.counters.count(counter, amount, succeeded);
     }
 }
 

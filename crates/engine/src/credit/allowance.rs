@@ -31,10 +31,6 @@ impl Allowance {
         self.credit.envelopes = self.credit.envelopes.min(u32::MAX as usize);
         self.has_asked &= more.envelopes == 0;
     }
-
-    pub(crate) fn is_recalled(&self) -> bool {
-        self.is_recalled
-    }
 }
 
 impl Engine {
@@ -47,11 +43,14 @@ impl Engine {
         asks
     }
 
-    /// Answers a recall with all the credit that is left.
-    pub(crate) fn return_credit(&mut self, id: LinkId) {
+    /// Answers a recall, if there is one, with all the credit that is left. Returns whether it did.
+    pub(crate) fn return_credit(&mut self, id: LinkId) -> bool {
         let allowance = &mut self.links[id].allowance;
-        allowance.is_recalled = false;
-        let credit = std::mem::take(&mut allowance.credit);
-        self.links.tell(id, credit_header(kind::RETURN, credit), &[]);
+        let is_recalled = std::mem::take(&mut allowance.is_recalled);
+        if is_recalled {
+            let credit = std::mem::take(&mut allowance.credit);
+            self.links.tell(id, credit_header(kind::RETURN, credit), &[]);
+        }
+        is_recalled
     }
 }

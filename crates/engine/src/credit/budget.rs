@@ -102,7 +102,7 @@ fn charge(len: usize) -> usize {
     if len <= INJECT_SIZE { 0 } else { len }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Budget {
     pub(super) limits: Limits,
     /// Taken by what has arrived.
@@ -129,21 +129,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(crate) fn new(limits: Limits) -> Self {
-        Self {
-            limits,
-            held: Credit::NONE,
-            granted: Credit::NONE,
-            lapsed: Credit::NONE,
-            revived: Credit::NONE,
-            wanting: 0,
-            starved: Roster::default(),
-            needy: Roster::default(),
-            feeding: false,
-            squeezed: false,
-            awaited_bytes: 0,
-            holders: Holders::default(),
-            pool: Pool::default(),
-        }
+        Self { limits, ..Self::default() }
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -153,15 +139,6 @@ impl Budget {
     /// What has arrived and waits.
     pub(crate) fn usage(&self) -> Usage {
         Usage { bytes: self.held.bytes, envelopes: self.held.envelopes }
-    }
-
-    /// All the lapsed credit that peers have come back with.
-    pub(crate) fn revived(&self) -> Usage {
-        Usage { bytes: self.revived.bytes, envelopes: self.revived.envelopes }
-    }
-
-    pub(crate) fn raise_envelopes(&mut self, least: usize) {
-        self.limits.envelopes = self.limits.envelopes.max(least.min(u32::MAX as usize / 2));
     }
 
     /// Bytes that are neither taken nor promised.
@@ -224,11 +201,6 @@ impl Budget {
 
     pub(crate) fn stop_awaiting(&mut self) {
         self.awaited_bytes = 0;
-    }
-
-    /// Whether a peer waits for credit that others were asked to give back.
-    pub(crate) fn awaits_recalls(&self) -> bool {
-        (self.wanting > 0 || self.awaited_bytes > 0) && self.holders.has_recalled()
     }
 
     /// A store for `len` bytes of a peer's payload, charged to the budget.

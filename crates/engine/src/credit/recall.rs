@@ -5,12 +5,12 @@
 
 use tagwire_transport::LinkId;
 
-use super::budget::{Credit, FLOOR};
+use super::budget::{Budget, Credit, FLOOR};
 use super::window::FIRST_WINDOW;
 use crate::engine::Link;
 use crate::roster::Roster;
 use crate::wire::{header, kind};
-use crate::{EndpointId, Engine, Peer};
+use crate::{EndpointId, Engine, Peer, Usage};
 
 /// How many holders a link that lacks credit looks at, for each grant.
 const LOOKS_PER_GRANT: usize = 2;
@@ -46,44 +46,19 @@ pub(crate) struct Holders {
     recalled: Roster<Peer>,
 }
 
-impl Holders {
-    pub(crate) fn has_recalled(&self) -> bool {
-        !self.recalled.is_empty()
-    }
-}
-
 /// How far the recall of one link's credit has come.
 #[derive(Debug, Default)]
 pub(crate) struct Recall {
     /// Its entries among the [`Holders`].
     is_listed: [bool; 4],
     is_listed_as_recalled: bool,
-    is_asked: bool,
+    pub(super) is_asked: bool,
     /// What it had at the last look, unless it has been granted more since.
     seen: Option<Credit>,
-    lapsed: Credit,
+    pub(super) lapsed: Credit,
     /// Since it was last looked at, it has been granted more, and it has spent bytes.
     was_refilled: bool,
-    uses_bytes: bool,
-}
-
-impl Recall {
-    pub(crate) fn note_use_of_bytes(&mut self) {
-        self.uses_bytes = true;
-    }
-
-    pub(crate) fn uses_bytes(&self) -> bool {
-        self.uses_bytes
-    }
-
-    pub(crate) fn lapsed(&self) -> Credit {
-        self.lapsed
-    }
-
-    /// The peer has answered. Returns what had lapsed, or `None` if it was not asked.
-    pub(crate) fn answer(&mut self) -> Option<Credit> {
-        std::mem::take(&mut self.is_asked).then(|| std::mem::take(&mut self.lapsed))
-    }
+    pub(super) uses_bytes: bool,
 }
 
 impl Engine {
@@ -177,12 +152,32 @@ impl Engine {
         }
     }
 
-    /// Lets the credit lapse of those that have neither answered nor spent since the last call.
-    pub(crate) fn lapse_silent(&mut self, endpoint: EndpointId) {
-        self.lapse_among(endpoint, |link| {
-            let granted = link.window.granted;
-            link.window.recall.seen.replace(granted) == Some(granted)
-        });
+    /// Whether a peer waits for credit that others were asked to give back.
+    #[doc(hidden)]
+    pub fn awaits_recalls(&self) -> bool {
+        self.extensions.allows_lapses
+            && self.endpoints.iter().any(|(_, at)| has_open_recalls(&at.budget))
+    }
+
+    /// To be called at intervals while [`Engine::awaits_recalls`]. The credit lapses of the peers
+    /// that have neither answered nor spent since the last call.
+    #[doc(hidden)]
+    pub fn expire_recalls(&mut self) {
+        let allows_lapses = self.extensions.allows_lapses;
+        for endpoint in self.endpoints.select(|at| allows_lapses && has_open_recalls(&at.budget)) {
+            self.lapse_among(endpoint, |Link { window, .. }| {
+                window.recall.seen.replace(window.granted) == Some(window.granted)
+            });
+            self.fetch_unmatched(endpoint);
+            self.recall_bytes(endpoint);
+        }
+    }
+
+    /// All the lapsed credit that peers have come back with: a bound on the excess over the limits.
+    #[doc(hidden)]
+    pub fn lapsed(&self, endpoint: EndpointId) -> Usage {
+        let revived = self.endpoints.get(endpoint).map_or(Credit::NONE, |at| at.budget.revived);
+        Usage { bytes: revived.bytes, envelopes: revived.envelopes }
     }
 
     fn lapse_among(&mut self, endpoint: EndpointId, mut lapses: impl FnMut(&mut Link) -> bool) {
@@ -212,15 +207,16 @@ impl Engine {
     #[cold]
     pub(crate) fn revive(&mut self, id: LinkId) {
         let Link { endpoint, ref mut window, .. } = self.links[id];
-        let lapsed = std::mem::take(&mut window.recall.lapsed);
+        let budget = &mut self.endpoints[endpoint].budget;
+        let lapsed = window.restore_lapsed(budget);
         if lapsed != Credit::NONE {
-            let budget = &mut self.endpoints[endpoint].budget;
-            window.granted += lapsed;
-            budget.granted += lapsed;
-            budget.lapsed -= lapsed;
             budget.revived += lapsed;
             self.list_holder(id);
             self.list_recalled(id);
         }
     }
+}
+
+fn has_open_recalls(budget: &Budget) -> bool {
+    (budget.wanting > 0 || budget.awaited_bytes > 0) && !budget.holders.recalled.is_empty()
 }

@@ -6,7 +6,7 @@ use super::budget::{Budget, Credit, FLOOR};
 use super::recall::{Holding, Recall};
 use crate::engine::{Deferred, Link};
 use crate::wire::{Violation, header, kind};
-use crate::{EndpointId, Engine, Peer};
+use crate::{EndpointId, Engine, Error, Peer};
 
 pub(crate) const FIRST_WINDOW: Credit = Credit { envelopes: 32, bytes: 8 << 10 };
 const MAX_WINDOW: Credit = Credit { envelopes: 8192, bytes: 8 << 20 };
@@ -47,6 +47,15 @@ impl Window {
         self.granted -= cost;
         budget.granted -= cost;
         !self.granted.covers(self.low)
+    }
+
+    /// Makes its lapsed credit count again, and returns that.
+    pub(super) fn restore_lapsed(&mut self, budget: &mut Budget) -> Credit {
+        let lapsed = std::mem::take(&mut self.recall.lapsed);
+        self.granted += lapsed;
+        budget.granted += lapsed;
+        budget.lapsed -= lapsed;
+        lapsed
     }
 
     pub(crate) fn is_due(&self) -> bool {
@@ -96,6 +105,15 @@ impl Engine {
         }
     }
 
+    /// Raises an endpoint's envelope limit, if it is lower.
+    #[doc(hidden)]
+    pub fn raise_envelopes(&mut self, endpoint: EndpointId, least: usize) -> Result<(), Error> {
+        let limit = &mut self.endpoint_mut(endpoint)?.budget.limits.envelopes;
+        *limit = least.min(u32::MAX as usize / 2).max(*limit);
+        self.feed_later(endpoint);
+        Ok(())
+    }
+
     /// The peer has sent `len` bytes by rendezvous that it would have sent eagerly with more credit.
     pub(crate) fn widen_for(&mut self, id: LinkId, len: usize) {
         self.widen(id, Credit::for_message(len).bytes);
@@ -112,7 +130,7 @@ impl Engine {
         }
         if needed > 0 || window.granted.bytes < window.low.bytes {
             size.bytes = (size.bytes * if window.due { 1 } else { 2 }).max(4 * needed);
-            window.recall.note_use_of_bytes();
+            window.recall.uses_bytes = true;
         }
         size.envelopes = size.envelopes.clamp(FIRST_WINDOW.envelopes, MAX_WINDOW.envelopes);
         size.bytes = size.bytes.clamp(FIRST_WINDOW.bytes, MAX_WINDOW.bytes);
@@ -137,7 +155,7 @@ impl Engine {
         let more = size.beyond(had).min(budget.grantable(had, held));
         budget.granted += more;
         window.granted += more;
-        budget.squeezed |= window.recall.uses_bytes() && window.granted.bytes < size.bytes;
+        budget.squeezed |= window.recall.uses_bytes && window.granted.bytes < size.bytes;
         let Credit { envelopes, bytes } = window.granted;
         window.low = Credit { envelopes: envelopes - envelopes / 3, bytes: bytes - bytes / 3 };
         window.due = false;
@@ -176,7 +194,7 @@ impl Engine {
         let Link { endpoint, ref mut window, .. } = self.links[id];
         let (window, budget) = (std::mem::take(window), &mut self.endpoints[endpoint].budget);
         budget.granted -= window.granted;
-        budget.lapsed -= window.recall.lapsed();
+        budget.lapsed -= window.recall.lapsed;
         budget.wanting -= usize::from(window.wanted);
         self.feed_later(endpoint);
     }
@@ -259,14 +277,10 @@ impl Engine {
         let is_open = self.links[id].is_open();
         let Link { endpoint, ref mut window, .. } = self.links[id];
         let budget = &mut self.endpoints[endpoint].budget;
-        let lapsed = window.recall.answer();
-        if let Some(lapsed) = lapsed {
-            window.granted += lapsed;
-            budget.granted += lapsed;
-            budget.lapsed -= lapsed;
-            budget.revived += lapsed.beyond(amount);
-        }
-        if lapsed.is_none() || !window.granted.covers(amount) {
+        let was_asked = std::mem::take(&mut window.recall.is_asked);
+        let lapsed = window.restore_lapsed(budget);
+        budget.revived += lapsed.beyond(amount);
+        if !was_asked || !window.granted.covers(amount) {
             return Err(Violation("it returned credit that it did not have"));
         }
         window.granted -= amount;

@@ -73,9 +73,8 @@ impl Engine {
         let data = frame.has(flag::DATA).then(|| frame.read()).transpose()?;
         let message = self.admit(&frame, frame.rest(), data, true)?;
         if frame.missing > 0 {
-            return self.land_in_parts(message, frame);
-        }
-        if let Some(receiver) = self.match_posted(&message, true) {
+            self.land_in_parts(message, frame);
+        } else if let Some(receiver) = self.match_posted(&message, true) {
             self.fill_receive(receiver, &message, frame.body);
         } else if let Some(waiting) = self.keep(message, frame.body) {
             self.queue_unexpected(waiting, false);

@@ -45,6 +45,18 @@ impl Engine {
         Ok(())
     }
 
+    /// The clear to send of a rendezvous.
+    pub(crate) fn on_fetch(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
+        let wanted: usize = frame.read()?;
+        let Some(key) = self.named_op(&frame)? else { return Ok(()) };
+        let op = &self.outbound[key];
+        if !matches!(op.stage, Stage::AwaitsCts(_)) || !(1..=op.len).contains(&wanted) {
+            return Err(Violation("it asked for data that does not wait for it"));
+        }
+        self.defer(Deferred::ClearToSend { op: key, wanted });
+        Ok(())
+    }
+
     pub(crate) fn status_in(&self, frame: &Arrived<'_>) -> Result<Status, Violation> {
         let status = Status::parse(frame.header.short, self.links[frame.link].features());
         status.ok_or(Violation("it sent no known status"))

@@ -3,11 +3,11 @@
 //! Such an inject is posted as an ordinary operation. If it has not left by the end of that call,
 //! it is taken back, or made to let go of the caller's memory.
 
-use super::outbound::{Job, Outbound, Stage};
+use super::outbound::{Outbound, Stage};
 use crate::credit::Credit;
 use crate::request::Op;
 use crate::wire::{ATOMIC_PIECE, Status};
-use crate::{Action, Engine, OpId, Peer, When, Wire};
+use crate::{Engine, OpId, Peer, Wire};
 
 /// Whether the transport holds frames for the peer that the next one would wait behind.
 #[inline(always)]
@@ -48,19 +48,10 @@ pub fn has_copy(engine: &Engine, op: OpId) -> bool {
 /// Ends an operation that has not begun, without a completion or a count. Returns whether it did.
 pub fn take_back(engine: &mut Engine, op: OpId) -> bool {
     let Op::Outbound(key) = op.0 else { return false };
-    let Some(Outbound {
-        stage: Stage::Queued,
-        link: Some(id),
-        job: Job::User { action, report, .. },
-        ..
-    }) = engine.outbound.get_mut(key)
-    else {
-        return false;
-    };
-    // A silent flush is the operation whose success leaves no trace.
-    (*action, report.when) = (Action::Flush, When::Failed);
-    let id = *id;
-    engine.finish_outbound(key, Ok(()));
+    let Some(op) = engine.outbound.get_mut(key) else { return false };
+    let (Stage::Queued, Some(id)) = (op.stage, op.link) else { return false };
+    op.leave(&mut engine.links, &mut engine.endpoints);
+    engine.outbound.discard(key);
     engine.links[id].state.ordered.pop_back_if(|last| *last == key);
     true
 }
@@ -82,13 +73,7 @@ pub fn release_source(engine: &mut Engine, wire: &mut impl Wire, op: OpId) {
     if matches!(op.stage, Stage::Sent | Stage::Answered(_)) {
         return;
     }
-    let Job::User { report, .. } = op.job else { return };
-    let stand_in = Job::User { action: Action::Flush, report, fence: false };
-    let stand_in = Outbound::new(op.endpoint, op.peer, stand_in, Default::default());
-    let mut op = std::mem::replace(op, stand_in);
-    let copied = engine.copy_source(&mut op);
-    engine.outbound[key] = op;
-    if let Err(error) = copied {
+    if let Err(error) = op.copy_source(&mut engine.endpoints[op.endpoint].budget) {
         engine.withdraw(wire, key, Status::Withdrawn, error);
     }
 }

@@ -4,9 +4,10 @@ use tagwire_transport::{LinkId, Offer, outlined};
 
 use super::state::{Links, Phase};
 use crate::completion::Armed;
+use crate::engine::Endpoint;
 use crate::memory::Block;
 use crate::rma::PING_KEY;
-use crate::slab::{Handle, InKey, OutKey};
+use crate::slab::{Handle, InKey, OutKey, Slab};
 use crate::wire::{Status, header, kind, status_header};
 use crate::{
     Action, Channel, Counted, Detail, EndpointId, Engine, Error, Gather, OpKind, Peer, Report, Wire,
@@ -125,19 +126,28 @@ impl Outbound {
         matches!(self.stage, Stage::Sent)
     }
 
-    pub(crate) fn awaits_cts(&self) -> bool {
-        matches!(self.stage, Stage::AwaitsCts(_))
-    }
-
     /// A read's data arrives through this transfer.
     pub(crate) fn answered_by(&mut self, transfer: InKey) {
         self.stage = Stage::Answered(transfer);
     }
 
-    pub(crate) fn report(&self) -> Option<&Report> {
-        match &self.job {
-            Job::User { report, .. } => Some(report),
-            Job::Reply { .. } => None,
+    /// Gives back its copy and its place on its link.
+    #[inline]
+    pub(super) fn leave(&mut self, links: &mut Links, endpoints: &mut Slab<EndpointId, Endpoint>) {
+        if let Some(copy) = self.copy.take() {
+            endpoints[self.endpoint].budget.return_block(copy);
+        }
+        let Some(id) = self.link else { return };
+        let link = &mut links[id];
+        link.state.unfinished -= 1;
+        link.state.in_order -= usize::from(self.is_in_order);
+        if let Some(action) = self.action().filter(|_| self.has_begun()) {
+            link.state.begun -= 1;
+            link.state.begun_rma -= usize::from(action.is_rma());
+        }
+        // A fence, a flush or a goodbye may have waited for this.
+        if !link.state.ordered.is_empty() || link.state.phase == Phase::Closing {
+            links.list(id);
         }
     }
 
@@ -231,7 +241,8 @@ impl Engine {
         endpoint: EndpointId,
         mut test: impl FnMut(&Report) -> bool,
     ) -> Vec<OutKey> {
-        self.outbound.select(|it| it.endpoint == endpoint && it.report().is_some_and(&mut test))
+        let mut passes = |job: &Job| matches!(job, Job::User { report, .. } if test(report));
+        self.outbound.select(|it| it.endpoint == endpoint && passes(&it.job))
     }
 
     /// Ends an operation without the peer's help. A peer that knows of it is told why.
@@ -282,14 +293,7 @@ impl Engine {
         if let Stage::Armed(armed) = op.stage {
             self.counters.disarm(armed);
         }
-        if op.copy.is_some()
-            && let Some(copy) = op.copy.take()
-        {
-            self.endpoints[endpoint].budget.return_block(copy);
-        }
-        if let Some(id) = op.link {
-            leave_link(&mut self.links, id, op);
-        }
+        op.leave(&mut self.links, &mut self.endpoints);
         let Job::User { action, report, .. } = &op.job else {
             self.outbound.discard(key);
             self.count(endpoint, Counted::RemoteRead, succeeded);
@@ -311,20 +315,5 @@ impl Engine {
         if let Some(counted) = counted {
             self.count(endpoint, counted, succeeded);
         }
-    }
-}
-
-#[inline]
-fn leave_link(links: &mut Links, id: LinkId, op: &Outbound) {
-    let link = &mut links[id];
-    link.state.unfinished -= 1;
-    link.state.in_order -= usize::from(op.is_in_order);
-    if let Some(action) = op.action().filter(|_| op.has_begun()) {
-        link.state.begun -= 1;
-        link.state.begun_rma -= usize::from(action.is_rma());
-    }
-    // A fence, a flush or a goodbye may have waited for this.
-    if !link.state.ordered.is_empty() || link.state.phase == Phase::Closing {
-        links.list(id);
     }
 }

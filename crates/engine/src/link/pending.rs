@@ -3,8 +3,8 @@
 use super::outbound::{Job, Outbound, Stage};
 use crate::credit::Credit;
 use crate::engine::Link;
-use crate::inspect::{A_COUNTER, shown};
-use crate::{Action, Channel, EndpointId, Engine, Pending};
+use crate::inspect::A_COUNTER;
+use crate::{Action, Channel, EndpointId, Engine, Pending, Tag};
 
 impl Engine {
     pub(crate) fn pending_outbound(&self, endpoint: EndpointId) -> impl Iterator<Item = Pending> {
@@ -26,18 +26,16 @@ impl Engine {
             (Stage::Sent, _, Action::Send(_)) => "the peer to take delivery or match it",
             _ => "the peer's answer; it must make progress",
         };
-        let tag = match action {
-            Action::Send(message) => shown(message.channel, message.tag),
-            _ => None,
+        let (channel, tag) = match action {
+            Action::Send(message) => (message.channel, message.tag),
+            _ => (Channel::Untagged, Tag(0)),
         };
-        Some(Pending {
-            kind: Some(action.kind()),
-            peer: Some(op.peer),
-            tag,
-            is_private: matches!(action, Action::Send(it) if it.channel == Channel::Private),
-            len: Some(op.len),
+        Some(Pending::new(
+            Some(action.kind()),
+            (Some(op.peer), channel, tag),
+            Some(op.len),
             waits_for,
-        })
+        ))
     }
 
     /// What keeps a link's operations from leaving. The oldest holds up the rest.

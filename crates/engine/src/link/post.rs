@@ -3,7 +3,7 @@
 use tagwire_transport::{LinkId, Pace, Span};
 
 use super::outbound::{Job, Outbound, Stage};
-use crate::credit::Credit;
+use crate::credit::{Budget, Credit};
 use crate::request::Op;
 use crate::slab::OutKey;
 use crate::{
@@ -53,6 +53,19 @@ impl Engine {
         Ok(OpId(Op::Outbound(self.post::<true>(wire, endpoint, peer, action, source, conduct)?)))
     }
 
+    /// [`Engine::submit`], however many operations wait to leave for the peer.
+    #[doc(hidden)]
+    pub fn submit_in_turn(
+        &mut self,
+        wire: &mut impl Wire,
+        (endpoint, peer): (EndpointId, Peer),
+        action: Action,
+        source: Gather,
+        conduct: Conduct,
+    ) -> Result<OpId, Error> {
+        Ok(OpId(Op::Outbound(self.post::<false>(wire, endpoint, peer, action, source, conduct)?)))
+    }
+
     /// Refuses the operation if the send queue is full and it `IS_LIMITED`.
     pub(crate) fn post<const IS_LIMITED: bool>(
         &mut self,
@@ -73,7 +86,7 @@ impl Engine {
         let job = Job::User { action, report: conduct.report, fence: conduct.fence };
         let mut op = Outbound::new(endpoint, peer, job, source);
         if conduct.inject {
-            self.copy_source(&mut op)?;
+            op.copy_source(&mut self.endpoints[endpoint].budget)?;
         }
         let key = self.outbound.insert(op);
         if let Some(trigger) = conduct.trigger {
@@ -142,24 +155,25 @@ impl Engine {
         };
         Err(Error::fixed(ErrorKind::TryAgain, cause).about(link.peer))
     }
+}
 
+impl Outbound {
     /// Points an inject at a copy of its source and comparands.
-    pub(crate) fn copy_source(&mut self, op: &mut Outbound) -> Result<(), Error> {
-        let compare = match &mut op.job {
+    pub(super) fn copy_source(&mut self, budget: &mut Budget) -> Result<(), Error> {
+        let compare = match &mut self.job {
             Job::User { action: Action::Atomic { compare, .. }, .. } => Some(compare),
             _ => None,
         };
-        let len = op.source.len() + compare.as_ref().map_or(0, |compare| compare.len());
-        let budget = &mut self.endpoints[op.endpoint].budget;
+        let len = self.source.len() + compare.as_ref().map_or(0, |compare| compare.len());
         let block = budget.borrow_block(len).ok_or_else(Error::out_of_memory)?;
         let mut free = block.span();
-        for original in std::iter::once(&mut op.source).chain(compare) {
+        for original in std::iter::once(&mut self.source).chain(compare) {
             let copy = free.take(original.len());
             let mut into = Scatter::from(copy);
             original.parts().for_each(|part| into.write(part));
             (*original, free) = (copy.view().into(), free.skip(copy.len()));
         }
-        op.copy = Some(block);
+        self.copy = Some(block);
         Ok(())
     }
 }

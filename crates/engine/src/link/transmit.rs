@@ -116,14 +116,14 @@ impl<W: Wire> Sender<'_, W> {
     }
 
     fn when_idle(&mut self) -> Step {
-        let link = &self.engine.links[self.id];
-        if link.allowance.is_recalled() {
-            self.engine.return_credit(self.id);
-        } else if link.state.phase == Phase::Closing && link.state.unfinished == 0 {
-            self.engine.links.tell(self.id, header(kind::CLOSE, 0), &[]);
-        } else {
+        if self.engine.return_credit(self.id) {
+            return Step::Moved;
+        }
+        let state = &self.engine.links[self.id].state;
+        if state.phase != Phase::Closing || state.unfinished > 0 {
             return Step::Idle;
         }
+        self.engine.links.tell(self.id, header(kind::CLOSE, 0), &[]);
         Step::Moved
     }
 

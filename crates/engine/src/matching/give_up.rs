@@ -75,8 +75,7 @@ impl Engine {
             None => drop(self.queue_unexpected(waiting, false)),
         }
     }
-}
-impl Engine {
+
     /// Accepts the message of a completed [`Target::Retractable`]
     /// receive, and counts it. Returns the buffer of a
     /// [`Target::RetractableSized`] one.

@@ -1,48 +1,33 @@
 //! What each receive and each unreceived message waits for.
 
 use super::receive::{PostedRecv, RecvStage};
-use crate::inspect::{A_COUNTER, shown};
+use crate::inspect::A_COUNTER;
 use crate::message::{Body, Message, Payload};
-use crate::{Channel, EndpointId, Engine, OpKind, Pending};
+use crate::{EndpointId, Engine, OpKind, Pending, Wanted};
 
 impl Engine {
     pub(crate) fn pending_inbound(&self, endpoint: EndpointId) -> Vec<Pending> {
-        let receive = |channel, peer, tag, len, waits_for| Pending {
-            kind: Some(OpKind::Recv),
-            peer,
-            tag: shown(channel, tag),
-            is_private: channel == Channel::Private,
-            len,
-            waits_for,
-        };
-        let mut all = Vec::new();
-        all.extend(self.posted(endpoint).map(|(channel, _, pattern, recv)| {
-            let len = match recv {
-                PostedRecv::Plain { into, .. } => Some(into.len()),
-                PostedRecv::Special(_) => None,
-            };
-            let waits_for = match recv {
+        let receive = |from, len, waits_for| Pending::new(Some(OpKind::Recv), from, len, waits_for);
+        let mut all = Vec::from_iter(self.posted(endpoint).map(|(channel, _, pattern, recv)| {
+            let (len, waits_for) = match recv {
+                PostedRecv::Plain { into, .. } => (Some(into.len()), "a matching message"),
                 PostedRecv::Special(key) if self.receives.table[key].is_dropper() => {
-                    "a matching message to drop, since it was given up"
+                    (None, "a matching message to drop, since it was given up")
                 }
-                _ => "a matching message",
+                PostedRecv::Special(_) => (None, "a matching message"),
             };
-            receive(channel, pattern.source, pattern.tag, len, waits_for)
+            receive((pattern.source, channel, pattern.tag), len, waits_for)
         }));
         for (_, it) in self.receives.table.sorted().filter(|(_, it)| it.endpoint == endpoint) {
-            if let RecvStage::Armed(_) = it.stage {
-                all.push(receive(
-                    it.wanted.channel,
-                    it.wanted.source,
-                    it.wanted.tag,
-                    None,
-                    A_COUNTER,
-                ));
+            if let (RecvStage::Armed(_), Wanted { source, channel, tag, .. }) =
+                (&it.stage, it.wanted)
+            {
+                all.push(receive((source, channel, tag), None, A_COUNTER));
             }
         }
         for (_, it, _) in self.landing(endpoint) {
             let waits_for = "the rest of its message; the sender must make progress";
-            all.push(receive(it.channel, Some(it.peer), it.tag, Some(it.len), waits_for));
+            all.push(receive((Some(it.peer), it.channel, it.tag), Some(it.len), waits_for));
         }
         let channels =
             self.endpoints.get(endpoint).into_iter().flat_map(|at| &at.matching.channels);
@@ -61,6 +46,5 @@ fn describe_waiting(it: &Message, payload: &Payload, claimed: bool) -> Pending {
         (false, Body::AtSender(_)) => "a matching receive, with its data still at the sender",
         (false, _) => "a matching receive",
     };
-    let (tag, is_private) = (shown(it.channel, it.tag), it.channel == Channel::Private);
-    Pending { kind: None, peer: Some(it.peer), tag, is_private, len: Some(it.len), waits_for }
+    Pending::new(None, (Some(it.peer), it.channel, it.tag), Some(it.len), waits_for)
 }

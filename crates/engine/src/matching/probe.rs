@@ -1,11 +1,8 @@
 //! Peeking at messages that wait for a receive, and claiming them.
 
-use crate::internal::Habits;
-use crate::message::{Message, Place};
-use crate::request::Op;
-use crate::{
-    ClaimId, EndpointId, Engine, Error, Ignore, OpId, Peer, Report, Tag, Target, Wanted, Wire,
-};
+use crate::internal::{Habits, Sought};
+use crate::message::{Message, Place, Waiting};
+use crate::{ClaimId, EndpointId, Engine, Error, OpId, Peer, Report, Tag, Target, Wanted, Wire};
 
 /// A message that waits for a receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +33,7 @@ impl Engine {
         if let Some((message, _)) = found {
             return Ok(Some(Probed::from(&message)));
         }
-        self.endpoints[endpoint].matching.leftovers.note_vain_search();
+        self.endpoints[endpoint].matching.leftovers.has_searched_in_vain = true;
         wanted.source.map(|peer| self.connect(endpoint, peer)).transpose()?;
         Ok(None)
     }
@@ -69,32 +66,14 @@ impl Engine {
         target: Target,
         report: Report,
     ) -> Result<OpId, Error> {
-        self.receive_claim(wire, endpoint, claim, (target, Habits::default()), report)
+        self.recv_with(wire, endpoint, Sought::Claimed(claim), (target, Habits::default()), report)
     }
 
-    pub(crate) fn receive_claim(
-        &mut self,
-        wire: &mut impl Wire,
-        endpoint: EndpointId,
-        claim: ClaimId,
-        (target, habits): (Target, Habits),
-        report: Report,
-    ) -> Result<OpId, Error> {
-        if matches!(target, Target::Many { .. }) {
-            return Err(Error::invalid("a claimed message cannot go to a multi-receive"));
-        }
-        let ours =
-            self.receives.claims.get(claim).is_some_and(|it| it.message.endpoint == endpoint);
-        let Some(waiting) = ours.then(|| self.receives.claims.remove(claim)).flatten() else {
-            return Err(Error::invalid("this claim was used already, or is another endpoint's"));
-        };
-        let Message { channel, peer, tag, len, .. } = waiting.message;
-        let wanted = Wanted { channel, source: Some(peer), tag, ignore: Ignore::NONE };
-        let key = self.new_receive(endpoint, wanted, (target, habits), report);
-        if let Some(receiver) = self.receiver_for(key, len) {
-            self.deliver(waiting, receiver);
-        }
-        self.answer_now(wire);
-        Ok(OpId(Op::Receive(key)))
+    /// Takes a claimed message.
+    pub(super) fn redeem(&mut self, at: EndpointId, claim: ClaimId) -> Result<Waiting, Error> {
+        let ours = self.receives.claims.get(claim).is_some_and(|it| it.message.endpoint == at);
+        let waiting = ours.then(|| self.receives.claims.remove(claim)).flatten();
+        waiting
+            .ok_or_else(|| Error::invalid("this claim was used already, or is another endpoint's"))
     }
 }

@@ -6,14 +6,14 @@ use tagwire_transport::{SpanMut, outlined};
 use super::receiver::{Origin, Receiver};
 use super::unexpected::Slot;
 use crate::completion::Armed;
-use crate::internal::Habits;
+use crate::internal::{Habits, Sought};
 use crate::memory::Block;
 use crate::message::Message;
 use crate::request::Op;
 use crate::slab::{InKey, RecvKey};
 use crate::{
-    Detail, EndpointId, Engine, Error, OpId, OpKind, Peer, Report, Scatter, Target, Trigger,
-    Wanted, When, Wire,
+    Detail, EndpointId, Engine, Error, Ignore, OpId, OpKind, Peer, Report, Scatter, Target,
+    Trigger, Wanted, When, Wire,
 };
 
 /// An entry of a posted queue.
@@ -126,53 +126,57 @@ impl Engine {
         report: Report,
         trigger: Option<Trigger>,
     ) -> Result<OpId, Error> {
-        self.receive(wire, endpoint, wanted, (target, Habits::default()), report, trigger)
+        let sought = Sought::Matching(wanted, trigger);
+        self.recv_with(wire, endpoint, sought, (target, Habits::default()), report)
     }
 
-    pub(crate) fn receive(
+    /// [`Engine::recv_into`] or [`Engine::recv_claimed`], with habits.
+    #[doc(hidden)]
+    pub fn recv_with(
         &mut self,
         wire: &mut impl Wire,
         endpoint: EndpointId,
-        wanted: Wanted,
-        target: (Target, Habits),
+        sought: Sought,
+        (target, habits): (Target, Habits),
         report: Report,
-        trigger: Option<Trigger>,
     ) -> Result<OpId, Error> {
-        trigger.map(|trigger| self.counters.check(trigger.counter)).transpose()?;
-        if self.matching(endpoint, &wanted)?.unexpected.peek(wanted.pattern()).is_none() {
-            wanted.source.map(|peer| self.connect(endpoint, peer)).transpose()?;
+        let is_many = matches!(target, Target::Many { .. });
+        if is_many && habits != Habits::default() {
+            let text = "a multi-receive neither waits for whole messages nor drops any";
+            return Err(Error::invalid(text));
         }
-        let key = self.new_receive(endpoint, wanted, target, report);
-        match trigger {
-            Some(trigger) => {
-                let armed = self.counters.arm(trigger, Op::Receive(key));
-                self.receives.table[key].stage = RecvStage::Armed(armed);
+        let (wanted, claimed) = match sought {
+            Sought::Matching(wanted, trigger) => {
+                trigger.map(|trigger| self.counters.check(trigger.counter)).transpose()?;
+                if self.matching(endpoint, &wanted)?.unexpected.peek(wanted.pattern()).is_none() {
+                    wanted.source.map(|peer| self.connect(endpoint, peer)).transpose()?;
+                }
+                (wanted, None)
             }
-            None => self.fire_receive(key),
+            Sought::Claimed(_) if is_many => {
+                return Err(Error::invalid("a claimed message cannot go to a multi-receive"));
+            }
+            Sought::Claimed(claim) => {
+                let waiting = self.redeem(endpoint, claim)?;
+                let Message { channel, peer, tag, .. } = waiting.message;
+                (Wanted { channel, source: Some(peer), tag, ignore: Ignore::NONE }, Some(waiting))
+            }
+        };
+        let (stage, used, landing, block) = (RecvStage::Searching, 0, 0, None);
+        let receive =
+            Receive { endpoint, wanted, target, habits, report, stage, used, landing, block };
+        let key = self.receives.table.insert(receive);
+        if let Sought::Matching(_, Some(trigger)) = sought {
+            let armed = self.counters.arm(trigger, Op::Receive(key));
+            self.receives.table[key].stage = RecvStage::Armed(armed);
+        } else if let Some(waiting) = claimed {
+            let receiver = self.receiver_for(key, waiting.message.len);
+            self.deliver(waiting, receiver.expect("only a multi-receive refuses a message"));
+        } else {
+            self.fire_receive(key);
         }
         self.answer_now(wire);
         Ok(OpId(Op::Receive(key)))
-    }
-
-    pub(crate) fn new_receive(
-        &mut self,
-        endpoint: EndpointId,
-        wanted: Wanted,
-        (target, habits): (Target, Habits),
-        report: Report,
-    ) -> RecvKey {
-        let stage = RecvStage::Searching;
-        self.receives.table.insert(Receive {
-            endpoint,
-            wanted,
-            target,
-            habits,
-            report,
-            stage,
-            used: 0,
-            landing: 0,
-            block: None,
-        })
     }
 
     /// Gives a receive the waiting messages that it matches, and posts it if it takes more.

@@ -8,7 +8,7 @@ use crate::message::{Message, Payload, Waiting};
 use crate::{Channel, EndpointId, Peer};
 
 /// Names a message in an [`UnexpectedQueue`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot {
     key: UnexpectedKey,
     is_aside: bool,

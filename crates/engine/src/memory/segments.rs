@@ -122,11 +122,6 @@ impl Scatter {
             written
         })
     }
-
-    /// Copies the first `count` bytes that were written here on to `to`.
-    pub(crate) fn copy_to(&self, count: usize, to: &mut Self) {
-        self.written(count).for_each(|part| to.write(part));
-    }
 }
 
 impl From<SpanMut> for Scatter {

@@ -1,7 +1,7 @@
 //! Fetching rendezvous messages of eager size before they are matched. Programs often send head to
 //! head before either side receives, and that works while the budget has room.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::transfer::Purpose;
@@ -15,33 +15,13 @@ use crate::{EndpointId, Engine, Peer};
 const MAX_UNDER_WAY: usize = 256;
 
 /// A message that may still wait at its sender.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Fetchable {
-    len: u32,
-    serial: u32,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Fetchable {
+    /// The shortest is greatest, so that one which does not fit holds up none that does.
+    len: Reverse<u32>,
+    serial: Reverse<u32>,
     place: Place,
 }
-
-/// The shortest is greatest, so that one which does not fit holds up none that does.
-impl Ord for Fetchable {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (other.len, other.serial).cmp(&(self.len, self.serial))
-    }
-}
-
-impl PartialOrd for Fetchable {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Fetchable {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other) == Ordering::Equal
-    }
-}
-
-impl Eq for Fetchable {}
 
 /// An endpoint's candidates.
 #[derive(Debug, Default)]
@@ -71,7 +51,11 @@ impl Engine {
             self.endpoints[endpoint].fetchable.heap = heap;
         }
         let Fetchables { heap, next_serial, .. } = &mut self.endpoints[endpoint].fetchable;
-        heap.push(Fetchable { len: message.len as u32, serial: *next_serial, place });
+        heap.push(Fetchable {
+            len: Reverse(message.len as u32),
+            serial: Reverse(*next_serial),
+            place,
+        });
         *next_serial = next_serial.wrapping_add(1);
     }
 

@@ -19,22 +19,19 @@ impl Engine {
             self.widen_for(frame.link, transfer.len);
         }
         let key = self.open_transfer(&mut frame, transfer)?;
-        self.route(key, message, frame)
+        self.route(key, message, frame);
+        Ok(())
     }
 
     /// An eager message of one frame, which the transport delivers in parts.
-    pub(crate) fn land_in_parts(
-        &mut self,
-        message: Message,
-        frame: Arrived<'_>,
-    ) -> Result<(), Violation> {
+    pub(crate) fn land_in_parts(&mut self, message: Message, frame: Arrived<'_>) {
         self.hold(message.peer);
         let key = self.new_inbound(frame.link, None, message.len, Flow::Frames, Ack::Never);
-        self.route(key, message, frame)
+        self.route(key, message, frame);
     }
 
     /// Gives a message that comes as a transfer to a receive, or lets it wait.
-    fn route(&mut self, key: InKey, message: Message, frame: Arrived<'_>) -> Result<(), Violation> {
+    fn route(&mut self, key: InKey, message: Message, frame: Arrived<'_>) {
         if let Some(receiver) = self.match_posted(&message, false) {
             self.land_in_receive(key, message, receiver);
         } else if self.inbound[key].flow != Flow::Frames {
@@ -49,7 +46,6 @@ impl Engine {
             self.fail_soon(frame.link, Error::out_of_memory());
         }
         self.land_frame(key, frame);
-        Ok(())
     }
 
     /// Makes the state for the transfer that `frame` announces, with nowhere to land yet.

@@ -1,14 +1,14 @@
-//! The sender's side: the request to send, and the clear to send that answers it.
+//! The sender's side: the request to send.
 
 use tagwire_transport::{Header, Offer};
 use zerocopy::IntoBytes;
 
+use crate::Wire;
 use crate::credit::Credit;
-use crate::engine::{Deferred, Sender};
+use crate::engine::Sender;
 use crate::link::Step;
 use crate::slab::{Handle, OutKey};
-use crate::wire::{Arrived, Transfer, Violation, flag};
-use crate::{Engine, Wire};
+use crate::wire::{Transfer, flag};
 
 impl<W: Wire> Sender<'_, W> {
     /// Starts a transfer. It is a rendezvous with an offer if the wire prefers that, else eager if it
@@ -49,18 +49,5 @@ impl<W: Wire> Sender<'_, W> {
             self.engine.all_sent(self.id, key);
         }
         Step::Moved
-    }
-}
-
-impl Engine {
-    pub(crate) fn on_fetch(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
-        let wanted: usize = frame.read()?;
-        let Some(key) = self.named_op(&frame)? else { return Ok(()) };
-        let op = &self.outbound[key];
-        if !op.awaits_cts() || !(1..=op.len()).contains(&wanted) {
-            return Err(Violation("it asked for data that does not wait for it"));
-        }
-        self.defer(Deferred::ClearToSend { op: key, wanted });
-        Ok(())
     }
 }

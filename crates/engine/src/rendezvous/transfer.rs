@@ -128,13 +128,8 @@ impl Engine {
         offer: Option<Offer>,
     ) -> InKey {
         let id = self.link_of(message.peer).expect("it is lost when its link ends");
-        self.new_inbound(
-            id,
-            Some(name),
-            message.len,
-            Flow::AtSender(offer),
-            ack.unwrap_or(Ack::Never),
-        )
+        let ack = ack.unwrap_or(Ack::Never);
+        self.new_inbound(id, Some(name), message.len, Flow::AtSender(offer), ack)
     }
 
     /// The transfer's message as one that waits. While its data is at the sender, that takes the
@@ -268,7 +263,7 @@ impl Engine {
             inbound.land_in(Store::new(Block::new(len), len));
         } else if inbound.store.as_ref().is_none_or(Store::is_block) {
             let mut landing = receiver.take_memory();
-            inbound.landing.copy_to(inbound.landed, &mut landing);
+            inbound.landing.written(inbound.landed).for_each(|part| landing.write(part));
             inbound.landing = landing;
             inbound.store.take().into_iter().for_each(|store| budget.release(store));
         }

@@ -1,12 +1,17 @@
 //! What each atomic does to an element.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use std::iter::{self, Product};
+use std::num::Wrapping;
+use std::ops::{Add, Mul};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 use crate::{Error, ErrorKind};
 
 /// How an atomic changes each element `x` of the target, given an operand `v` and, for those that
 /// compare, a comparand `c`. Integers wrap. The logical ones give 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromBytes)]
+#[repr(u8)]
 #[non_exhaustive]
 pub enum AtomicOp {
     /// `v` if `v < x`.
@@ -50,7 +55,8 @@ pub enum AtomicOp {
 }
 
 /// The type of the elements of an atomic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromBytes)]
+#[repr(u8)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Scalar {
@@ -69,11 +75,6 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    pub(crate) fn parse(code: u8) -> Option<Self> {
-        use Scalar::*;
-        [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64, I128, U128].get(usize::from(code)).copied()
-    }
-
     /// Bytes in an element.
     pub fn size(self) -> usize {
         match self {
@@ -87,17 +88,6 @@ impl Scalar {
 }
 
 impl AtomicOp {
-    pub(crate) fn parse(code: u8) -> Option<Self> {
-        use AtomicOp::*;
-        #[rustfmt::skip]
-        let all = [
-            Min, Max, Sum, Product, LogicalOr, LogicalAnd, BitOr, BitAnd, LogicalXor, BitXor, Read,
-            Swap, CompareSwap, SwapIfNotEqual, SwapIfAtMost, SwapIfLess, SwapIfAtLeast,
-            SwapIfGreater, MaskedSwap,
-        ];
-        all.get(usize::from(code)).copied()
-    }
-
     /// Whether it takes comparands.
     pub fn compares(self) -> bool {
         (Self::CompareSwap as u8..=Self::MaskedSwap as u8).contains(&(self as u8))
@@ -148,108 +138,65 @@ impl AtomicOp {
         comparands: &[u8],
     ) {
         let apply = match scalar {
-            Scalar::I8 => Self::apply_to::<i8>,
-            Scalar::U8 => Self::apply_to::<u8>,
-            Scalar::I16 => Self::apply_to::<i16>,
-            Scalar::U16 => Self::apply_to::<u16>,
-            Scalar::I32 => Self::apply_to::<i32>,
-            Scalar::U32 => Self::apply_to::<u32>,
-            Scalar::I64 => Self::apply_to::<i64>,
-            Scalar::U64 => Self::apply_to::<u64>,
+            Scalar::I8 => Self::apply_to::<Wrapping<i8>>,
+            Scalar::U8 => Self::apply_to::<Wrapping<u8>>,
+            Scalar::I16 => Self::apply_to::<Wrapping<i16>>,
+            Scalar::U16 => Self::apply_to::<Wrapping<u16>>,
+            Scalar::I32 => Self::apply_to::<Wrapping<i32>>,
+            Scalar::U32 => Self::apply_to::<Wrapping<u32>>,
+            Scalar::I64 => Self::apply_to::<Wrapping<i64>>,
+            Scalar::U64 => Self::apply_to::<Wrapping<u64>>,
             Scalar::F32 => Self::apply_to::<f32>,
             Scalar::F64 => Self::apply_to::<f64>,
-            Scalar::I128 => Self::apply_to::<i128>,
-            Scalar::U128 => Self::apply_to::<u128>,
+            Scalar::I128 => Self::apply_to::<Wrapping<i128>>,
+            Scalar::U128 => Self::apply_to::<Wrapping<u128>>,
         };
         apply(self, target, operands, comparands);
     }
 
-    fn apply_to<T: Number>(self, target: &mut [u8], operands: &[u8], comparands: &[u8]) {
-        let size = size_of::<T>();
-        let read = |bytes: &[u8]| T::read_from_bytes(bytes).unwrap_or(T::ZERO);
+    fn apply_to<T>(self, target: &mut [u8], operands: &[u8], comparands: &[u8])
+    where
+        T: Copy + PartialOrd + Add<Output = T> + Mul<Output = T> + Product,
+        T: FromBytes + IntoBytes + Immutable,
+    {
+        let (size, zero, one) = (size_of::<T>(), T::new_zeroed(), iter::empty().product());
+        let truth = |condition| if condition { one } else { zero };
         let arguments = operands.chunks_exact(size).zip(comparands.chunks_exact(size));
         for (element, (v, c)) in target.chunks_exact_mut(size).zip(arguments) {
-            let new = self.combine(read(element), read(v), read(c));
+            let [x, v, c] = [&*element, v, c].map(|it| T::read_from_bytes(it).unwrap_or(zero));
+            let swap_if = |condition| if condition { v } else { x };
+            let new = match self {
+                Self::Min => swap_if(v < x),
+                Self::Max => swap_if(v > x),
+                Self::Sum => x + v,
+                Self::Product => x * v,
+                Self::LogicalOr => truth(x != zero || v != zero),
+                Self::LogicalAnd => truth(x != zero && v != zero),
+                Self::LogicalXor => truth((x != zero) != (v != zero)),
+                Self::BitOr => bitwise([x, v, c], |x, v, _| x | v),
+                Self::BitAnd => bitwise([x, v, c], |x, v, _| x & v),
+                Self::BitXor => bitwise([x, v, c], |x, v, _| x ^ v),
+                Self::MaskedSwap => bitwise([x, v, c], |x, v, c| v & c | x & !c),
+                Self::Read => x,
+                Self::Swap => v,
+                Self::CompareSwap => swap_if(c == x),
+                Self::SwapIfNotEqual => swap_if(c != x),
+                Self::SwapIfAtMost => swap_if(c <= x),
+                Self::SwapIfLess => swap_if(c < x),
+                Self::SwapIfAtLeast => swap_if(c >= x),
+                Self::SwapIfGreater => swap_if(c > x),
+            };
             element.copy_from_slice(new.as_bytes());
         }
     }
-
-    fn combine<T: Number>(self, x: T, v: T, c: T) -> T {
-        let swap_if = |condition| if condition { v } else { x };
-        let truth = |condition| if condition { T::ONE } else { T::ZERO };
-        match self {
-            Self::Min => swap_if(v < x),
-            Self::Max => swap_if(v > x),
-            Self::Sum => x.sum(v),
-            Self::Product => x.product(v),
-            Self::LogicalOr => truth(x != T::ZERO || v != T::ZERO),
-            Self::LogicalAnd => truth(x != T::ZERO && v != T::ZERO),
-            Self::LogicalXor => truth((x != T::ZERO) != (v != T::ZERO)),
-            Self::BitOr | Self::BitAnd | Self::BitXor | Self::MaskedSwap => x.bitwise(self, v, c),
-            Self::Read => x,
-            Self::Swap => v,
-            Self::CompareSwap => swap_if(c == x),
-            Self::SwapIfNotEqual => swap_if(c != x),
-            Self::SwapIfAtMost => swap_if(c <= x),
-            Self::SwapIfLess => swap_if(c < x),
-            Self::SwapIfAtLeast => swap_if(c >= x),
-            Self::SwapIfGreater => swap_if(c > x),
-        }
-    }
 }
 
-trait Number: Copy + PartialOrd + FromBytes + IntoBytes + Immutable {
-    const ZERO: Self;
-    const ONE: Self;
-
-    fn sum(self, v: Self) -> Self;
-    fn product(self, v: Self) -> Self;
-
-    /// Validation keeps floats from getting here.
-    fn bitwise(self, _op: AtomicOp, _v: Self, _c: Self) -> Self {
-        self
-    }
+/// Combines the elements' bytes, which is the same for every type.
+fn bitwise<T>([mut x, v, c]: [T; 3], combine: impl Fn(u8, u8, u8) -> u8) -> T
+where
+    T: FromBytes + IntoBytes + Immutable,
+{
+    let arguments = v.as_bytes().iter().zip(c.as_bytes());
+    x.as_mut_bytes().iter_mut().zip(arguments).for_each(|(x, (v, c))| *x = combine(*x, *v, *c));
+    x
 }
-
-macro_rules! integers {
-    ($($type:ty)*) => {$(
-        impl Number for $type {
-            const ZERO: Self = 0;
-            const ONE: Self = 1;
-
-            fn sum(self, v: Self) -> Self {
-                self.wrapping_add(v)
-            }
-            fn product(self, v: Self) -> Self {
-                self.wrapping_mul(v)
-            }
-            fn bitwise(self, op: AtomicOp, v: Self, c: Self) -> Self {
-                match op {
-                    AtomicOp::BitOr => self | v,
-                    AtomicOp::BitAnd => self & v,
-                    AtomicOp::BitXor => self ^ v,
-                    _ => v & c | self & !c,
-                }
-            }
-        }
-    )*};
-}
-
-macro_rules! floats {
-    ($($type:ty)*) => {$(
-        impl Number for $type {
-            const ZERO: Self = 0.0;
-            const ONE: Self = 1.0;
-
-            fn sum(self, v: Self) -> Self {
-                self + v
-            }
-            fn product(self, v: Self) -> Self {
-                self * v
-            }
-        }
-    )*};
-}
-
-integers!(i8 u8 i16 u16 i32 u32 i64 u64 i128 u128);
-floats!(f32 f64);

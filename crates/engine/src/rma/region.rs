@@ -151,22 +151,11 @@ impl Engine {
         key: RemoteKey,
     ) -> Result<RegionId, Error> {
         if self.regions.by_key.contains_key(&key.0) {
-            return Err(Error::fixed(
-                ErrorKind::Busy,
-                "a region has this key already; choose another",
-            ));
+            let text = "a region has this key already; choose another";
+            return Err(Error::fixed(ErrorKind::Busy, text));
         }
-        let (writes, reads) = Default::default();
-        let region = Region {
-            memory,
-            key,
-            origin: 0,
-            access,
-            counter: None,
-            pulled_into: false,
-            writes,
-            reads,
-        };
+        let (origin, counter, pulled_into, writes, reads) = Default::default();
+        let region = Region { memory, key, origin, access, counter, pulled_into, writes, reads };
         let id = self.regions.table.insert(region);
         self.regions.by_key.insert(key.0, id);
         Ok(id)

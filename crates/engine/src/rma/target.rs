@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tagwire_transport::View;
+use zerocopy::TryFromBytes;
 
 use crate::credit::Credit;
 use crate::rendezvous::{Inbound, Purpose};
@@ -68,7 +69,8 @@ impl Engine {
         const MALFORMED: Violation = Violation("it sent a malformed atomic");
         let Transfer { id: to, len, data: position, offset } = self.admit_access(&mut frame)?;
         let [op, scalar] = frame.header.short.to_le_bytes();
-        let (op, scalar) = AtomicOp::parse(op).zip(Scalar::parse(scalar)).ok_or(MALFORMED)?;
+        let op = AtomicOp::try_read_from_bytes(&[op]).or(Err(MALFORMED))?;
+        let scalar = Scalar::try_read_from_bytes(&[scalar]).or(Err(MALFORMED))?;
         let (position, fetching) = (position as usize, frame.has(flag::FETCHING));
         let piece = len.checked_sub(position).ok_or(MALFORMED)?.min(ATOMIC_PIECE);
         let operand_len = if op == AtomicOp::Read { 0 } else { piece };

@@ -1,6 +1,6 @@
 //! The bytes of every kind of frame. Changing them needs a new protocol version.
 
-use tagwire_engine::internal::{Features, Plumbing};
+use tagwire_engine::internal::Features;
 use tagwire_engine::{
     Action, AtomicOp, Error, ErrorKind, Level, PROTOCOL_VERSION, Peer, RemoteKey, Scalar, Target,
 };

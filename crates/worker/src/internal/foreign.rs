@@ -1,6 +1,6 @@
 //! Plumbing for the libfabric provider and for jobs. The facade passes it on.
 
-use tagwire_engine::internal::{self as engine, Plumbing};
+use tagwire_engine::internal as engine;
 
 use crate::operation::{Memory, Request};
 use crate::options::Common;
