@@ -34,6 +34,10 @@ pub(crate) fn time(nanos: f64) -> String {
     scaled(nanos, &["ns", "µs", "ms", "s"])
 }
 
+pub(crate) fn bandwidth(bytes_per_second: f64) -> String {
+    scaled(bytes_per_second, &["B/s", "kB/s", "MB/s", "GB/s"])
+}
+
 /// Three significant digits, in the largest of `units` (each 1000 of the last) that keeps it at 1 or more.
 pub(crate) fn scaled(mut value: f64, units: &[&str]) -> String {
     let mut step = 0;

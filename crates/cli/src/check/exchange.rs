@@ -84,11 +84,8 @@ impl Pair<'_> {
         }
         let latency_ns = self.ping_pong().context("timing round trips")?.as_nanos() as u64;
         if self.rank < self.other {
-            findings.slowest.push(TimedPair {
-                ranks: [self.rank, self.other],
-                transport,
-                latency_ns,
-            });
+            let ranks = [self.rank, self.other];
+            findings.slowest.push(TimedPair { ranks, transport, latency_ns });
             keep_slowest(&mut findings.slowest);
         }
         Ok(())

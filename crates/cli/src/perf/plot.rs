@@ -64,9 +64,7 @@ pub(super) fn draw(all: &[Series], path: &Path) -> Result<()> {
     }
     let panels: [(_, _, AxisLabel); 2] = [
         ("One-way latency (lower is better)", latency, format::time),
-        ("Streaming bandwidth (higher is better)", bandwidth, |it| {
-            format::scaled(it, &["B/s", "kB/s", "MB/s", "GB/s"])
-        }),
+        ("Streaming bandwidth (higher is better)", bandwidth, format::bandwidth),
     ];
     let panels: Vec<_> = panels.into_iter().filter(|(_, curves, _)| !curves.is_empty()).collect();
 

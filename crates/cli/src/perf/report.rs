@@ -85,10 +85,7 @@ fn print_table(out: &mut impl Write, series: &Series) -> io::Result<()> {
             (*median, *p99) = (time(spread.median), time(spread.p99));
         } else {
             *rate = scaled(1e9 / it.per_message, &["", "k", "M"]);
-            *bandwidth = scaled(
-                workload.size as f64 * 1e9 / it.per_message,
-                &["B/s", "kB/s", "MB/s", "GB/s"],
-            );
+            *bandwidth = crate::format::bandwidth(workload.size as f64 * 1e9 / it.per_message);
         }
     }
     lines.iter().try_for_each(|(name, [a, b, c, d])| line([name, a, b, c, d]))?;

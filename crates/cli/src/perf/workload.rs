@@ -51,9 +51,8 @@ impl FromStr for Workload {
             "masked" => Kind::Masked,
             _ => return Err("the kinds are latency, touched, stream, match and masked".into()),
         };
-        let number = parse_size::Config::new().with_binary().parse_size(number.trim());
-        let number =
-            number.or(Err("expected a number after the colon, such as 8, 64K or 1MiB"))? as usize;
+        let number = crate::values::size(number)
+            .or(Err("expected a number after the colon, such as 8, 64K or 1MiB"))?;
         let (size, count) = match kind {
             Kind::Latency | Kind::Touched => (number, 2),
             Kind::Stream => (number, if number <= 64 << 10 { 64 } else { 4 }),

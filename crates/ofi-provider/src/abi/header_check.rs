@@ -5,7 +5,7 @@ use std::io::Write as _;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::{CONSTANTS, STRUCTURES, TABLES, fi_cq_err_entry};
+use super::{ATOMIC_OPS, CONSTANTS, DATATYPES, STRUCTURES, TABLES, fi_cq_err_entry};
 
 pub(super) struct Layout {
     pub(super) name: &'static str,
@@ -23,6 +23,8 @@ const HEADERS: &str = "fabric fi_atomic fi_cm fi_collective fi_domain fi_endpoin
 fn assertions(major: u32) -> Vec<String> {
     let mut all = vec![format!("FI_MAJOR_VERSION == {major}")];
     all.extend(CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}ull")));
+    all.extend(DATATYPES.iter().map(|(name, value, _)| format!("{name} == {value}")));
+    all.extend(ATOMIC_OPS.iter().map(|(name, value, _)| format!("{name} == {value}")));
     for Layout { name, size, fields } in STRUCTURES.iter().chain(TABLES) {
         let relation = if major > 1 && GROWN.contains(name) { ">=" } else { "==" };
         all.push(format!("sizeof(struct {name}) {relation} {size}"));

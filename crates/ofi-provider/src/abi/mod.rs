@@ -4,12 +4,14 @@
 
 #![allow(non_camel_case_types)]
 
+mod atomics;
 mod constants;
 #[cfg(test)]
 mod header_check;
 mod structures;
 mod tables;
 
+pub(crate) use atomics::*;
 pub(crate) use constants::*;
 pub(crate) use structures::*;
 pub(crate) use tables::*;

@@ -29,8 +29,8 @@ static FID_OPS: fi_ops = table!(fi_ops { close: close::<DomainObject>, bind });
 static OPS: fi_ops_domain = table!(fi_ops_domain {
     av_open: vector::open,
     cq_open: queue::open,
-    endpoint: endpoint::open,
-    scalable_ep: endpoint::open_scalable,
+    endpoint: endpoint::open::<FI_CLASS_EP>,
+    scalable_ep: endpoint::open::<FI_CLASS_SEP>,
     cntr_open: counter::open,
     poll_open: poll::open,
     query_atomic: atomic::query

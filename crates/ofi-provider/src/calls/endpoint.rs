@@ -97,28 +97,6 @@ impl Endpoint {
         alias.set_defaults(flags).map(|()| alias)
     }
 
-    /// # Safety
-    /// The manual's contract.
-    unsafe fn open(
-        domain: &Arc<Domain>,
-        info: Option<&fi_info>,
-        fclass: usize,
-        context: *mut c_void,
-    ) -> Result<Self> {
-        // SAFETY: the manual's contract.
-        let info = given(unsafe { info::read(domain.api_version, given(info)?) })?;
-        let Attributes { caps, tx, rx, ep, .. } = info.attributes;
-        let setup = Setup {
-            format: info.format,
-            source: info.source.map(|address| given(socket_of(&address))).transpose()?,
-            is_directed: caps & FI_DIRECTED_RECV != 0,
-        };
-        let scalable = Role::Scalable { transmitters: ep.tx_ctx_cnt, receivers: ep.rx_ctx_cnt };
-        let role = if fclass == FI_CLASS_SEP { scalable } else { Role::Plain };
-        let key = domain.enter().open_endpoint(role, setup)?;
-        Ok(Self::new(domain, key, [tx.op_flags, rx.op_flags], fclass, context))
-    }
-
     /// `defaults` is `Some(None)` if the context's attributes cannot be met.
     fn context(
         &self,
@@ -137,25 +115,27 @@ impl Endpoint {
     }
 }
 
-pub(super) unsafe extern "C" fn open(
-    object: &DomainObject,
+/// `CLASS` is that of a plain or of a scalable endpoint.
+pub(super) unsafe extern "C" fn open<const CLASS: usize>(
+    DomainObject { domain, .. }: &DomainObject,
     info: Option<&fi_info>,
     opened: Out<*mut Endpoint>,
     context: *mut c_void,
 ) -> c_int {
-    // SAFETY: the manual's contract.
-    let make = || unsafe { Endpoint::open(&object.domain, info, FI_CLASS_EP, context) };
-    status(|| Endpoint::publish(opened, make))
-}
-
-pub(super) unsafe extern "C" fn open_scalable(
-    object: &DomainObject,
-    info: Option<&fi_info>,
-    opened: Out<*mut Endpoint>,
-    context: *mut c_void,
-) -> c_int {
-    // SAFETY: the manual's contract.
-    let make = || unsafe { Endpoint::open(&object.domain, info, FI_CLASS_SEP, context) };
+    let make = || {
+        // SAFETY: the manual's contract.
+        let info = given(unsafe { info::read(domain.api_version, given(info)?) })?;
+        let Attributes { caps, tx, rx, ep, .. } = info.attributes;
+        let setup = Setup {
+            format: info.format,
+            source: info.source.map(|address| given(socket_of(&address))).transpose()?,
+            is_directed: caps & FI_DIRECTED_RECV != 0,
+        };
+        let scalable = Role::Scalable { transmitters: ep.tx_ctx_cnt, receivers: ep.rx_ctx_cnt };
+        let role = if CLASS == FI_CLASS_SEP { scalable } else { Role::Plain };
+        let key = domain.enter().open_endpoint(role, setup)?;
+        Ok(Endpoint::new(domain, key, [tx.op_flags, rx.op_flags], CLASS, context))
+    };
     status(|| Endpoint::publish(opened, make))
 }
 

@@ -13,12 +13,12 @@ use crate::errno::{Errno, Result, require};
 use crate::state::Call;
 
 pub(super) static OPS: fi_ops_rma = table!(fi_ops_rma {
-    read,
-    readv,
-    readmsg,
-    write,
-    writev,
-    writemsg,
+    read: single::<FI_READ>,
+    readv: vectored::<FI_READ>,
+    readmsg: message::<FI_READ>,
+    write: single::<FI_WRITE>,
+    writev: vectored::<FI_WRITE>,
+    writemsg: message::<FI_WRITE>,
     inject,
     writedata,
     injectdata
@@ -50,19 +50,8 @@ unsafe fn post_one(
     posted(|| post(ep, direction, &Parts::new([buffer].into_iter())?, place, call))
 }
 
-unsafe fn post_list(
+unsafe extern "C" fn message<const DIRECTION: u64>(
     ep: &Endpoint,
-    direction: u64,
-    (list, count): (*const iovec, usize),
-    place: (u64, u64),
-    call: Call,
-) -> isize {
-    posted(|| post(ep, direction, &Parts::of(array(list, count)?)?, place, call))
-}
-
-unsafe fn post_message(
-    ep: &Endpoint,
-    direction: u64,
     msg: Option<&fi_msg_rma>,
     flags: u64,
 ) -> isize {
@@ -72,11 +61,11 @@ unsafe fn post_message(
         let [remote] = array(msg.rma_iov, msg.rma_iov_count)? else { return Err(Errno(FI_EINVAL)) };
         require(parts.len <= remote.len, FI_EINVAL)?;
         let call = Call::flagged(msg.addr, msg.context, msg.data, flags);
-        post(ep, direction, &parts, (remote.key, remote.addr), call)
+        post(ep, DIRECTION, &parts, (remote.key, remote.addr), call)
     })
 }
 
-unsafe extern "C" fn read(
+unsafe extern "C" fn single<const DIRECTION: u64>(
     ep: &Endpoint,
     buf: *mut u8,
     len: usize,
@@ -86,10 +75,10 @@ unsafe extern "C" fn read(
     key: u64,
     context: u64,
 ) -> isize {
-    post_one(ep, FI_READ, (buf, len), (key, addr), Call::plain(peer, context))
+    post_one(ep, DIRECTION, (buf, len), (key, addr), Call::plain(peer, context))
 }
 
-unsafe extern "C" fn readv(
+unsafe extern "C" fn vectored<const DIRECTION: u64>(
     ep: &Endpoint,
     iov: *const iovec,
     _desc: usize,
@@ -99,41 +88,8 @@ unsafe extern "C" fn readv(
     key: u64,
     context: u64,
 ) -> isize {
-    post_list(ep, FI_READ, (iov, count), (key, addr), Call::plain(peer, context))
-}
-
-unsafe extern "C" fn readmsg(ep: &Endpoint, msg: Option<&fi_msg_rma>, flags: u64) -> isize {
-    post_message(ep, FI_READ, msg, flags)
-}
-
-unsafe extern "C" fn write(
-    ep: &Endpoint,
-    buf: *mut u8,
-    len: usize,
-    _desc: usize,
-    peer: u64,
-    addr: u64,
-    key: u64,
-    context: u64,
-) -> isize {
-    post_one(ep, FI_WRITE, (buf, len), (key, addr), Call::plain(peer, context))
-}
-
-unsafe extern "C" fn writev(
-    ep: &Endpoint,
-    iov: *const iovec,
-    _desc: usize,
-    count: usize,
-    peer: u64,
-    addr: u64,
-    key: u64,
-    context: u64,
-) -> isize {
-    post_list(ep, FI_WRITE, (iov, count), (key, addr), Call::plain(peer, context))
-}
-
-unsafe extern "C" fn writemsg(ep: &Endpoint, msg: Option<&fi_msg_rma>, flags: u64) -> isize {
-    post_message(ep, FI_WRITE, msg, flags)
+    let call = Call::plain(peer, context);
+    posted(|| post(ep, DIRECTION, &Parts::of(array(iov, count)?)?, (key, addr), call))
 }
 
 unsafe extern "C" fn inject(
