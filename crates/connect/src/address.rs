@@ -126,10 +126,8 @@ impl Address {
         let Form::Run(run) = self.form() else { return (index == 0).then(|| self.clone()) };
         let index = u16::try_from(index).ok().filter(|&index| index < run.contexts)?;
         let port = if run.port == 0 { 0 } else { run.port + index };
-        Some(
-            Form::Run(Run { secret: run.secret.of_context(index), port, contexts: 1, ..run })
-                .into(),
-        )
+        let secret = run.secret.of_context(index);
+        Some(Form::Run(Run { secret, port, contexts: 1, ..run }).into())
     }
 
     /// The binary form, of at most [`Address::MAX_LEN`] bytes.

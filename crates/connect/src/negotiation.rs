@@ -30,6 +30,16 @@ pub(crate) enum Outcome {
     BrokenOff(String),
 }
 
+/// `Ok(None)` means that there is more to do at once, and an error is why the peer broke off.
+type Step = Result<Option<Outcome>, String>;
+
+/// Whom a negotiation is with, and who holds its links.
+pub(crate) struct Party<'a, P> {
+    pub(crate) socket: &'a Descriptor,
+    pub(crate) peer: P,
+    pub(crate) host: &'a mut dyn Host<P>,
+}
+
 /// The transport being tried.
 #[derive(Debug)]
 struct Trial {
@@ -95,24 +105,19 @@ impl Negotiation {
     }
 
     /// Goes as far as the bytes that have arrived allow.
-    pub(crate) fn advance<P: Copy>(
-        &mut self,
-        socket: &Descriptor,
-        peer: P,
-        host: &mut impl Host<P>,
-    ) -> Outcome {
+    pub(crate) fn advance<P: Copy>(&mut self, party: &mut Party<P>) -> Outcome {
         loop {
             let step = match self.trial {
-                None => self.try_next(socket, peer, host),
-                Some(Trial { unsent: Some(_), .. }) => self.send_greeting(socket, peer, host),
-                Some(Trial { round: Round::Proving { .. }, .. }) => self.prove(socket, peer, host),
-                Some(_) => self.listen(socket, peer, host),
+                None => self.try_next(party),
+                Some(Trial { unsent: Some(_), .. }) => self.send_greeting(party),
+                Some(Trial { round: Round::Proving { .. }, .. }) => self.prove(party),
+                Some(_) => self.listen(party),
             };
             match step {
                 Ok(None) => {}
                 Ok(Some(outcome)) => return outcome,
                 Err(reason) => {
-                    self.abandon(peer, host);
+                    self.abandon(party.peer, party.host);
                     return Outcome::BrokenOff(reason);
                 }
             }
@@ -137,7 +142,7 @@ impl Negotiation {
         }
     }
 
-    pub(crate) fn abandon<P>(&mut self, peer: P, host: &mut impl Host<P>) {
+    pub(crate) fn abandon<P>(&mut self, peer: P, host: &mut dyn Host<P>) {
         if let Some(Trial { kind, ours: Ok(()), .. }) = self.trial.take() {
             host.abandon(peer, kind);
         }
@@ -156,12 +161,7 @@ impl Negotiation {
         }
     }
 
-    fn try_next<P: Copy>(
-        &mut self,
-        socket: &Descriptor,
-        peer: P,
-        host: &mut impl Host<P>,
-    ) -> Result<Option<Outcome>, String> {
+    fn try_next<P: Copy>(&mut self, party: &mut Party<P>) -> Step {
         let Some(kind) = self.untried.iter().next() else { return Ok(Some(Outcome::Exhausted)) };
         self.untried = self.untried.without(kind);
         if !self.ours.contains(kind) {
@@ -173,32 +173,28 @@ impl Negotiation {
         } else if kind.is(Locality::Ip) && self.is_unix {
             return Ok(Some(Outcome::NeedsTcp));
         } else {
-            let greeting = host.greet(peer, kind, socket).and_then(|greeting| {
-                within_limits(greeting, self.is_unix).inspect_err(|_| host.abandon(peer, kind))
+            let greeting = party.host.greet(party.peer, kind, party.socket).and_then(|greeting| {
+                within_limits(greeting, self.is_unix)
+                    .inspect_err(|_| party.host.abandon(party.peer, kind))
             });
             let ours = greeting.as_ref().map(drop).map_err(SetupError::clone);
             let declined = ours.as_ref().err().map(decline).unwrap_or_default();
             let unsent = |greeting| Unsent { greeting, has_joined: false, is_last_try: false };
             let unsent = greeting.ok().map(unsent);
             self.trial = Some(Trial { kind, ours, round: Round::Greeting, unsent });
-            socket::send(socket, &declined, &[]).map_err(broken)?;
+            socket::send(party.socket, &declined, &[]).map_err(broken)?;
         }
         Ok(None)
     }
 
-    fn send_greeting<P: Copy>(
-        &mut self,
-        socket: &Descriptor,
-        peer: P,
-        host: &mut impl Host<P>,
-    ) -> Result<Option<Outcome>, String> {
+    fn send_greeting<P: Copy>(&mut self, party: &mut Party<P>) -> Step {
         let Some(trial) = &mut self.trial else { return Ok(None) };
         let Some(unsent) = trial.unsent.take() else { return Ok(None) };
-        let message = wire::message(Kind::Greeting, &unsent.greeting.bytes);
-        match socket::send(socket, &message, &unsent.greeting.descriptors) {
+        let message = wire::message(Kind::GREETING, &unsent.greeting.bytes);
+        match socket::send(party.socket, &message, &unsent.greeting.descriptors) {
             Ok(()) if unsent.has_joined => {
                 trial.round = Round::Joining;
-                trial.report(Ok(()), socket, peer, host).map(|()| None)
+                trial.report(Ok(()), party).map(|()| None)
             }
             Ok(()) => Ok(None),
             Err(Errno::TOOMANYREFS | Errno::NOBUFS | Errno::NOMEM | Errno::AGAIN | Errno::INTR)
@@ -206,41 +202,31 @@ impl Negotiation {
             {
                 trial.unsent = Some(unsent);
                 // This takes the peer's descriptors out of flight.
-                self.listen(socket, peer, host)
+                self.listen(party)
             }
             Err(error) => {
                 let error = SetupError::system("send a greeting", error);
-                trial.report(Err(error), socket, peer, host)?;
-                Ok(if unsent.has_joined { self.conclude(None, peer, host) } else { None })
+                trial.report(Err(error), party)?;
+                Ok(if unsent.has_joined { self.conclude(None, party) } else { None })
             }
         }
     }
 
-    fn prove<P: Copy>(
-        &mut self,
-        socket: &Descriptor,
-        peer: P,
-        host: &mut impl Host<P>,
-    ) -> Result<Option<Outcome>, String> {
+    fn prove<P: Copy>(&mut self, party: &mut Party<P>) -> Step {
         let Some(trial) = &mut self.trial else { return Ok(None) };
-        let Poll::Ready(proof) = host.prove(peer, trial.kind) else {
-            return self.listen(socket, peer, host);
+        let Poll::Ready(proof) = party.host.prove(party.peer, trial.kind) else {
+            return self.listen(party);
         };
         let peer_has_proved = trial.round == Round::Proving { peer_has_proved: true };
         trial.round = Round::Proved;
-        trial.report(proof, socket, peer, host)?;
-        Ok(if peer_has_proved { self.conclude(None, peer, host) } else { None })
+        trial.report(proof, party)?;
+        Ok(if peer_has_proved { self.conclude(None, party) } else { None })
     }
 
-    fn listen<P: Copy>(
-        &mut self,
-        socket: &Descriptor,
-        peer: P,
-        host: &mut impl Host<P>,
-    ) -> Result<Option<Outcome>, String> {
+    fn listen<P: Copy>(&mut self, party: &mut Party<P>) -> Step {
         let mut room = [0; MAX_BODY];
         let room = &mut room[..self.reader.wanted().min(MAX_BODY)];
-        let count = self.enclosed.receive(socket, room);
+        let count = self.enclosed.receive(party.socket, room);
         let mut bytes = socket::filled(room, count).map_err(broken)?;
         if bytes.is_empty() {
             return Ok(Some(Outcome::Pending));
@@ -253,13 +239,13 @@ impl Negotiation {
             return Ok(None);
         };
         let enclosed = std::mem::take(&mut self.enclosed);
+        let join = |body| {
+            enclosed.into_greeting(body).and_then(|it| party.host.join(party.peer, trial.kind, it))
+        };
         if let Some(unsent) = &mut trial.unsent {
             let joined = match message {
-                _ if unsent.has_joined => return Err(OUT_OF_TURN.into()),
-                Kind::Greeting => {
-                    enclosed.into_greeting(body).and_then(|it| host.join(peer, trial.kind, it))
-                }
-                Kind::Declined => Err(SetupError::new(at_the_peer(&body))),
+                Kind::GREETING if !unsent.has_joined => join(body),
+                Kind::DECLINED if !unsent.has_joined => Err(SetupError::new(at_the_peer(&body))),
                 _ => return Err(OUT_OF_TURN.into()),
             };
             unsent.has_joined = joined.is_ok();
@@ -267,34 +253,30 @@ impl Negotiation {
                 return Ok(None);
             }
             // The refusal takes the place of our greeting.
-            trial.report(joined, socket, peer, host)?;
-            return Ok(self.conclude(None, peer, host));
+            trial.report(joined, party)?;
+            return Ok(self.conclude(None, party));
         }
         match (message, trial.round, &trial.ours) {
-            (Kind::Greeting, Round::Greeting, Ok(())) => {
+            (Kind::GREETING, Round::Greeting, Ok(())) => {
                 trial.round = Round::Joining;
-                let joined =
-                    enclosed.into_greeting(body).and_then(|it| host.join(peer, trial.kind, it));
-                trial.report(joined, socket, peer, host)?;
+                trial.report(join(body), party)?;
             }
-            (Kind::Joined, Round::Joining, Ok(()))
-                if trial.kind.entry().is_some_and(|it| it.proves) =>
-            {
+            (Kind::JOINED, Round::Joining, Ok(())) if trial.kind.proves() => {
                 trial.round = Round::Proving { peer_has_proved: false };
             }
-            (Kind::Joined, Round::Proving { peer_has_proved: false }, _) => {
+            (Kind::JOINED, Round::Proving { peer_has_proved: false }, _) => {
                 trial.round = Round::Proving { peer_has_proved: true };
             }
-            (Kind::Declined, Round::Proving { peer_has_proved: false }, _) => {
+            (Kind::DECLINED, Round::Proving { peer_has_proved: false }, _) => {
                 // The peer still reads one message of this round.
-                trial.report(Err(SetupError::new(at_the_peer(&body))), socket, peer, host)?;
-                return Ok(self.conclude(None, peer, host));
+                trial.report(Err(SetupError::new(at_the_peer(&body))), party)?;
+                return Ok(self.conclude(None, party));
             }
             (_, Round::Proving { .. }, _) => return Err(OUT_OF_TURN.into()),
-            (Kind::Declined, ..) => return Ok(self.conclude(Some(&body), peer, host)),
-            (Kind::Greeting, Round::Greeting, Err(_))
-            | (Kind::Joined, Round::Joining | Round::Proved, _) => {
-                return Ok(self.conclude(None, peer, host));
+            (Kind::DECLINED, ..) => return Ok(self.conclude(Some(&body), party)),
+            (Kind::GREETING, Round::Greeting, Err(_))
+            | (Kind::JOINED, Round::Joining | Round::Proved, _) => {
+                return Ok(self.conclude(None, party));
             }
             _ => return Err(OUT_OF_TURN.into()),
         }
@@ -305,8 +287,7 @@ impl Negotiation {
     fn conclude<P: Copy>(
         &mut self,
         refusal: Option<&[u8]>,
-        peer: P,
-        host: &mut impl Host<P>,
+        party: &mut Party<P>,
     ) -> Option<Outcome> {
         let Trial { kind, ours, .. } = self.trial.take()?;
         let reason = match (ours, refusal) {
@@ -315,7 +296,7 @@ impl Negotiation {
                 return Some(Outcome::Chosen(kind));
             }
             (Ok(()), Some(refusal)) => {
-                host.abandon(peer, kind);
+                party.host.abandon(party.peer, kind);
                 at_the_peer(refusal)
             }
             (Err(error), _) => error.to_string(),
@@ -328,22 +309,20 @@ impl Negotiation {
 
 impl Trial {
     /// Tells the peer how our step went, and lets go of the link if it failed.
-    fn report<P>(
+    fn report<P: Copy>(
         &mut self,
         outcome: Result<(), SetupError>,
-        socket: &Descriptor,
-        peer: P,
-        host: &mut impl Host<P>,
+        party: &mut Party<P>,
     ) -> Result<(), String> {
         let reply = match &outcome {
-            Ok(()) => wire::message(Kind::Joined, &[]),
+            Ok(()) => wire::message(Kind::JOINED, &[]),
             Err(error) => {
-                host.abandon(peer, self.kind);
+                party.host.abandon(party.peer, self.kind);
                 decline(error)
             }
         };
         self.ours = outcome;
-        socket::send(socket, &reply, &[]).map_err(broken)
+        socket::send(party.socket, &reply, &[]).map_err(broken)
     }
 }
 
@@ -359,7 +338,7 @@ pub(crate) fn list(reasons: &Reasons, among: TransportSet) -> String {
 
 fn decline(error: &SetupError) -> Vec<u8> {
     let reason = error.to_string();
-    wire::message(Kind::Declined, &reason.as_bytes()[..reason.floor_char_boundary(MAX_BODY)])
+    wire::message(Kind::DECLINED, &reason.as_bytes()[..reason.floor_char_boundary(MAX_BODY)])
 }
 
 fn broken(error: Errno) -> String {

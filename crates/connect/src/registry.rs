@@ -17,27 +17,22 @@ pub(crate) struct Entry {
     pub(crate) proves: bool,
 }
 
-/// What version 1 of the handshake implies for the released kinds, which a connector may be given
-/// without their drivers. Each wire id is a bit of one byte there.
-const RELEASED: [Entry; 6] = {
-    const fn entry(
-        name: &'static str,
-        wire_id: u16,
-        rank: u16,
-        locality: Locality,
-        proves: bool,
-    ) -> Entry {
-        Entry { info: DriverInfo { name, wire_id, rank, locality }, proves }
+impl Entry {
+    const fn new(name: &'static str, wire_id: u16, rank: u16, locality: Locality) -> Self {
+        Self { info: DriverInfo { name, wire_id, rank, locality }, proves: false }
     }
-    [
-        entry("shm", 0, 100, Locality::Host, false),
-        entry("psm2", 1, 200, Locality::Fabric, false),
-        entry("psm", 2, 300, Locality::Fabric, false),
-        entry("verbs", 3, 400, Locality::Fabric, true),
-        entry("tcp", 4, 500, Locality::Ip, false),
-        entry("self", 5, u16::MAX, Locality::Host, false),
-    ]
-};
+}
+
+/// The first release's [`TransportKind`]s have a name and an order without a driver, and its
+/// [`Connector`](crate::Connector) negotiates them without one. No later transport belongs here.
+const RELEASED: [Entry; 6] = [
+    Entry::new("shm", 0, 100, Locality::Host),
+    Entry::new("psm2", 1, 200, Locality::Fabric),
+    Entry::new("psm", 2, 300, Locality::Fabric),
+    Entry { proves: true, ..Entry::new("verbs", 3, 400, Locality::Fabric) },
+    Entry::new("tcp", 4, 500, Locality::Ip),
+    Entry::new("self", 5, u16::MAX, Locality::Host),
+];
 
 static ADDED: [OnceLock<Entry>; 10] = [const { OnceLock::new() }; 10];
 
@@ -47,7 +42,26 @@ impl TransportKind {
     /// # Errors
     /// If another transport has its name or wire id, or ten have been added already.
     pub fn register<D: Driver>(driver: &D) -> Result<Self, Error> {
-        Entry { info: driver.info(), proves: D::Transport::PROVES }.register()
+        let new = Entry { info: driver.info(), proves: D::Transport::PROVES };
+        let DriverInfo { name, wire_id, .. } = new.info;
+        let refuse =
+            |why: &str| Err(Error::Setting(format!("cannot add the transport `{name}`: {why}")));
+        let is_plain = name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        if !is_plain || ["", "all", "self"].contains(&name) {
+            return refuse(
+                "name it with lowercase letters, digits and `-`, and not `all` or `self`",
+            );
+        }
+        let entries = RELEASED.iter().chain(ADDED.iter().map(|slot| slot.get_or_init(|| new)));
+        for (kind, entry) in Self::ALL.into_iter().zip(entries) {
+            // A proving round suits a transport that needs none, such as the stand-in for verbs.
+            if entry.info == new.info && (entry.proves || !new.proves) {
+                return Ok(kind);
+            } else if entry.info.name == name || entry.info.wire_id == wire_id {
+                return refuse(&format!("{kind} has its name or its wire id; choose others"));
+            }
+        }
+        refuse("a process can add only ten")
     }
 
     /// `None` for a kind that nothing has registered.
@@ -59,6 +73,10 @@ impl TransportKind {
         self.entry().is_some_and(|entry| entry.info.locality == locality)
     }
 
+    pub(crate) fn proves(self) -> bool {
+        self.entry().is_some_and(|entry| entry.proves)
+    }
+
     /// The wire id, and a digest of what both ends must agree on to keep their negotiation in step.
     pub(crate) fn announcement(self) -> Option<[u8; 6]> {
         let Entry { info, proves } = *self.entry()?;
@@ -67,29 +85,5 @@ impl TransportKind {
         let parts = [&info.rank.to_le_bytes()[..], &rules, info.name.as_bytes()];
         let [a, b, c, d] = derive("tagwire transport", &parts);
         Some([low, high, a, b, c, d])
-    }
-}
-
-impl Entry {
-    fn register(self) -> Result<TransportKind, Error> {
-        let DriverInfo { name, wire_id, .. } = self.info;
-        let refuse =
-            |why: &str| Err(Error::Setting(format!("cannot add the transport `{name}`: {why}")));
-        let is_plain = name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        if !is_plain || ["", "all", "self"].contains(&name) {
-            return refuse(
-                "name it with lowercase letters, digits and `-`, and not `all` or `self`",
-            );
-        }
-        let entries = RELEASED.iter().chain(ADDED.iter().map(|slot| slot.get_or_init(|| self)));
-        for (kind, entry) in TransportKind::ALL.into_iter().zip(entries) {
-            // A proving round suits a transport that needs none, such as the stand-in for verbs.
-            if entry.info == self.info && (entry.proves || !self.proves) {
-                return Ok(kind);
-            } else if entry.info.name == name || entry.info.wire_id == wire_id {
-                return refuse(&format!("{kind} has its name or its wire id; choose others"));
-            }
-        }
-        refuse("a process can add only ten")
     }
 }

@@ -188,10 +188,8 @@ impl<P: Copy + Eq + Hash> Table<P> {
 
     /// Where to dial a service.
     pub(crate) fn sockets(&self, slot: Slot) -> Vec<SocketAddr> {
-        match self[slot].literal_socket() {
-            Some(socket) => vec![socket],
-            None => self.sockets.get(&slot).cloned().unwrap_or_default(),
-        }
+        let literal = self[slot].literal_socket().map(|socket| vec![socket]);
+        literal.or_else(|| self.sockets.get(&slot).cloned()).unwrap_or_default()
     }
 }
 

@@ -4,27 +4,21 @@ const MAGIC: [u8; 2] = *b"tw";
 const HEADER_LEN: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Hello = 1,
-    Refusal = 2,
-    Challenge = 3,
-    Proof = 4,
-    Answer = 5,
-    Greeting = 6,
-    Joined = 7,
-    Declined = 8,
-}
+pub(crate) struct Kind(u8);
 
 impl Kind {
-    fn from_byte(byte: u8) -> Option<Self> {
-        use Kind::*;
-        let kinds = [Hello, Refusal, Challenge, Proof, Answer, Greeting, Joined, Declined];
-        kinds.into_iter().find(|&kind| kind as u8 == byte)
-    }
+    pub(crate) const HELLO: Self = Self(1);
+    pub(crate) const REFUSAL: Self = Self(2);
+    pub(crate) const CHALLENGE: Self = Self(3);
+    pub(crate) const PROOF: Self = Self(4);
+    pub(crate) const ANSWER: Self = Self(5);
+    pub(crate) const GREETING: Self = Self(6);
+    pub(crate) const JOINED: Self = Self(7);
+    pub(crate) const DECLINED: Self = Self(8);
 }
 
 pub(crate) fn message(kind: Kind, body: &[u8]) -> Vec<u8> {
-    [&MAGIC[..], &[kind as u8], &(body.len() as u16).to_le_bytes(), body].concat()
+    [&MAGIC[..], &[kind.0], &(body.len() as u16).to_le_bytes(), body].concat()
 }
 
 /// The bytes are no message, or too long a one.
@@ -56,18 +50,14 @@ impl Reader {
             }
             if self.wanted() == 0 {
                 let message = std::mem::take(&mut self.0);
-                let kind = Kind::from_byte(message[2]).ok_or(Junk)?;
-                return Ok(Some((kind, message[HEADER_LEN..].into())));
+                return Ok(Some((Kind(message[2]), message[HEADER_LEN..].into())));
             }
         }
         Ok(None)
     }
 
     fn body_len(&self) -> usize {
-        match self.0[..] {
-            [_, _, _, low, high, ..] => u16::from_le_bytes([low, high]).into(),
-            _ => 0,
-        }
+        self.0.get(3..).and_then(|rest| Fields(rest).short()).map_or(0, usize::from)
     }
 }
 

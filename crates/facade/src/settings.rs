@@ -26,22 +26,14 @@ enum Reader {
 }
 
 macro_rules! variable {
-    // Read by `tagwire-job`, and listed here so that one table checks and shows every name.
-    ($name:literal, _, $parse:expr, $default:literal, $meaning:literal) => {
+    // Without a field it is `tagwire-job`'s, listed here so that one table checks and shows all.
+    ($name:literal, $parse:path $(=> $field:ident)?, $default:literal, $meaning:literal) => {
         Variable {
             name: concat!("TAGWIRE_", $name),
             default: $default,
             meaning: $meaning,
-            reader: Reader::Builder(|_, text| $parse(text).map(drop)),
-        }
-    };
-    ($name:literal, $field:ident, $parse:expr, $default:literal, $meaning:literal) => {
-        Variable {
-            name: concat!("TAGWIRE_", $name),
-            default: $default,
-            meaning: $meaning,
-            reader: Reader::Builder(|builder, text| {
-                $parse(text).map(|value| _ = builder.$field.get_or_insert(value))
+            reader: Reader::Builder(|_builder, text| {
+                $parse(text).map(|_value| { $(_builder.$field.get_or_insert(_value);)? })
             }),
         }
     };
@@ -57,32 +49,28 @@ const VARIABLES: &[Variable] = &[
         meaning: "the only transports to use, as a comma list; each must work here",
         reader: Reader::Builder(restrict_transports),
     },
-    variable!("INTERFACES", interfaces, text, "ranked", "IP addresses or interfaces to advertise, as a comma list"),
-    variable!("KEY", key, parsed, "none", "the shared key of services and their clients"),
-    variable!("WAIT", wait_mode, wait_mode, "sleep", "how blocking calls wait: sleep or poll"),
-    variable!("BUDGET", budget, size, "64MiB", "payload that may wait for a receive, for each endpoint"),
-    variable!("ENVELOPES", envelopes, count, "200000", "messages that may wait for a receive, for each endpoint"),
-    variable!("SEND_QUEUE", send_queue_len, count, "65536", "operations that may wait to leave, for each peer"),
-    variable!("CONNECT_TIMEOUT", connect_timeout, duration, "10s", "how long the kernel may take to connect"),
-    variable!("PEER_TIMEOUT", peer_timeout, duration, "30s", "how long a host may be silent; at least 4s"),
-    variable!("CLOSE_TIMEOUT", close_timeout, duration, "5s", "how long closing may take to deliver"),
-    variable!("STATS", stats, switch, "off", "print what each transport carried when an endpoint closes"),
-    variable!("STALL_REPORT", stall_report, duration, "never", "a call that has waited this long prints what is pending"),
-    variable!("JOB_TIMEOUT", _, duration, "5min", "how long joining a job waits for the other ranks"),
-    variable!("JOB_PORT", _, port, "MASTER_PORT", "where rank 0 awaits the others, if MASTER_PORT is taken"),
-    variable!("JOB_PMIX_LIBRARY", _, text, "the launcher's", "the path of libpmix"),
+    variable!("INTERFACES", parsed => interfaces, "ranked", "IP addresses or interfaces to advertise, as a comma list"),
+    variable!("KEY", parsed => key, "none", "the shared key of services and their clients"),
+    variable!("WAIT", wait_mode => wait_mode, "sleep", "how blocking calls wait: sleep or poll"),
+    variable!("BUDGET", size => budget, "64MiB", "payload that may wait for a receive, for each endpoint"),
+    variable!("ENVELOPES", count => envelopes, "200000", "messages that may wait for a receive, for each endpoint"),
+    variable!("SEND_QUEUE", count => send_queue_len, "65536", "operations that may wait to leave, for each peer"),
+    variable!("CONNECT_TIMEOUT", duration => connect_timeout, "10s", "how long the kernel may take to connect"),
+    variable!("PEER_TIMEOUT", duration => peer_timeout, "30s", "how long a host may be silent; at least 4s"),
+    variable!("CLOSE_TIMEOUT", duration => close_timeout, "5s", "how long closing may take to deliver"),
+    variable!("STATS", switch => stats, "off", "print what each transport carried when an endpoint closes"),
+    variable!("STALL_REPORT", duration => stall_report, "never", "a call that has waited this long prints what is pending"),
+    variable!("JOB_TIMEOUT", duration, "5min", "how long joining a job waits for the other ranks"),
+    variable!("JOB_PORT", port, "MASTER_PORT", "where rank 0 awaits the others, if MASTER_PORT is taken"),
+    variable!("JOB_PMIX_LIBRARY", parsed::<String>, "the launcher's", "the path of libpmix"),
 ];
 
 /// Those above, and those of the builder's transports.
 pub(crate) fn variables(builder: &Builder) -> Vec<Variable> {
-    let declared = builder.drivers().into_iter().flat_map(|driver| driver.variables);
-    let declared =
-        declared.map(|&tagwire_transport::Variable { name, format, default, meaning }| Variable {
-            name,
-            default,
-            meaning,
-            reader: Reader::Transport(format),
-        });
+    let declared = builder.drivers().into_iter().flat_map(|driver| driver.variables).map(|it| {
+        let reader = Reader::Transport(it.format);
+        Variable { name: it.name, default: it.default, meaning: it.meaning, reader }
+    });
     VARIABLES.iter().copied().chain(declared).collect()
 }
 
@@ -97,11 +85,9 @@ pub(crate) fn apply_environment(builder: &mut Builder) -> Result<()> {
     let variables = variables(builder);
     for (name, value) in std::mem::take(&mut builder.values) {
         let is_it = |it: &&Variable| it.name == name && matches!(it.reader, Reader::Transport(_));
-        let unknown = || format!("no transport has the setting {name}; `tagwire info` lists them");
+        let text = format!("no transport has the setting {name}; `tagwire info` lists them");
         let variable = variables.iter().find(is_it);
-        variable
-            .ok_or_else(|| Error::new(ErrorKind::InvalidInput, unknown()))?
-            .apply(builder, &value)?;
+        variable.ok_or(Error::new(ErrorKind::InvalidInput, text))?.apply(builder, &value)?;
     }
     variables.iter().try_for_each(|variable| variable.apply_to(builder))
 }
@@ -172,15 +158,9 @@ fn parsed<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: T::Err| error.to_string())
 }
 
-fn text(text: &str) -> Result<String, String> {
-    Ok(text.into())
-}
-
 fn size(text: &str) -> Result<usize, String> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text);
-    bytes
-        .map(|bytes| bytes as usize)
-        .map_err(|_| "expected a size such as 4096, 64K or 1MiB".into())
+    Ok(bytes.map_err(|_| "expected a size such as 4096, 64K or 1MiB")? as usize)
 }
 
 fn count(text: &str) -> Result<usize, String> {

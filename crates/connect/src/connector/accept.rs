@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
@@ -13,7 +13,7 @@ use super::connection::{Caller, Role, Socket, Stranger, Token};
 use super::{Connector, route};
 use crate::handshake::{Admission, Failure, Handshake, Identity, Remote, Stage, Verdict};
 use crate::table::{Slot, Standing};
-use crate::{Host, secret, socket};
+use crate::{Host, Listeners, secret, socket};
 
 /// The most calls taken for one event, so that a flood leaves time for everything else.
 const BATCH: usize = 32;
@@ -27,10 +27,8 @@ pub(super) fn spare_descriptor() -> Option<Descriptor> {
 
 impl<P: Copy + Eq + Hash> Connector<P> {
     fn listener(&self, token: Token) -> Option<&Descriptor> {
-        match token {
-            Token::UNIX_LISTENER => self.listeners.unix.as_ref(),
-            _ => self.listeners.tcp.as_ref(),
-        }
+        let Listeners { unix, tcp, .. } = &self.listeners;
+        if token == Token::UNIX_LISTENER { unix.as_ref() } else { tcp.as_ref() }
     }
 
     pub(super) fn watch_listeners(&self) -> io::Result<()> {
@@ -43,25 +41,25 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     }
 
     /// A call that cannot be taken keeps the listener readable, so stop looking for a while.
-    fn pause(&mut self, now: Instant) {
+    fn pause(&mut self) {
         for listener in [&self.listeners.unix, &self.listeners.tcp].into_iter().flatten() {
             self.watcher.forget(listener);
         }
-        self.paused_until = Some(now + PAUSE);
+        self.paused_until = Some(self.now + PAUSE);
     }
 
-    pub(super) fn expire_callers(&mut self, now: Instant, host: &mut impl Host<P>) {
-        if self.paused_until.take_if(|until| *until <= now).is_some()
+    pub(super) fn expire_callers(&mut self, host: &mut impl Host<P>) {
+        if self.paused_until.take_if(|until| *until <= self.now).is_some()
             && self.watch_listeners().is_err()
         {
-            self.pause(now);
+            self.pause();
         }
-        while self.strangers.first().is_some_and(|&(deadline, _)| deadline <= now) {
-            self.evict_oldest(now, host);
+        while self.strangers.first().is_some_and(|&(deadline, _)| deadline <= self.now) {
+            self.evict_oldest(host);
         }
     }
 
-    pub(super) fn accept(&mut self, token: Token, now: Instant, host: &mut impl Host<P>) {
+    pub(super) fn accept(&mut self, token: Token, host: &mut impl Host<P>) {
         if self.spare.is_none() {
             self.spare = spare_descriptor();
         }
@@ -69,70 +67,69 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         for taken in 0..BATCH.min(self.config.max_unauthenticated.div_ceil(2)) {
             let Some(listener) = self.listener(token) else { return };
             match socket::accept(listener) {
-                Ok((descriptor, source)) => self.take_call(descriptor, source, now, host),
+                Ok((descriptor, source)) => self.take_call(descriptor, source, host),
                 Err(Errno::AGAIN) => return,
                 Err(Errno::CONNABORTED | Errno::INTR) => {}
                 // The kernel says this even if nobody waits, so let the next event tell.
                 Err(Errno::MFILE | Errno::NFILE) if taken > 0 => return,
-                Err(error) => return self.cope(token, error, now, host),
+                Err(error) => return self.cope(token, error, host),
             }
         }
     }
 
-    fn cope(&mut self, token: Token, error: Errno, now: Instant, host: &mut impl Host<P>) {
+    fn cope(&mut self, token: Token, error: Errno, host: &mut impl Host<P>) {
         let is_at_limit = matches!(error, Errno::MFILE | Errno::NFILE);
         if is_at_limit && let Some(&(deadline, _)) = self.strangers.first() {
-            let has_had_grace = deadline + GRACE <= now + self.config.unauthenticated_timeout;
-            return if has_had_grace { self.evict_oldest(now, host) } else { self.pause(now) };
+            let has_had_grace = deadline + GRACE <= self.now + self.config.unauthenticated_timeout;
+            return if has_had_grace { self.evict_oldest(host) } else { self.pause() };
         }
         tracing::warn!("{}", SetupError::system("take a call", error));
         if !is_at_limit || self.spare.take().is_none() {
-            return self.pause(now);
+            return self.pause();
         }
         match self.listener(token).map(socket::accept) {
-            Some(Ok((caller, _))) => {
-                let refusal = Failure::DescriptorLimit.refusal(&self.profile);
-                let _hanging_up_anyway = socket::send(&caller, &refusal, &[]);
-            }
-            _ => self.pause(now),
+            Some(Ok((caller, _))) => self.refuse_at_limit(&caller),
+            _ => self.pause(),
         }
         self.spare = spare_descriptor();
+    }
+
+    pub(super) fn refuse_at_limit(&self, caller: &Descriptor) {
+        let refusal = Failure::DescriptorLimit.refusal(&self.profile);
+        let _hanging_up_anyway = socket::send(caller, &refusal, &[]);
     }
 
     fn take_call(
         &mut self,
         descriptor: Descriptor,
         source: Option<SocketAddr>,
-        now: Instant,
         host: &mut impl Host<P>,
     ) {
         if source.is_some() {
             socket::tune(&descriptor, self.config.connect_timeout);
         }
         while self.strangers.len() >= self.config.max_unauthenticated {
-            self.evict_oldest(now, host);
+            self.evict_oldest(host);
         }
         match secret::random()
             .and_then(|nonce| Ok((nonce, self.watch(descriptor, Interest::Read)?)))
         {
             Ok((nonce, socket)) => {
                 let handshake = Box::new(Handshake::acceptor(self.profile.clone(), nonce));
-                let deadline = now + self.config.unauthenticated_timeout;
-                self.hear_caller(socket, Stranger { handshake, source, deadline }, now, host);
+                let deadline = self.now + self.config.unauthenticated_timeout;
+                self.hear_caller(socket, Stranger { handshake, source, deadline }, host);
             }
             Err(error) => tracing::warn!(?source, %error, "dropped a caller"),
         }
     }
 
     /// Hears the oldest stranger out first, as the delay may have been ours.
-    fn evict_oldest(&mut self, now: Instant, host: &mut impl Host<P>) {
+    fn evict_oldest(&mut self, host: &mut impl Host<P>) {
         let Some(&oldest @ (_, token)) = self.strangers.first() else { return };
-        self.serve(token, now, host);
-        if self.strangers.contains(&oldest)
-            && let Some(connection) = self.take(token)
-        {
+        self.serve(token, host);
+        if self.strangers.contains(&oldest) {
             tracing::debug!("dropped a caller that had not authenticated in time");
-            self.close(connection.socket);
+            self.close_each([token]);
         }
     }
 
@@ -140,19 +137,18 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         &mut self,
         socket: Socket,
         mut stranger: Stranger,
-        now: Instant,
         host: &mut impl Host<P>,
     ) {
         let (source, had_challenged) = (stranger.source, stranger.handshake.has_challenged());
         match socket.converse(&mut stranger.handshake) {
             Ok(None) => {
                 if stranger.handshake.has_challenged() != had_challenged {
-                    stranger.deadline = now + self.config.unauthenticated_timeout;
+                    stranger.deadline = self.now + self.config.unauthenticated_timeout;
                 }
                 return self.keep(socket, Role::Stranger(stranger));
             }
             Ok(Some(Verdict::Authenticated(remote))) => {
-                return self.identify(socket, stranger, remote, now, host);
+                return self.identify(socket, stranger, remote, host);
             }
             // Routine, where hosts share an address.
             Ok(Some(Verdict::Failed(failure @ Failure::WrongIdentity))) => {
@@ -173,7 +169,6 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         socket: Socket,
         Stranger { handshake, source, .. }: Stranger,
         remote: Remote,
-        now: Instant,
         host: &mut impl Host<P>,
     ) {
         let mut caller =
@@ -202,9 +197,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             }
         }
         if doubtful.is_empty() {
-            self.answer(socket, caller, &[], now, host);
+            self.answer(socket, caller, &[], host);
         } else {
-            self.call_back(socket, caller, doubtful, now, host);
+            self.call_back(socket, caller, doubtful, host);
         }
     }
 
@@ -219,7 +214,6 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         socket: Socket,
         Caller { mut handshake, remote, is_unix, mut aliases }: Caller,
         confirmed: &[SocketAddr],
-        now: Instant,
         host: &mut impl Host<P>,
     ) {
         aliases.extend(confirmed);
@@ -236,9 +230,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             self.table.bind_identity(slot, remote.identity);
             self.table.bind_sockets(slot, &aliases);
         }
-        let choosing = self.admit(slot, remote, false, is_unix, now, host);
-        self.choose(socket, choosing, now, host);
-        self.pursue(slot, now, host);
+        let choosing = self.admit(slot, remote, false, is_unix, host);
+        self.choose(socket, choosing, host);
+        self.pursue(slot, host);
     }
 
     /// The peer that a caller is: by its identity, or else as a service that was inserted and is
@@ -251,15 +245,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             let mut services =
                 aliases.iter().filter_map(|&alias| self.table.find_service(&[alias]));
             services.find(|&slot| {
-                let is_with_another = self.roles(slot).any(|(_, role)| match role {
-                    Role::Calling(_, call) => {
-                        call.proved_to().is_some_and(|callee| callee != remote.identity)
-                    }
-                    _ => false,
-                });
-                self.table[slot].is_service()
-                    && self.stage(slot) != Stage::Admitted
-                    && !is_with_another
+                let mut proved_to = self.roles(slot).filter_map(|(_, role)| role.proved_to());
+                let is_free = self.table[slot].is_service() && self.stage(slot) != Stage::Admitted;
+                is_free && proved_to.all(|callee| callee == remote.identity)
             })
         })
     }
@@ -276,7 +264,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         }
         let stages = self.roles(slot).map(|(_, role)| match role {
             Role::Choosing(_) => Stage::Admitted,
-            Role::Calling(_, call) if call.proved_to().is_some() => Stage::Proved,
+            _ if role.proved_to().is_some() => Stage::Proved,
             _ => Stage::Unproved,
         });
         stages.max().unwrap_or(Stage::Unproved)

@@ -25,8 +25,9 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    /// Sees that a retry is due some time.
-    pub(super) fn arm(&mut self, now: Instant) {
+    /// Sees that the connection's greeting is retried some time.
+    pub(super) fn add(&mut self, connection: Token, now: Instant) {
+        self.connections.insert(connection);
         if self.retry_at.is_none() {
             (self.pause, self.waited) = (FIRST_PAUSE, Duration::ZERO);
             self.retry_at = Some(now + self.pause);
@@ -35,12 +36,12 @@ impl Backlog {
 }
 
 impl<P: Copy + Eq + Hash> Connector<P> {
-    pub(super) fn retry_greetings(&mut self, now: Instant, host: &mut impl Host<P>) {
-        if self.backlog.retry_at.is_none_or(|at| now < at) {
+    pub(super) fn retry_greetings(&mut self, host: &mut impl Host<P>) {
+        if self.backlog.retry_at.is_none_or(|at| self.now < at) {
             return;
         }
         while let Some(&oldest) = self.backlog.connections.first() {
-            self.serve(oldest, now, host);
+            self.serve(oldest, host);
             if self.backlog.connections.contains(&oldest) {
                 break;
             }
@@ -49,16 +50,16 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         self.backlog.waited += self.backlog.pause;
         if self.backlog.waited >= self.config.connect_timeout {
             self.backlog.waited = Duration::ZERO;
-            self.stop_waiting(now, host);
+            self.stop_waiting(host);
         }
         let backlog = &mut self.backlog;
         backlog.pause = (backlog.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        backlog.retry_at = (!backlog.connections.is_empty()).then(|| now + backlog.pause);
+        backlog.retry_at = (!backlog.connections.is_empty()).then(|| self.now + backlog.pause);
     }
 
     /// Whoever holds the descriptors may be waiting for us by other means. So a pair that has
     /// another transport takes it.
-    fn stop_waiting(&mut self, now: Instant, host: &mut impl Host<P>) {
+    fn stop_waiting(&mut self, host: &mut impl Host<P>) {
         tracing::warn!(
             links = self.backlog.connections.len(),
             "cannot pass descriptors to peers on this host, as too many are in flight to processes \
@@ -69,7 +70,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
                 self.connections.get_mut(&token)
             {
                 choosing.negotiation.stop_waiting();
-                self.serve(token, now, host);
+                self.serve(token, host);
             }
         }
     }

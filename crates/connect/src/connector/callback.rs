@@ -8,6 +8,7 @@
 //! up on the caller. It has polled by the time that it calls again, and so has answered any probe
 //! that reached it.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -17,9 +18,9 @@ use tagwire_transport::Interest;
 
 use super::connection::{Caller, Connection, Role, Socket, Token};
 use super::{Connector, route};
+use crate::Host;
 use crate::handshake::{Callee, Failure, Handshake, Identity, Verdict};
 use crate::socket::{self, Place};
-use crate::{Host, secret};
 
 /// How long a call waits for the probes. Two of these leave time to resend a lost SYN.
 const HOLD: Duration = Duration::from_millis(600);
@@ -52,7 +53,6 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         socket: Socket,
         caller: Caller,
         doubtful: Vec<SocketAddr>,
-        now: Instant,
         host: &mut impl Host<P>,
     ) {
         let identity = caller.remote.identity;
@@ -60,31 +60,30 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             Some(callback) => callback,
             None => {
                 let Some(probes) = self.open_probes(identity, doubtful) else {
-                    return self.refuse_at_limit(socket);
+                    tracing::warn!(
+                        "cannot call a service back at the descriptor limit; raise `ulimit -n`"
+                    );
+                    self.refuse_at_limit(&socket.descriptor);
+                    return self.close(socket);
                 };
                 let (calls, confirmed) = (Vec::new(), Vec::new());
-                Callback { probes, calls, confirmed, has_hung_up: false, deadline: now }
+                Callback { probes, calls, confirmed, has_hung_up: false, deadline: self.now }
             }
         };
         if callback.calls.is_empty() {
-            callback.deadline = now + HOLD;
+            callback.deadline = self.now + HOLD;
         }
         callback.calls.push(socket.token);
         self.keep(socket, Role::Held(caller));
         self.keep_callback(identity, callback);
-        self.answer_if_known(identity, now, host);
+        self.answer_if_known(identity, host);
     }
 
     /// `None` at the descriptor limit. Any other failure means that no peer is reached there.
     fn open_probes(&mut self, caller: Identity, doubtful: Vec<SocketAddr>) -> Option<Vec<Token>> {
-        let mut places: Vec<(SocketAddr, Vec<SocketAddr>)> = Vec::new();
+        let mut places = BTreeMap::<_, Vec<_>>::new();
         for alias in doubtful {
-            for place in route::to_service(alias, &self.listeners).into_iter().take(1) {
-                match places.iter_mut().find(|(other, _)| *other == place) {
-                    Some((_, aliases)) => aliases.push(alias),
-                    None => places.push((place, vec![alias])),
-                }
-            }
+            places.entry(route::to_service(alias, &self.listeners)[0]).or_default().push(alias);
         }
         let mut connecting = Vec::new();
         for (place, aliases) in places {
@@ -103,20 +102,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         Some(probes.collect())
     }
 
-    fn refuse_at_limit(&self, socket: Socket) {
-        tracing::warn!("cannot call a service back at the descriptor limit; raise `ulimit -n`");
-        let refusal = Failure::DescriptorLimit.refusal(&self.profile);
-        let _hanging_up_anyway = socket::send(&socket.descriptor, &refusal, &[]);
-        self.close(socket);
-    }
-
-    pub(super) fn hear_probe(
-        &mut self,
-        socket: Socket,
-        mut probe: Probe,
-        now: Instant,
-        host: &mut impl Host<P>,
-    ) {
+    pub(super) fn hear_probe(&mut self, socket: Socket, mut probe: Probe, host: &mut impl Host<P>) {
         let Some(is_caller) = self.advance_probe(&socket, &mut probe) else {
             return self.keep(socket, Role::Probing(probe));
         };
@@ -125,7 +111,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             callback.confirmed.extend(probe.aliases.into_iter().filter(|_| is_caller));
         }
         self.close(socket);
-        self.answer_if_known(probe.caller, now, host);
+        self.answer_if_known(probe.caller, host);
     }
 
     /// Whether the listener is the caller, once that is known.
@@ -134,12 +120,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             Some(hello) => hello,
             None if socket::is_connected(&socket.descriptor) == Ok(false) => return None,
             None => {
-                let key = self.key(socket.token);
-                let watched = self.watcher.change(&socket.descriptor, key, Interest::Read);
-                let (Ok(()), Ok(nonce)) = (watched, secret::random()) else { return Some(false) };
-                let callee = Callee::Service(Some(probe.caller));
-                let hello = Handshake::initiator(self.profile.clone(), callee, nonce);
-                probe.hello.insert(Box::new(hello))
+                let (own, callee) = (self.profile.clone(), Callee::Service(Some(probe.caller)));
+                let Ok(hello) = self.begin_call(socket, own, callee) else { return Some(false) };
+                probe.hello.insert(hello)
             }
         };
         match socket.converse(hello) {
@@ -166,49 +149,49 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         self.close(socket);
     }
 
-    pub(super) fn expire_callbacks(&mut self, now: Instant, host: &mut impl Host<P>) {
+    pub(super) fn expire_callbacks(&mut self, host: &mut impl Host<P>) {
         while let Some(&due @ (deadline, caller)) = self.callback_deadlines.first()
-            && deadline <= now
+            && deadline <= self.now
         {
             // The delay may have been ours.
             for probe in self.callbacks[&caller].probes.clone() {
-                self.serve(probe, now, host);
+                self.serve(probe, host);
             }
             if !self.callback_deadlines.contains(&due) {
                 continue;
             }
             let Some(mut callback) = self.take_callback(caller) else { continue };
             if callback.has_hung_up || callback.calls.is_empty() {
-                self.end_callback(callback, now, host);
+                self.end_callback(callback, host);
                 continue;
             }
             self.close_each(std::mem::take(&mut callback.calls));
             callback.has_hung_up = true;
-            callback.deadline = now + self.config.unauthenticated_timeout.max(HOLD);
+            callback.deadline = self.now + self.config.unauthenticated_timeout.max(HOLD);
             self.keep_callback(caller, callback);
         }
     }
 
     /// Without a call, what the probes found is kept for the next.
-    fn answer_if_known(&mut self, caller: Identity, now: Instant, host: &mut impl Host<P>) {
+    fn answer_if_known(&mut self, caller: Identity, host: &mut impl Host<P>) {
         let is_ready = |it: &Callback| it.probes.is_empty() && !it.calls.is_empty();
         if self.callbacks.get(&caller).is_some_and(is_ready)
             && let Some(callback) = self.take_callback(caller)
         {
-            self.end_callback(callback, now, host);
+            self.end_callback(callback, host);
         }
     }
 
-    fn end_callback(&mut self, callback: Callback, now: Instant, host: &mut impl Host<P>) {
+    fn end_callback(&mut self, callback: Callback, host: &mut impl Host<P>) {
         self.close_each(callback.probes);
         for token in callback.calls {
             if let Some(Connection { socket, role: Role::Held(caller) }) = self.take(token) {
-                self.answer(socket, caller, &callback.confirmed, now, host);
+                self.answer(socket, caller, &callback.confirmed, host);
             }
         }
     }
 
-    fn close_each(&mut self, tokens: Vec<Token>) {
+    pub(super) fn close_each(&mut self, tokens: impl IntoIterator<Item = Token>) {
         for token in tokens {
             if let Some(connection) = self.take(token) {
                 self.close(connection.socket);

@@ -8,15 +8,15 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use rustix::io::Errno;
-use tagwire_transport::{Descriptor, ForkGuard, Interest, SetupError, Watcher};
+use tagwire_transport::{Descriptor, Interest, SetupError};
 
 use super::Connector;
 use super::callback::Probe;
-use crate::Host;
-use crate::handshake::{Handshake, Remote, Verdict};
+use crate::handshake::{Callee, Handshake, Identity, Profile, Remote, Verdict};
 use crate::negotiation::Negotiation;
 use crate::socket::{self, Place};
 use crate::table::Slot;
+use crate::{Host, secret};
 
 /// The low half of an event's key. It counts up, so that a stale event finds nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,14 +35,6 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    /// Stops watching. Closing alone would not, while a process being spawned holds a copy.
-    pub(super) fn release(self, watcher: &Watcher, owner: ForkGuard) -> Descriptor {
-        if !owner.is_inherited() {
-            watcher.forget(&self.descriptor);
-        }
-        self.descriptor
-    }
-
     /// Sends what the handshake has to say, and feeds it what has arrived up to a verdict.
     pub(super) fn converse(&self, handshake: &mut Handshake) -> Result<Option<Verdict>, Errno> {
         let mut room = [0; 128];
@@ -131,11 +123,19 @@ impl Role {
         matches!(self, Self::Choosing(choosing) if choosing.negotiation.is_proving())
     }
 
+    /// Who has been sent our proof, and has yet to answer.
+    pub(super) fn proved_to(&self) -> Option<Identity> {
+        if let Self::Calling(_, call) = self { call.proved_to() } else { None }
+    }
+
+    pub(super) fn attempt(&self) -> Option<Attempt> {
+        if let Self::Connecting(it) | Self::Calling(it, _) = self { Some(*it) } else { None }
+    }
+
     pub(super) fn slot(&self) -> Option<Slot> {
         match self {
-            Self::Stranger(_) | Self::Held(_) | Self::Probing(_) => None,
-            Self::Connecting(attempt) | Self::Calling(attempt, _) => Some(attempt.slot),
             Self::Choosing(Choosing { slot, .. }) | Self::Parked { slot, .. } => Some(*slot),
+            _ => self.attempt().map(|attempt| attempt.slot),
         }
     }
 }
@@ -162,6 +162,18 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         Ok(Socket { token, descriptor })
     }
 
+    /// Begins the handshake on a socket that has connected.
+    pub(super) fn begin_call(
+        &self,
+        on: &Socket,
+        own: Profile,
+        callee: Callee,
+    ) -> Result<Box<Handshake>, SetupError> {
+        let watched = self.watcher.change(&on.descriptor, self.key(on.token), Interest::Read);
+        watched.map_err(|error| SetupError::system("watch a socket", error))?;
+        Ok(Box::new(Handshake::initiator(own, callee, secret::random()?)))
+    }
+
     pub(super) fn keep(&mut self, socket: Socket, role: Role) {
         if let Role::Stranger(stranger) = &role {
             self.strangers.insert((stranger.deadline, socket.token));
@@ -169,7 +181,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             setup.connections.push(socket.token);
         }
         if matches!(&role, Role::Choosing(choosing) if choosing.negotiation.is_backlogged()) {
-            self.backlog.connections.insert(socket.token);
+            self.backlog.add(socket.token, self.now);
         }
         self.connections.insert(socket.token, Connection { socket, role });
     }
@@ -187,8 +199,16 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         Some(connection)
     }
 
+    /// Stops watching. Closing alone would not, while a process being spawned holds a copy.
+    pub(super) fn release(&self, socket: Socket) -> Descriptor {
+        if !self.owner.is_inherited() {
+            self.watcher.forget(&socket.descriptor);
+        }
+        socket.descriptor
+    }
+
     pub(super) fn close(&self, socket: Socket) {
-        drop(socket.release(&self.watcher, self.owner));
+        drop(self.release(socket));
     }
 
     /// The connections of a set-up.
@@ -197,19 +217,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         tokens.filter_map(|token| Some((*token, &self.connections.get(token)?.role)))
     }
 
-    /// Takes out those connections of a set-up that `select` picks.
-    pub(super) fn take_all(
-        &mut self,
-        slot: Slot,
-        select: impl Fn(&Role) -> bool,
-    ) -> Vec<Connection> {
-        let tokens: Vec<_> =
-            self.roles(slot).filter(|(_, role)| select(role)).map(|(token, _)| token).collect();
-        tokens.into_iter().filter_map(|token| self.take(token)).collect()
-    }
-
     pub(super) fn close_all(&mut self, slot: Slot, host: &mut impl Host<P>) {
-        for Connection { socket, role } in self.take_all(slot, |_| true) {
+        for token in Vec::from_iter(self.roles(slot).map(|(token, _)| token)) {
+            let Some(Connection { socket, role }) = self.take(token) else { continue };
             if let Role::Choosing(mut choosing) = role {
                 choosing.negotiation.abandon(self.table[slot].peer, host);
             }

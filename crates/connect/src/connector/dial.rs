@@ -6,16 +6,16 @@ use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use tagwire_transport::{Interest, SetupError};
+use tagwire_transport::{Descriptor, Interest, SetupError};
 
-use super::connection::{Attempt, Connection, Role, Socket, Token};
+use super::connection::{Attempt, Role, Socket, Token};
 use super::{Connector, route};
 use crate::address::Form;
 use crate::handshake::{Admission, Callee, Handshake, Identity, Remote, Verdict};
 use crate::negotiation::{self, Reasons};
 use crate::socket::{self, Place};
 use crate::table::Slot;
-use crate::{Address, Host, TransportSet, secret};
+use crate::{Address, Host, TransportSet};
 
 /// The head start of each place over the next.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -83,10 +83,11 @@ impl Setup {
 
 impl<P: Copy + Eq + Hash> Connector<P> {
     /// Lists the places to try.
-    pub(super) fn plan(&mut self, slot: Slot, now: Instant) {
+    pub(super) fn plan(&mut self, slot: Slot) {
         let Some(setup) = self.setups.get_mut(&slot) else { return };
         let allows_unix = !self.config.transports.local().is_empty() && setup.fallback.is_none();
-        (setup.deadline, setup.has_tried_unix) = (now + self.config.connect_timeout, !allows_unix);
+        (setup.deadline, setup.has_tried_unix) =
+            (self.now + self.config.connect_timeout, !allows_unix);
         setup.untried.clear();
         let sockets = match self.table[slot].address.as_ref().map(Address::form) {
             None => {
@@ -119,28 +120,26 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     }
 
     /// Starts the attempts that are due and sets the alarm, or gives up if nothing is left.
-    pub(super) fn pursue(&mut self, slot: Slot, now: Instant, host: &mut impl Host<P>) {
+    pub(super) fn pursue(&mut self, slot: Slot, host: &mut impl Host<P>) {
         loop {
             // A connected TCP socket may be a silent stranger's, so it holds nothing back.
             let is_held = self.roles(slot).any(|(_, role)| match role {
-                Role::Calling(attempt, call) => {
-                    attempt.place.is_unix() || call.proved_to().is_some()
-                }
+                Role::Calling(attempt, _) if attempt.place.is_unix() => true,
                 Role::Choosing(_) | Role::Parked { we_dialled: false, .. } => true,
-                _ => false,
+                _ => role.proved_to().is_some(),
             });
             let is_trying = self.roles(slot).any(|(_, role)| !matches!(role, Role::Parked { .. }));
             let timeouts = self.roles(slot).filter_map(|(_, role)| match role {
                 Role::Connecting(attempt) => Some(attempt.deadline),
-                role => role.is_proving().then(|| now + PROOF_PAUSE),
+                role => role.is_proving().then(|| self.now + PROOF_PAUSE),
             });
             let timeout = timeouts.min();
             let Some(setup) = self.setups.get_mut(&slot) else { return };
             let next_start = (!is_held && !setup.untried.is_empty()).then_some(setup.next_start);
-            if next_start.is_some_and(|at| at <= now)
+            if next_start.is_some_and(|at| at <= self.now)
                 && let Some(place) = setup.untried.pop_front()
             {
-                self.attempt(slot, place, now);
+                self.attempt(slot, place);
             } else if is_held || is_trying || next_start.is_some() {
                 return self.set_alarm(slot, next_start.into_iter().chain(timeout).min());
             } else {
@@ -162,30 +161,34 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         host.unreachable(self.table[slot].peer, reason);
     }
 
-    fn attempt(&mut self, slot: Slot, place: Place, now: Instant) {
+    fn attempt(&mut self, slot: Slot, place: Place) {
         let Some(setup) = self.setups.get_mut(&slot) else { return };
         let timeout = self.config.connect_timeout;
         // Every place starts within the first half of the timeout. One that starts later, because
         // we were busy or turned away, still gets a fair chance.
-        let deadline = setup.deadline.max(now + timeout / 2);
+        let deadline = setup.deadline.max(self.now + timeout / 2);
         let stagger = STAGGER.min(timeout / 16);
-        setup.next_start = now + stagger;
-        let attempt = Attempt { slot, place, started: now, deadline };
+        setup.next_start = self.now + stagger;
+        let attempt = Attempt { slot, place, started: self.now, deadline };
         match place.connect() {
-            Ok(descriptor) => match self.watch(descriptor, Interest::ReadWrite) {
-                Ok(socket) => self.finish_connect(socket, attempt, now),
-                Err(error) => self.fail(attempt, error, now),
-            },
+            Ok(descriptor) => self.await_connect(descriptor, attempt),
             // The peer lives, but is too busy to take calls.
             Err(Errno::AGAIN) if place.is_unix() => setup.untried.push_front(place),
             Err(error @ (Errno::NOBUFS | Errno::NOMEM)) => {
-                self.retry(attempt, &connect_failure(place, error).to_string(), now);
+                self.retry(attempt, &connect_failure(place, error).to_string());
             }
-            Err(error) => self.fail(attempt, connect_failure(place, error), now),
+            Err(error) => self.fail(attempt, connect_failure(place, error)),
         }
     }
 
-    pub(super) fn finish_connect(&mut self, socket: Socket, attempt: Attempt, now: Instant) {
+    fn await_connect(&mut self, descriptor: Descriptor, attempt: Attempt) {
+        match self.watch(descriptor, Interest::ReadWrite) {
+            Ok(socket) => self.finish_connect(socket, attempt),
+            Err(error) => self.fail(attempt, error),
+        }
+    }
+
+    pub(super) fn finish_connect(&mut self, socket: Socket, attempt: Attempt) {
         let call = match socket::is_connected(&socket.descriptor) {
             Ok(false) => return self.keep(socket, Role::Connecting(attempt)),
             Ok(true) => self.say_hello(&socket, attempt),
@@ -195,7 +198,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             Ok(call) => self.keep(socket, Role::Calling(attempt, call)),
             Err(error) => {
                 self.close(socket);
-                self.fail(attempt, error, now);
+                self.fail(attempt, error);
             }
         }
     }
@@ -215,34 +218,37 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             profile.ends = socket::ends(&socket.descriptor).map(|[own, other]| [other, own]);
             socket::tune(&socket.descriptor, self.config.connect_timeout);
         }
-        let watched =
-            self.watcher.change(&socket.descriptor, self.key(socket.token), Interest::Read);
-        watched.map_err(|error| SetupError::system("watch a socket", error))?;
-        let mut call = Box::new(Handshake::initiator(profile, callee, secret::random()?));
+        let mut call = self.begin_call(socket, profile, callee)?;
         socket.flush(&mut call).map_err(|error| SetupError::system("send", error))?;
         Ok(call)
     }
 
     /// Ends the attempts whose connect has taken too long.
-    pub(super) fn time_out(&mut self, slot: Slot, now: Instant) {
+    pub(super) fn time_out(&mut self, slot: Slot) {
+        let (now, timeout) = (self.now, self.config.connect_timeout);
         let is_late = |role: &Role| matches!(role, Role::Connecting(it) if it.deadline <= now);
         // The kernel may have finished while we were not looking.
-        for Connection { socket, role } in self.take_all(slot, is_late) {
-            if let Role::Connecting(attempt) = role {
-                self.finish_connect(socket, attempt, now);
-            }
+        for (socket, attempt) in self.take_attempts(slot, is_late) {
+            self.finish_connect(socket, attempt);
         }
-        for Connection { socket, role } in self.take_all(slot, is_late) {
+        for (socket, attempt) in self.take_attempts(slot, is_late) {
             self.close(socket);
-            if let Role::Connecting(attempt) = role {
-                let timeout = self.config.connect_timeout;
-                let reason = format_args!(
-                    "no answer within the connect timeout of {timeout:?} \
-                     (check the route, firewalls and the addresses that the peer advertises)"
-                );
-                self.fail(attempt, reason, now);
-            }
+            let reason = format_args!(
+                "no answer within the connect timeout of {timeout:?} \
+                 (check the route, firewalls and the addresses that the peer advertises)"
+            );
+            self.fail(attempt, reason);
         }
+    }
+
+    fn take_attempts(
+        &mut self,
+        slot: Slot,
+        pick: impl Fn(&Role) -> bool,
+    ) -> Vec<(Socket, Attempt)> {
+        let picked = self.roles(slot).filter(|(_, role)| pick(role));
+        let picked = Vec::from_iter(picked.filter_map(|(token, it)| Some((token, it.attempt()?))));
+        picked.into_iter().filter_map(|(token, it)| Some((self.take(token)?.socket, it))).collect()
     }
 
     pub(super) fn hear_callee(
@@ -250,7 +256,6 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         socket: Socket,
         attempt: Attempt,
         mut call: Box<Handshake>,
-        now: Instant,
         host: &mut impl Host<P>,
     ) {
         let slot = attempt.slot;
@@ -258,57 +263,50 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             Ok(None) => return self.keep(socket, Role::Calling(attempt, call)),
             Ok(Some(Verdict::Challenged(remote))) => {
                 self.withdraw_attempts(slot);
-                if !self.switch_to_unix(attempt, remote, now) {
+                if !self.switch_to_unix(attempt, remote) {
                     let holder = self.table.find_live(remote.identity);
                     call.prove(holder.is_some_and(|holder| holder != slot));
-                    return self.hear_callee(socket, attempt, call, now, host);
+                    return self.hear_callee(socket, attempt, call, host);
                 }
             }
             Ok(Some(Verdict::Answered(remote, Admission::Admitted))) => {
                 if self.table.find_live(remote.identity).is_none() {
                     self.table.bind_identity(slot, remote.identity);
                 }
-                let choosing = self.admit(slot, remote, true, attempt.place.is_unix(), now, host);
-                return self.choose(socket, choosing, now, host);
+                let choosing = self.admit(slot, remote, true, attempt.place.is_unix(), host);
+                return self.choose(socket, choosing, host);
             }
             Ok(Some(Verdict::Answered(_, Admission::Crossed))) => {
-                self.retry(attempt, "it is dialling us, but its call does not arrive", now);
+                self.retry(attempt, "it is dialling us, but its call does not arrive");
             }
             Ok(Some(Verdict::Answered(_, Admission::Duplicate))) => {
-                self.retry(attempt, "it still holds an earlier link with this endpoint", now);
+                self.retry(attempt, "it still holds an earlier link with this endpoint");
             }
-            Ok(Some(Verdict::Failed(failure))) => self.fail(attempt, failure, now),
+            Ok(Some(Verdict::Failed(failure))) => self.fail(attempt, failure),
             Ok(Some(Verdict::Authenticated(_))) => unreachable!("only an acceptor is told this"),
             Err(Errno::CONNRESET) => {
-                if now >= attempt.started + PATIENT
+                if self.now >= attempt.started + PATIENT
                     && let Some(setup) = self.setups.get_mut(&slot)
                 {
                     setup.setbacks = None;
                 }
-                self.retry(attempt, "it keeps hanging up (check that it is tagwire)", now);
+                self.retry(attempt, "it keeps hanging up (check that it is tagwire)");
             }
-            Err(error) => {
-                self.fail(attempt, SetupError::system("finish the handshake", error), now)
-            }
+            Err(error) => self.fail(attempt, SetupError::system("finish the handshake", error)),
         }
         self.close(socket);
     }
 
     /// Only one connection may send a proof. The others' places remain in case it fails.
     fn withdraw_attempts(&mut self, slot: Slot) {
-        let is_attempt = |role: &Role| matches!(role, Role::Connecting(_) | Role::Calling(..));
-        for Connection { socket, role } in self.take_all(slot, is_attempt) {
+        for (socket, attempt) in self.take_attempts(slot, |_| true) {
             self.close(socket);
-            if let Role::Connecting(attempt) | Role::Calling(attempt, _) = role
-                && let Some(setup) = self.setups.get_mut(&slot)
-            {
-                setup.untried.push_back(attempt.place);
-            }
+            self.setups.entry(slot).and_modify(|setup| setup.untried.push_back(attempt.place));
         }
     }
 
     /// A service has said who it is. If its Unix name exists here, local transports go that way.
-    fn switch_to_unix(&mut self, tcp: Attempt, remote: Remote, now: Instant) -> bool {
+    fn switch_to_unix(&mut self, tcp: Attempt, remote: Remote) -> bool {
         let Some(setup) = self.setups.get_mut(&tcp.slot) else { return false };
         let common = remote.transports.intersection(self.config.transports);
         if setup.has_tried_unix || common.local().is_empty() {
@@ -321,24 +319,19 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         if connected.as_ref().is_err_and(|error| !shortages.contains(error)) {
             return false;
         }
-        (setup.has_tried_unix, setup.next_start) = (true, now);
+        (setup.has_tried_unix, setup.next_start) = (true, self.now);
         setup.untried.push_front(tcp.place);
-        let Ok(descriptor) = connected else {
-            setup.untried.push_front(place);
-            return true;
-        };
-        let attempt = Attempt { place, ..tcp };
-        match self.watch(descriptor, Interest::ReadWrite) {
-            Ok(socket) => self.finish_connect(socket, attempt, now),
-            Err(error) => self.fail(attempt, error, now),
+        match connected {
+            Ok(descriptor) => self.await_connect(descriptor, Attempt { place, ..tcp }),
+            Err(_) => setup.untried.push_front(place),
         }
         true
     }
 
-    fn retry(&mut self, attempt: Attempt, reason: &str, now: Instant) {
+    fn retry(&mut self, attempt: Attempt, reason: &str) {
         let Some(setup) = self.setups.get_mut(&attempt.slot) else { return };
-        if !setup.back_off(now, self.config.connect_timeout) {
-            self.fail(attempt, reason, now);
+        if !setup.back_off(self.now, self.config.connect_timeout) {
+            self.fail(attempt, reason);
         } else if attempt.place.is_unix() {
             setup.untried.push_front(attempt.place);
         } else {
@@ -346,14 +339,14 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         }
     }
 
-    fn fail(&mut self, attempt: Attempt, reason: impl Display, now: Instant) {
+    fn fail(&mut self, attempt: Attempt, reason: impl Display) {
         if let Some(setup) = self.setups.get_mut(&attempt.slot) {
             let failure = format!("{}: {reason}", attempt.place);
             if attempt.place.is_unix() && !failure.ends_with(NOT_THERE) {
                 setup.unix_failure = Some(failure.clone());
             }
             setup.failures.push(failure);
-            setup.next_start = now;
+            setup.next_start = self.now;
         }
     }
 }

@@ -37,6 +37,8 @@ pub struct Connector<P> {
     watcher: Watcher,
     key_prefix: u32,
     owner: ForkGuard,
+    /// The time that the current call was given.
+    now: Instant,
     table: Table<P>,
     connections: HashMap<Token, Connection>,
     last_token: Token,
@@ -74,6 +76,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             watcher,
             key_prefix: key_prefix & 0xff_ffff,
             owner: ForkGuard::new(),
+            now: Instant::now(),
             table: Table::new(),
             connections: HashMap::default(),
             last_token: Token::TCP_LISTENER,
@@ -160,6 +163,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     /// Asks for a link to `peer`. [`Host::start`] or [`Host::unreachable`] follows, perhaps within
     /// this call, unless the peer is linked, lost or this endpoint itself.
     pub fn dial(&mut self, peer: P, now: Instant, host: &mut impl Host<P>) {
+        self.now = now;
         let Some(slot) = self.table.find(peer) else { return };
         if self.table[slot].standing != Standing::Unlinked {
             return;
@@ -169,8 +173,8 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             return;
         }
         self.setups.insert(slot, Setup::new(true, now));
-        self.plan(slot, now);
-        self.pursue(slot, now, host);
+        self.plan(slot);
+        self.pursue(slot, host);
     }
 
     /// The link to `peer` has ended, or is given up at any stage. That is final for this handle:
@@ -186,30 +190,32 @@ impl<P: Copy + Eq + Hash> Connector<P> {
 
     /// Handles an event of this connector's watcher.
     pub fn ready(&mut self, event: Event, now: Instant, host: &mut impl Host<P>) {
+        self.now = now;
         if event.key >> 32 != u64::from(self.key_prefix) {
             return;
         }
         match Token(event.key as u32) {
             listener @ (Token::UNIX_LISTENER | Token::TCP_LISTENER) => {
-                self.accept(listener, now, host);
+                self.accept(listener, host);
             }
-            token => self.serve(token, now, host),
+            token => self.serve(token, host),
         }
     }
 
     /// Does what is due at `now`.
     pub fn expire(&mut self, now: Instant, host: &mut impl Host<P>) {
-        self.expire_callers(now, host);
-        self.expire_callbacks(now, host);
-        self.retry_greetings(now, host);
+        self.now = now;
+        self.expire_callers(host);
+        self.expire_callbacks(host);
+        self.retry_greetings(host);
         let due = self.alarms.iter().take_while(|(at, _)| *at <= now);
         for slot in due.map(|&(_, slot)| slot).collect::<Vec<_>>() {
-            self.time_out(slot, now);
+            self.time_out(slot);
             let proving = self.roles(slot).find(|(_, role)| role.is_proving());
             if let Some((token, _)) = proving {
-                self.serve(token, now, host);
+                self.serve(token, host);
             }
-            self.pursue(slot, now, host);
+            self.pursue(slot, host);
         }
     }
 
@@ -228,20 +234,20 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     }
 
     /// Moves a connection on as far as it can go.
-    fn serve(&mut self, token: Token, now: Instant, host: &mut impl Host<P>) {
+    fn serve(&mut self, token: Token, host: &mut impl Host<P>) {
         let Some(Connection { socket, role }) = self.take(token) else { return };
         let slot = role.slot();
         match role {
-            Role::Stranger(stranger) => self.hear_caller(socket, stranger, now, host),
+            Role::Stranger(stranger) => self.hear_caller(socket, stranger, host),
             Role::Held(caller) => self.drop_held_call(socket, caller.remote.identity),
-            Role::Probing(probe) => self.hear_probe(socket, probe, now, host),
-            Role::Connecting(attempt) => self.finish_connect(socket, attempt, now),
-            Role::Calling(attempt, call) => self.hear_callee(socket, attempt, call, now, host),
-            Role::Choosing(choosing) => self.choose(socket, choosing, now, host),
-            Role::Parked { slot, we_dialled } => self.unpark(socket, slot, we_dialled, now),
+            Role::Probing(probe) => self.hear_probe(socket, probe, host),
+            Role::Connecting(attempt) => self.finish_connect(socket, attempt),
+            Role::Calling(attempt, call) => self.hear_callee(socket, attempt, call, host),
+            Role::Choosing(choosing) => self.choose(socket, choosing, host),
+            Role::Parked { slot, we_dialled } => self.unpark(socket, slot, we_dialled),
         }
         if let Some(slot) = slot {
-            self.pursue(slot, now, host);
+            self.pursue(slot, host);
         }
     }
 }

@@ -21,7 +21,7 @@ pub(super) fn to_run(run: &Run, here: &Listeners) -> Vec<SocketAddr> {
 }
 
 /// As [`to_run`]. A service address does not say whether the listener is bound to just that IP,
-/// but trying to bind there does.
+/// but trying to bind there does. The list is never empty.
 pub(super) fn to_service(socket: SocketAddr, here: &Listeners) -> Vec<SocketAddr> {
     let ip = socket.ip();
     if ip.is_loopback() || !here.is_on_this_host(ip) {

@@ -1,5 +1,6 @@
 //! Why a handshake fails, and the refusal that tells the initiator.
 
+use std::mem::discriminant;
 use std::ops::RangeInclusive;
 
 use super::Profile;
@@ -70,38 +71,33 @@ fn show(versions: &RangeInclusive<u16>) -> String {
 impl Failure {
     /// The message that tells an initiator. Its layout is the same in every version.
     pub(crate) fn refusal(&self, profile: &Profile) -> Vec<u8> {
-        let code = match self {
-            Self::Malformed => return Vec::new(),
-            Self::Version { .. } => 1,
-            Self::WrongIdentity => 2,
-            Self::NoService => 3,
-            Self::KeyMissing => 4,
-            Self::KeyUnexpected => 5,
-            Self::WrongProof => 6,
-            Self::NoCommonTransport { .. } => 7,
-            Self::OwnIdentity => 8,
-            Self::DescriptorLimit => 9,
-        };
+        let all = Self::refusals(profile, profile.versions.clone(), profile.transports);
+        let code = (1..).zip(all).find(|(_, it)| discriminant(it) == discriminant(self));
+        let Some((code, _)) = code else { return Vec::new() };
         let [first, last] = [profile.versions.start(), profile.versions.end()];
         let (bits, added) = profile.transports.encode();
         let body = [&first.to_le_bytes()[..], &last.to_le_bytes(), &[code, bits], &added];
-        wire::message(Kind::Refusal, &body.concat())
+        wire::message(Kind::REFUSAL, &body.concat())
     }
 
     pub(super) fn from_refusal(mut fields: Fields<'_>, profile: &Profile) -> Option<Self> {
         let versions = fields.short()?..=fields.short()?;
         let (code, theirs) = (fields.byte()?, TransportSet::decode(fields.byte()?, fields));
-        Some(match code {
-            1 => Self::Version { ours: profile.versions.clone(), theirs: versions },
-            2 => Self::WrongIdentity,
-            3 => Self::NoService,
-            4 => Self::KeyMissing,
-            5 => Self::KeyUnexpected,
-            6 => Self::WrongProof,
-            7 => Self::NoCommonTransport { ours: profile.transports, theirs },
-            8 => Self::OwnIdentity,
-            9 => Self::DescriptorLimit,
-            _ => return None,
-        })
+        Self::refusals(profile, versions, theirs).into_iter().nth(code.checked_sub(1)?.into())
+    }
+
+    /// In the order of their codes, from 1.
+    fn refusals(own: &Profile, versions: RangeInclusive<u16>, theirs: TransportSet) -> [Self; 9] {
+        [
+            Self::Version { ours: own.versions.clone(), theirs: versions },
+            Self::WrongIdentity,
+            Self::NoService,
+            Self::KeyMissing,
+            Self::KeyUnexpected,
+            Self::WrongProof,
+            Self::NoCommonTransport { ours: own.transports, theirs },
+            Self::OwnIdentity,
+            Self::DescriptorLimit,
+        ]
     }
 }

@@ -1,6 +1,5 @@
 //! The state machine of both ends.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use hmac::{Hmac, Mac};
@@ -21,7 +20,7 @@ const BY_KEY: u8 = 1;
 const BY_NOTHING: u8 = 2;
 
 /// The running MAC of everything said so far.
-#[derive(Clone)]
+#[derive(Debug)]
 struct Transcript(Hmac<Sha256>);
 
 impl Transcript {
@@ -45,12 +44,6 @@ impl Transcript {
         self.record(kind, &[choice]);
         self.0.clone().verify_slice(mac).map_err(|_| Failure::WrongProof)?;
         Ok(choice)
-    }
-}
-
-impl fmt::Debug for Transcript {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Transcript(..)")
     }
 }
 
@@ -103,7 +96,7 @@ impl Handshake {
         ]
         .concat();
         let mut this = Self::new(profile, State::AwaitChallenge { expected }, transcript);
-        this.say(Kind::Hello, &hello);
+        this.say(Kind::HELLO, &hello);
         this
     }
 
@@ -153,7 +146,7 @@ impl Handshake {
     /// [`Remote::separate`].
     pub fn prove(&mut self, separate: bool) {
         if let State::MustProve(remote) = self.state {
-            self.output.extend(self.transcript.sign(Kind::Proof, separate.into()));
+            self.output.extend(self.transcript.sign(Kind::PROOF, separate.into()));
             self.state = State::AwaitAnswer(Remote { separate, ..remote });
         }
     }
@@ -161,7 +154,7 @@ impl Handshake {
     /// Ends the handshake after [`Verdict::Authenticated`]; at other times it does nothing.
     pub fn answer(&mut self, admission: Admission) {
         if let State::MustAnswer = self.state {
-            self.output.extend(self.transcript.sign(Kind::Answer, admission as u8));
+            self.output.extend(self.transcript.sign(Kind::ANSWER, admission as u8));
             self.state = State::Ended;
         }
     }
@@ -190,28 +183,28 @@ impl Handshake {
 
     fn step(&mut self, kind: Kind, body: &[u8]) -> Result<Option<Verdict>, Failure> {
         match (self.state, kind) {
-            (State::AwaitHello { nonce }, Kind::Hello) => {
+            (State::AwaitHello { nonce }, Kind::HELLO) => {
                 self.state = State::AwaitProof(self.take_hello(body, nonce)?);
                 Ok(None)
             }
-            (State::AwaitChallenge { expected }, Kind::Challenge) => {
+            (State::AwaitChallenge { expected }, Kind::CHALLENGE) => {
                 let remote = self.take_challenge(body, expected)?;
                 self.state = State::MustProve(remote);
                 Ok(Some(Verdict::Challenged(remote)))
             }
-            (State::AwaitProof(remote), Kind::Proof) => {
+            (State::AwaitProof(remote), Kind::PROOF) => {
                 let separate = self.transcript.verify(kind, body)? != 0;
                 self.state = State::MustAnswer;
                 Ok(Some(Verdict::Authenticated(Remote { separate, ..remote })))
             }
-            (State::AwaitAnswer(remote), Kind::Answer) => {
+            (State::AwaitAnswer(remote), Kind::ANSWER) => {
                 let choice = self.transcript.verify(kind, body)?;
                 let known = [Admission::Admitted, Admission::Crossed, Admission::Duplicate];
                 let admission = known.into_iter().find(|&known| known as u8 == choice);
                 self.state = State::Ended;
                 Ok(Some(Verdict::Answered(remote, admission.ok_or(Failure::Malformed)?)))
             }
-            (State::AwaitChallenge { .. } | State::AwaitAnswer(_), Kind::Refusal) => {
+            (State::AwaitChallenge { .. } | State::AwaitAnswer(_), Kind::REFUSAL) => {
                 Err(Failure::from_refusal(Fields(body), &self.profile)
                     .unwrap_or(Failure::Malformed))
             }
@@ -228,12 +221,7 @@ impl Handshake {
         }
         let (remote, credential, expected) =
             read_hello(fields, version).ok_or(Failure::Malformed)?;
-        if expected != ANYBODY && expected != profile.identity {
-            return Err(Failure::WrongIdentity);
-        }
-        if remote.identity == profile.identity {
-            return Err(Failure::OwnIdentity);
-        }
+        check_identities(remote.identity, profile.identity, expected)?;
         self.transcript = Transcript::new(match (credential, &profile.key) {
             (BY_SECRET, _) => &profile.secret.0,
             (BY_KEY | BY_NOTHING, _) if profile.service.is_none() => {
@@ -252,8 +240,8 @@ impl Handshake {
         let (bits, added) = ours.encode();
         let challenge =
             [&version.to_le_bytes()[..], &[bits], &profile.identity.0, &nonce, &added].concat();
-        self.transcript.record(Kind::Hello, body);
-        self.say(Kind::Challenge, &challenge);
+        self.transcript.record(Kind::HELLO, body);
+        self.say(Kind::CHALLENGE, &challenge);
         Ok(remote)
     }
 
@@ -266,15 +254,17 @@ impl Handshake {
         }
         let (bits, identity) = read_sender(&mut fields).ok_or(Failure::Malformed)?;
         let remote = remote(identity, TransportSet::decode(bits, fields), version);
-        if expected != ANYBODY && expected != remote.identity {
-            return Err(Failure::WrongIdentity);
-        }
-        if remote.identity == self.profile.identity {
-            return Err(Failure::OwnIdentity);
-        }
-        self.transcript.record(Kind::Challenge, body);
+        check_identities(self.profile.identity, remote.identity, expected)?;
+        self.transcript.record(Kind::CHALLENGE, body);
         Ok(remote)
     }
+}
+
+fn check_identities(caller: Identity, callee: Identity, expected: Identity) -> Result<(), Failure> {
+    if expected != ANYBODY && expected != callee {
+        return Err(Failure::WrongIdentity);
+    }
+    if caller == callee { Err(Failure::OwnIdentity) } else { Ok(()) }
 }
 
 /// The bits of its transports, and its identity.

@@ -111,11 +111,8 @@ impl Display for Launcher {
 pub(crate) fn timeout() -> Result<Duration> {
     let Some(text) = variable("TAGWIRE_JOB_TIMEOUT") else { return Ok(DEFAULT_TIMEOUT) };
     let timeout = duration(&text).ok().filter(|it| !it.is_zero()).map(|it| it.min(LONGEST_TIMEOUT));
-    timeout.ok_or_else(|| {
-        invalid(format!(
-            "TAGWIRE_JOB_TIMEOUT={text}: expected a time above 0, such as 30s or 10min"
-        ))
-    })
+    let expected = "expected a time above 0, such as 30s or 10min";
+    timeout.ok_or_else(|| invalid(format!("TAGWIRE_JOB_TIMEOUT={text}: {expected}")))
 }
 
 fn required<T: FromStr>(name: &str, expected: &str) -> Result<T> {

@@ -4,13 +4,15 @@
 //! by ending the barrier with `absent=RANKS`, and it ends a barrier with `ended=RANKS` by itself if
 //! those have exited.
 
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::io::Write;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::net::{RecvFlags, recv};
 use tagwire::{Address, Error, ErrorKind, Result};
 
 use super::{Roster, address_of, invalid, name_ranks, rank_and_size, required, timed_out};
@@ -27,7 +29,7 @@ pub(super) fn exchange(own: &Address, timeout: Duration) -> Result<Roster> {
     Client { socket, unread: Vec::new(), timeout }.exchange(rank, size, own)
 }
 
-fn inherited_socket(number: RawFd) -> Result<OwnedFd> {
+fn inherited_socket(number: RawFd) -> Result<UnixStream> {
     let file = std::fs::metadata(format!("/proc/self/fd/{number}"));
     if !file.is_ok_and(|file| file.file_type().is_socket()) {
         return Err(invalid(format!(
@@ -37,11 +39,11 @@ fn inherited_socket(number: RawFd) -> Result<OwnedFd> {
     }
     // SAFETY: it is open, and the launcher gave it to the process for this. It is only duplicated.
     let socket = unsafe { BorrowedFd::borrow_raw(number) };
-    socket.try_clone_to_owned().map_err(broken)
+    socket.try_clone_to_owned().map(UnixStream::from).map_err(broken)
 }
 
 struct Client {
-    socket: OwnedFd,
+    socket: UnixStream,
     unread: Vec<u8>,
     timeout: Duration,
 }
@@ -111,16 +113,7 @@ impl Client {
     }
 
     fn say(&self, request: &str) -> Result<()> {
-        let line = format!("cmd={request}\n");
-        let mut rest = line.as_bytes();
-        while !rest.is_empty() {
-            match send(&self.socket, rest, SendFlags::NOSIGNAL) {
-                Ok(sent) => rest = &rest[sent..],
-                Err(Errno::INTR) => {}
-                Err(error) => return Err(broken(error)),
-            }
-        }
-        Ok(())
+        (&self.socket).write_all(format!("cmd={request}\n").as_bytes()).map_err(broken)
     }
 
     /// The next line, or `None` if the time runs out.
@@ -157,8 +150,7 @@ fn broken(cause: impl std::fmt::Display) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
-    use std::os::unix::net::UnixStream;
+    use std::io::Read;
 
     use super::*;
 
@@ -173,7 +165,7 @@ mod tests {
             launcher.shutdown(std::net::Shutdown::Write).unwrap();
         }
         let timeout = Duration::from_millis(10);
-        let client = Client { socket: socket.into(), unread: Vec::new(), timeout };
+        let client = Client { socket, unread: Vec::new(), timeout };
         let roster = client.exchange(1, 2, &"b:2".parse().unwrap());
         let addresses = roster.and_then(|it| (it.leave)().map(|()| it.addresses));
         let mut said = String::new();

@@ -2,8 +2,9 @@
 //!
 //! Only the non-blocking calls are used, since a server is free to ignore a blocking call's timeout.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 use std::{fs, ptr};
 
@@ -103,7 +104,7 @@ pub(super) fn exchange(own: &Address, timeout: Duration) -> Result<Roster> {
     calls.check("PMIx_Init", unsafe { (calls.init)(&mut me, ptr::null(), 0) })?;
 
     let fetch_timeout = timeout.max(ANSWER_TIME);
-    let size = calls.fetch(me, &[RANK_WILDCARD], JOB_SIZE_KEY, fetch_timeout)?.pop();
+    let size = calls.fetch(me, &[RANK_WILDCARD], JOB_SIZE_KEY, fetch_timeout)?.pop_first();
     let size = size.and_then(|(_, size)| size.parse::<u32>().ok());
     let size = size.filter(|&size| me.rank < size && size as usize <= MAX_SIZE);
     let size = size.ok_or_else(|| failed("the launcher gives no job size"))?;
@@ -122,7 +123,7 @@ pub(super) fn exchange(own: &Address, timeout: Duration) -> Result<Roster> {
     let fenced = calls.fence(me, timeout)?;
     let fetch_timeout = if fenced == Some(SUCCESS) { fetch_timeout } else { ROLL_CALL_TIME };
     let found = calls.fetch(me, &everybody, ADDRESS_KEY, fetch_timeout)?;
-    let is_absent = |rank: &&u32| found.binary_search_by_key(*rank, |it| it.0).is_err();
+    let is_absent = |rank: &&u32| !found.contains_key(rank);
     let absent = Vec::from_iter(everybody.iter().filter(is_absent).map(|&rank| rank as usize));
     match fenced {
         None => return Err(timed_out(&absent, timeout)),
@@ -209,7 +210,7 @@ impl Calls {
         ranks: &[u32],
         key: &'static CStr,
         timeout: Duration,
-    ) -> Result<Vec<(u32, String)>> {
+    ) -> Result<BTreeMap<u32, String>> {
         let (sender, answers) = mpsc::channel();
         for &rank in ranks {
             let request = Request::leak(Proc { rank, ..me }, sender.clone());
@@ -219,16 +220,11 @@ impl Calls {
                 (self.get)(proc, key.as_ptr(), ptr::null(), 0, on_value, request.cast())
             })?;
         }
-        Ok(collect(&answers, ranks.len(), Instant::now() + timeout))
+        let deadline = Instant::now() + timeout;
+        let next = || answers.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
+        let answers = std::iter::from_fn(next).take(ranks.len());
+        Ok(answers.filter_map(|it| Some((it.rank, it.text?))).collect())
     }
-}
-
-fn collect(answers: &Receiver<Answer>, count: usize, deadline: Instant) -> Vec<(u32, String)> {
-    let next = || answers.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
-    let answers = std::iter::from_fn(next).take(count);
-    let mut found = Vec::from_iter(answers.filter_map(|it| Some((it.rank, it.text?))));
-    found.sort();
-    found
 }
 
 impl Request {
