@@ -52,17 +52,12 @@ impl<T, S, E> Feeder<T, S, E> {
 
     #[inline]
     fn push_entry(&self, entry: Entry<T, S, E>) {
-        if self.shared.spilled.load(Ordering::Acquire) != 0 {
-            self.spill(entry);
-        } else if let Err(entry) = self.shared.ring.push(entry) {
-            self.spill(entry);
+        let Shared { ring, spill, spilled } = &*self.shared;
+        let may_use_ring = spilled.load(Ordering::Acquire) == 0;
+        if let Err(entry) = if may_use_ring { ring.push(entry) } else { Err(entry) } {
+            spilled.fetch_add(1, Ordering::AcqRel);
+            spill.push(entry);
         }
-    }
-
-    #[cold]
-    fn spill(&self, entry: Entry<T, S, E>) {
-        self.shared.spilled.fetch_add(1, Ordering::AcqRel);
-        self.shared.spill.push(entry);
     }
 }
 

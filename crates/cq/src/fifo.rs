@@ -15,10 +15,6 @@ impl<T> Fifo<T> {
         Self { slots: Vec::new(), head: 0, tail: 0 }
     }
 
-    pub(crate) fn with_capacity(capacity: usize) -> Self {
-        Self { slots: std::iter::repeat_with(|| None).take(capacity).collect(), head: 0, tail: 0 }
-    }
-
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.tail - self.head

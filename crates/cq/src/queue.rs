@@ -31,7 +31,9 @@ impl<T, S, E> CompletionQueue<T, S, E> {
 
     /// An empty queue that holds `capacity` successes before it grows.
     pub fn with_capacity(capacity: usize) -> Self {
-        Self { successes: Fifo::with_capacity(capacity), ..Self::new() }
+        let mut queue = Self::new();
+        queue.successes.spare(capacity);
+        queue
     }
 
     /// The number of entries, errors included.

@@ -32,7 +32,7 @@ pub(crate) struct Index {
     links: Vec<Link>,
     leaders: usize,
     /// The newest indexed entry. All older ones are indexed too.
-    frontier: u32,
+    pub(crate) frontier: u32,
 }
 
 impl Index {
@@ -45,28 +45,10 @@ impl Index {
         self.frontier == NIL
     }
 
-    #[inline]
-    pub(crate) fn frontier(&self) -> u32 {
-        self.frontier
-    }
-
-    /// Forgets every entry and keeps the storage.
-    pub(crate) fn clear(&mut self) {
-        self.buckets.clear();
-        self.links.clear();
-        self.leaders = 0;
-        self.frontier = NIL;
-    }
-
-    #[inline]
-    fn bucket(&self, hash: u32) -> usize {
-        bucket_of(hash, self.buckets.len())
-    }
-
     /// The slot at which a search for `hash` begins, or `NIL`.
     #[inline(always)]
     pub(crate) fn first_in_bucket(&self, hash: u32) -> u32 {
-        self.buckets.get(self.bucket(hash)).copied().unwrap_or(NIL)
+        self.buckets.get(bucket_of(hash, self.buckets.len())).copied().unwrap_or(NIL)
     }
 
     #[inline(always)]
@@ -103,7 +85,7 @@ impl Index {
                 Link { hash, chain: FOLLOWER, older: last, newer: leader }
             }
             None => {
-                let bucket = self.bucket(hash);
+                let bucket = bucket_of(hash, self.buckets.len());
                 let chain = mem::replace(&mut self.buckets[bucket], slot);
                 self.leaders += 1;
                 Link { hash, chain, older: slot, newer: slot }
@@ -147,7 +129,7 @@ impl Index {
 
     #[inline(always)]
     fn replace_leader(&mut self, hash: u32, old: u32, new: u32) {
-        let bucket = self.bucket(hash);
+        let bucket = bucket_of(hash, self.buckets.len());
         let mut place = &mut self.buckets[bucket];
         while *place != old {
             let next = *place as usize;

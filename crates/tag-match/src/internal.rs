@@ -9,5 +9,10 @@ pub fn posted_since<'a, S, T>(
     posted: &'a Posted<S, T>,
     position: &mut u64,
 ) -> impl Iterator<Item = (PostedKey, &'a Pattern<S>)> + use<'a, S, T> {
-    posted.since(position)
+    let (list, least) = (&posted.list, std::mem::replace(position, posted.next_sequence));
+    let mut before = list.newest;
+    while let Some(node) = list.node(before).filter(|node| node.sequence >= least) {
+        before = node.older;
+    }
+    list.iter_from(list.after(before)).map(|(key, pattern, _)| (PostedKey(key), pattern))
 }

@@ -2,6 +2,8 @@
 
 use std::{hint, iter};
 
+use crate::{Envelope, Pattern};
+
 /// The slot that no entry has. It is out of bounds, so a bounds check also tests for it.
 pub(crate) const NIL: u32 = u32::MAX;
 
@@ -28,8 +30,8 @@ pub(crate) struct Node<L, T> {
 
 pub(crate) struct List<L, T> {
     nodes: Vec<Node<L, T>>,
-    oldest: u32,
-    newest: u32,
+    pub(crate) oldest: u32,
+    pub(crate) newest: u32,
     /// The latest vacated slot. When `NIL`, the entries fill exactly the slots below `len`.
     vacant: u32,
     len: u32,
@@ -43,16 +45,6 @@ impl<L, T> List<L, T> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len as usize
-    }
-
-    #[inline]
-    pub(crate) fn oldest(&self) -> u32 {
-        self.oldest
-    }
-
-    #[inline]
-    pub(crate) fn newest(&self) -> u32 {
-        self.newest
     }
 
     /// The node in `slot`, or `None` for `NIL`.
@@ -89,77 +81,6 @@ impl<L, T> List<L, T> {
         node.value.as_mut().filter(|_| node.generation == key.generation)
     }
 
-    #[inline(always)]
-    pub(crate) fn push(&mut self, sequence: u64, label: L, value: T) -> Key
-    where
-        L: Copy,
-    {
-        self.insert(self.newest, NIL, sequence, label, value)
-    }
-
-    /// Adds an entry between the neighbours `older` and `newer`.
-    #[inline(always)]
-    pub(crate) fn insert(
-        &mut self,
-        older: u32,
-        newer: u32,
-        sequence: u64,
-        label: L,
-        value: T,
-    ) -> Key
-    where
-        L: Copy,
-    {
-        let reuse = self.vacant != NIL;
-        let slot = if reuse { self.vacant } else { self.len };
-        let mut new = Node { label, sequence, older, newer, generation: 0, value: Some(value) };
-        let generation = if let Some(node) = self.nodes.get_mut(slot as usize) {
-            if reuse {
-                self.vacant = node.newer;
-            }
-            new.generation = node.generation;
-            *node = new;
-            node.generation
-        } else {
-            // Not a function: passing the node in memory would stall the common path on its copy.
-            hint::cold_path();
-            assert!((slot as usize) < MAX_SLOTS, "a matching queue holds fewer than 2^32 entries");
-            self.nodes.push(new);
-            0
-        };
-        self.len += 1;
-        self.set_newer(older, slot);
-        if newer == NIL {
-            self.newest = slot;
-        } else {
-            self.set_older(newer, slot);
-        }
-        Key { slot, generation }
-    }
-
-    /// Removes the entry in `slot`, if there is one.
-    #[inline(always)]
-    pub(crate) fn remove(&mut self, slot: u32) -> Option<(L, T)>
-    where
-        L: Copy,
-    {
-        let entry = self.empty(slot)?;
-        self.unlink(slot);
-        Some(entry)
-    }
-
-    /// Takes the entry in `slot`, if there is one. The node stays linked until [`Self::unlink`].
-    #[inline(always)]
-    pub(crate) fn empty(&mut self, slot: u32) -> Option<(L, T)>
-    where
-        L: Copy,
-    {
-        let node = self.nodes.get_mut(slot as usize)?;
-        let entry = (node.label, node.value.take()?);
-        node.generation = node.generation.wrapping_add(1);
-        Some(entry)
-    }
-
     /// Unlinks an emptied node.
     #[inline(always)]
     pub(crate) fn unlink(&mut self, slot: u32) {
@@ -175,23 +96,6 @@ impl<L, T> List<L, T> {
             self.set_newer(older, newer);
             self.set_older(newer, older);
         }
-    }
-
-    /// Empties the node in `slot` if its entry is `wanted`, and returns that with the next slot. The
-    /// node stays linked until [`Self::unlink_oldest`].
-    #[inline(always)]
-    pub(crate) fn vacate(
-        &mut self,
-        slot: u32,
-        wanted: impl FnOnce(&L, &T) -> bool,
-    ) -> Option<(T, u32)> {
-        let node = self.nodes.get_mut(slot as usize)?;
-        if !wanted(&node.label, node.value.as_ref()?) {
-            return None;
-        }
-        let value = node.value.take()?;
-        node.generation = node.generation.wrapping_add(1);
-        Some((value, node.newer))
     }
 
     /// Unlinks the `count` oldest nodes, which are vacant and end with `last`.
@@ -239,5 +143,77 @@ impl<L, T> List<L, T> {
     #[cold]
     pub(crate) fn scan(&self, slot: u32, wanted: impl Fn(&L) -> bool) -> Option<u32> {
         self.iter_from(slot).find(|(_, label, _)| wanted(label)).map(|(key, ..)| key.slot)
+    }
+}
+
+impl<L: Copy, T> List<L, T> {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, sequence: u64, label: L, value: T) -> Key {
+        self.insert([self.newest, NIL], sequence, label, value)
+    }
+
+    /// Adds an entry `between` an older and a newer neighbour.
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, between: [u32; 2], sequence: u64, label: L, value: T) -> Key {
+        let [older, newer] = between;
+        let reuse = self.vacant != NIL;
+        let slot = if reuse { self.vacant } else { self.len };
+        let mut new = Node { label, sequence, older, newer, generation: 0, value: Some(value) };
+        let generation = if let Some(node) = self.nodes.get_mut(slot as usize) {
+            if reuse {
+                self.vacant = node.newer;
+            }
+            new.generation = node.generation;
+            *node = new;
+            node.generation
+        } else {
+            // Not a function: passing the node in memory would stall the common path on its copy.
+            hint::cold_path();
+            assert!((slot as usize) < MAX_SLOTS, "a matching queue holds fewer than 2^32 entries");
+            self.nodes.push(new);
+            0
+        };
+        self.len += 1;
+        self.set_newer(older, slot);
+        if newer == NIL {
+            self.newest = slot;
+        } else {
+            self.set_older(newer, slot);
+        }
+        Key { slot, generation }
+    }
+
+    /// Removes the entry in `slot`, if there is one.
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, slot: u32) -> Option<(L, T)> {
+        let entry = self.empty(slot)?;
+        self.unlink(slot);
+        Some(entry)
+    }
+
+    /// Takes the entry in `slot`, if there is one. The node stays linked until [`Self::unlink`].
+    #[inline(always)]
+    pub(crate) fn empty(&mut self, slot: u32) -> Option<(L, T)> {
+        let node = self.nodes.get_mut(slot as usize)?;
+        let entry = (node.label, node.value.take()?);
+        node.generation = node.generation.wrapping_add(1);
+        Some(entry)
+    }
+}
+
+impl<S: Copy + Eq, T> List<Pattern<S>, T> {
+    /// Empties the node in `slot` if it matches `envelope` and `agree` says so, and returns its
+    /// receive with the next slot. The node stays linked until [`Self::unlink_oldest`].
+    #[inline(always)]
+    pub(crate) fn vacate(
+        &mut self,
+        slot: u32,
+        envelope: Envelope<S>,
+        agree: impl FnOnce(&T) -> bool,
+    ) -> Option<(T, u32)> {
+        let node = self.nodes.get_mut(slot as usize)?;
+        let receive = node.value.take_if(|it| node.label.matches(&envelope) && agree(it))?;
+        node.generation = node.generation.wrapping_add(1);
+        Some((receive, node.newer))
     }
 }

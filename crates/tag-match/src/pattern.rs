@@ -69,14 +69,13 @@ impl<S: Copy + Eq> Pattern<S> {
     pub(crate) fn canonical(self) -> Self {
         Self { tag: Tag(self.tag.0 | self.ignore.0), ..self }
     }
+}
 
+impl<S: Copy + Hash> Pattern<S> {
     /// Hashes a canonical pattern. The mask is left out to fit one multiplication: patterns that
     /// differ in nothing else are of different classes, and those are few.
     #[inline]
-    pub(crate) fn hash_with(&self, seed: &impl BuildHasher) -> u32
-    where
-        S: Hash,
-    {
+    pub(crate) fn hash_with(&self, seed: &impl BuildHasher) -> u32 {
         let mut hasher = seed.build_hasher();
         hasher.write_u64(self.tag.0);
         if let Some(source) = &self.source {
@@ -88,10 +87,7 @@ impl<S: Copy + Eq> Pattern<S> {
     /// Like [`Self::hash_with`], but tags that count up do not collide: multiples of the golden
     /// ratio spread evenly. A sender could pick a few hundred that do, so this is for receives.
     #[inline]
-    pub(crate) fn spread_with(&self, seed: &impl BuildHasher) -> u32
-    where
-        S: Hash,
-    {
+    pub(crate) fn spread_with(&self, seed: &impl BuildHasher) -> u32 {
         let rest = Self { tag: Tag(self.tag.0 >> u16::BITS), ..*self }.hash_with(seed);
         rest.wrapping_add(u32::from(self.tag.0 as u16).wrapping_mul(0x9e37_79b9))
     }

@@ -5,7 +5,6 @@ use std::hash::Hash;
 
 use foldhash::fast::RandomState;
 
-use crate::in_order::InOrder;
 use crate::index::Index;
 use crate::list::{Key, List};
 use crate::pattern::{Class, Envelope, Pattern};
@@ -17,14 +16,14 @@ const MAX_CLASSES: usize = 64;
 ///
 /// A key goes stale when its receive leaves, and stays so until the place is reused 2³² times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PostedKey(Key);
+pub struct PostedKey(pub(crate) Key);
 
 /// Receives that wait for a message, in posting order. `S` is the source and `T` is the receive.
 ///
 /// Searches take `&mut self` because they index the receives that they pass over.
 pub struct Posted<S, T> {
-    list: List<Pattern<S>, T>,
-    next_sequence: u64,
+    pub(crate) list: List<Pattern<S>, T>,
+    pub(crate) next_sequence: u64,
     index: Index,
     /// The classes of the indexed receives.
     classes: Vec<ClassCount>,
@@ -107,13 +106,11 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
         envelope: Envelope<S>,
         agree: impl FnOnce(&T) -> bool,
     ) -> Option<T> {
-        let oldest = self.list.oldest();
-        let wanted =
-            |pattern: &Pattern<S>, receive: &T| pattern.matches(&envelope) && agree(receive);
+        let oldest = self.list.oldest;
         if !self.is_in_order() {
             return None;
         }
-        let (receive, _) = self.list.vacate(oldest, wanted)?;
+        let (receive, _) = self.list.vacate(oldest, envelope, agree)?;
         self.list.unlink_oldest(1, oldest);
         Some(receive)
     }
@@ -125,9 +122,8 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
         let [only] = self.classes.as_slice() else { return };
         let mut touched = 0;
         for envelope in envelopes {
-            let slot = self
-                .index
-                .first_in_bucket(only.class.pattern_for(&envelope).spread_with(&self.seed));
+            let hash = only.class.pattern_for(&envelope).spread_with(&self.seed);
+            let slot = self.index.first_in_bucket(hash);
             if let Some(node) = self.list.node(slot) {
                 touched ^= node.label.tag.0 ^ u64::from(node.older ^ self.index.hash_of(slot));
             }
@@ -139,22 +135,6 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
     #[inline]
     pub fn is_in_order(&self) -> bool {
         self.index.is_empty()
-    }
-
-    /// A faster way to take a burst of the oldest receives. It finds none unless the queue
-    /// [is in order](Self::is_in_order).
-    ///
-    /// ```
-    /// use tagwire_tag_match::{Envelope, Ignore, Pattern, Posted, Tag};
-    ///
-    /// let mut posted = Posted::<u32, &str>::new();
-    /// posted.push(Pattern { source: None, tag: Tag(1), ignore: Ignore::NONE }, "first");
-    /// let mut burst = posted.in_order();
-    /// assert_eq!(burst.take_if(Envelope { source: 7, tag: Tag(1) }, |_| true), Some("first"));
-    /// ```
-    #[inline(always)]
-    pub fn in_order(&mut self) -> InOrder<'_, S, T> {
-        InOrder::new(&mut self.list, self.index.is_empty())
     }
 
     /// The receive that `key` names, or `None` if the key is stale.
@@ -183,21 +163,16 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
 
     /// The waiting receives in posting order.
     pub fn iter(&self) -> impl Iterator<Item = (PostedKey, &Pattern<S>, &T)> {
-        let entries = self.list.iter_from(self.list.oldest());
+        let entries = self.list.iter_from(self.list.oldest);
         entries.map(|(key, pattern, receive)| (PostedKey(key), pattern, receive))
     }
 
     #[inline(always)]
     fn search(&mut self, envelope: Envelope<S>) -> Option<u32> {
-        let oldest = self.list.oldest();
+        let oldest = self.list.oldest;
         if self.list.node(oldest)?.label.matches(&envelope) {
             return Some(oldest);
         }
-        self.search_behind_oldest(envelope)
-    }
-
-    #[inline(always)]
-    fn search_behind_oldest(&mut self, envelope: Envelope<S>) -> Option<u32> {
         let indexed = match self.classes.as_slice() {
             [only] => self.look_up(only.class, envelope),
             _ => self.look_up_each_class(envelope),
@@ -224,7 +199,7 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
     #[inline(never)]
     fn index_until_match(&mut self, envelope: Envelope<S>) -> Option<u32> {
         let list = &self.list;
-        let mut slot = list.after(self.index.frontier());
+        let mut slot = list.after(self.index.frontier);
         loop {
             let node = list.node(slot)?;
             if node.label.matches(&envelope) {
@@ -247,19 +222,10 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
 
     #[inline(always)]
     fn remove_slot(&mut self, slot: u32) -> Option<T> {
-        if !self.index.is_empty() {
-            self.unindex(slot);
-        }
-        self.list.remove(slot).map(|(_, receive)| receive)
-    }
-
-    #[inline(always)]
-    fn unindex(&mut self, slot: u32) {
-        let node = self.list.at(slot);
-        if self.index.remove(slot, node.older) {
+        if !self.index.is_empty() && self.index.remove(slot, self.list.at(slot).older) {
             let place = match self.classes.as_slice() {
                 [_] => Some(0),
-                all => all.iter().position(|count| count.class == node.label.class()),
+                all => all.iter().position(|count| count.class == self.list.at(slot).label.class()),
             };
             let place = place.expect("an indexed receive is counted in its class");
             self.classes[place].receives -= 1;
@@ -267,22 +233,7 @@ impl<S: Copy + Eq + Hash, T> Posted<S, T> {
                 self.classes.swap_remove(place);
             }
         }
-    }
-}
-
-impl<S, T> Posted<S, T> {
-    pub(crate) fn since(
-        &self,
-        position: &mut u64,
-    ) -> impl Iterator<Item = (PostedKey, &Pattern<S>)> + use<'_, S, T> {
-        let (least, mut before) =
-            (std::mem::replace(position, self.next_sequence), self.list.newest());
-        while let Some(node) = self.list.node(before).filter(|node| node.sequence >= least) {
-            before = node.older;
-        }
-        self.list
-            .iter_from(self.list.after(before))
-            .map(|(key, pattern, _)| (PostedKey(key), pattern))
+        self.list.remove(slot).map(|(_, receive)| receive)
     }
 }
 

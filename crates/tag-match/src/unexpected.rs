@@ -111,7 +111,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         message: T,
     ) -> UnexpectedKey {
         self.unlink_emptied();
-        let (mut older, mut newer) = (self.list.newest(), NIL);
+        let (mut older, mut newer) = (self.list.newest, NIL);
         while let Some(node) = self.list.node(older).filter(|node| node.sequence > arrival.0) {
             (older, newer) = (node.older, older);
             // An index covers the oldest messages without a gap, so it must end before this one.
@@ -119,7 +119,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
                 self.unindex(newer);
             }
         }
-        UnexpectedKey(self.list.insert(older, newer, arrival.0, envelope, message))
+        UnexpectedKey(self.list.insert([older, newer], arrival.0, envelope, message))
     }
 
     /// Finds the earliest message that `pattern` matches, and leaves it queued.
@@ -134,7 +134,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     #[inline]
     pub fn take(&mut self, pattern: Pattern<S>) -> Option<(Envelope<S>, T)> {
         self.unlink_emptied();
-        let oldest = self.list.oldest();
+        let oldest = self.list.oldest;
         if pattern.matches(&self.list.node(oldest)?.label) && !self.any_indexed {
             return self.list.remove(oldest);
         }
@@ -188,13 +188,13 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
 
     /// The waiting messages in arrival order.
     pub fn iter(&self) -> impl Iterator<Item = (UnexpectedKey, &Envelope<S>, &T)> {
-        let entries = self.list.iter_from(self.list.oldest());
+        let entries = self.list.iter_from(self.list.oldest);
         entries.map(|(key, envelope, message)| (UnexpectedKey(key), envelope, message))
     }
 
     #[inline(always)]
     fn search(&mut self, pattern: Pattern<S>) -> Option<u32> {
-        let oldest = self.list.oldest();
+        let oldest = self.list.oldest;
         if pattern.matches(&self.list.node(oldest)?.label) {
             return Some(oldest);
         }
@@ -206,7 +206,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         let class = pattern.class();
         let known = self.classes.iter().position(|known| known.class == class);
         let Some(place) = known.or_else(|| self.admit(class)) else {
-            return self.list.scan(self.list.oldest(), |envelope| pattern.matches(envelope));
+            return self.list.scan(self.list.oldest, |envelope| pattern.matches(envelope));
         };
         let ClassIndex { index, last_search, .. } = &mut self.classes[place];
         *last_search = self.searches;
@@ -221,7 +221,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         let ClassIndex { class, ref mut index, .. } = self.classes[place];
         let pattern = Pattern { source, tag, ignore: class.ignore };
         let list = &self.list;
-        let mut slot = list.after(index.frontier());
+        let mut slot = list.after(index.frontier);
         loop {
             let node = list.node(slot)?;
             if pattern.matches(&node.label) {
@@ -237,12 +237,9 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     /// Gives a new class an empty index, unless every place is in recent use.
     #[cold]
     fn admit(&mut self, class: Class) -> Option<usize> {
+        let new = ClassIndex { class, index: Index::new(), last_search: self.searches };
         if self.classes.len() < MAX_CLASSES {
-            self.classes.push(ClassIndex {
-                class,
-                index: Index::new(),
-                last_search: self.searches,
-            });
+            self.classes.push(new);
             return Some(self.classes.len() - 1);
         }
         let classes = self.classes.iter_mut().enumerate();
@@ -250,8 +247,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         if self.searches - idlest.last_search < REPLACE_AFTER {
             return None;
         }
-        idlest.class = class;
-        idlest.index.clear();
+        *idlest = new;
         Some(place)
     }
 
