@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tagwire_transport::{Pin, Span, SpanMut};
+use tagwire_transport::{Pin, SpanMut};
 use zerocopy::FromBytes;
 
 use crate::operation::invalid;
@@ -41,6 +41,12 @@ struct Owner {
     free: unsafe fn(*mut u8, usize, usize),
 }
 
+impl Owner {
+    const fn of<C: 'static, T>(writable: bool, free: unsafe fn(*mut u8, usize, usize)) -> Self {
+        Self { container: TypeId::of::<C>, element_size: size_of::<T>(), writable, free }
+    }
+}
+
 // SAFETY: a buffer is a `Vec` or an `Arc` of elements that are `Send + Sync`.
 unsafe impl Send for Buffer {}
 // SAFETY: as for `Send`; `&self` only reads.
@@ -73,7 +79,7 @@ impl Buffer {
     pub fn as_bytes(&self) -> &[u8] {
         // SAFETY: the window is within initialised elements that have no padding. While an
         // operation writes to a buffer, the worker holds it and does not call this.
-        unsafe { std::slice::from_raw_parts(self.start.add(self.window.start), self.len()) }
+        unsafe { &*self.memory() }
     }
 
     /// The window as elements. Fails unless it is aligned for `T` and holds whole elements.
@@ -87,9 +93,7 @@ impl Buffer {
     pub fn as_mut_slice<T: Plain>(&mut self) -> Result<&mut [T]> {
         self.check_writable()?;
         // SAFETY: as in `as_bytes`; the memory is this buffer's alone, and any bytes are elements.
-        let bytes = unsafe {
-            std::slice::from_raw_parts_mut(self.start.add(self.window.start), self.len())
-        };
+        let bytes = unsafe { &mut *self.memory() };
         if bytes.is_empty() {
             return Ok(&mut []);
         }
@@ -141,21 +145,10 @@ impl Buffer {
         Ok(())
     }
 
-    /// # Safety
-    /// The buffer must outlive the use of the span, and not be written to meanwhile.
+    /// The window. It may be written only if the buffer is writable.
     #[inline]
-    pub(crate) unsafe fn span(&self) -> Span {
-        // SAFETY: the window is within the memory; the caller vouches for the rest.
-        unsafe { Span::from_raw(self.start.add(self.window.start), self.len()) }
-    }
-
-    /// # Safety
-    /// The buffer must outlive the use of the span, and not be used meanwhile. Nothing may be
-    /// written through the span unless the buffer is writable.
-    #[inline]
-    pub(crate) unsafe fn span_mut(&self) -> SpanMut {
-        // SAFETY: the window is within the memory; the caller vouches for the rest.
-        unsafe { SpanMut::from_raw(self.start.add(self.window.start), self.len()) }
+    pub(crate) fn memory(&self) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(self.start.wrapping_add(self.window.start), self.len())
     }
 }
 
@@ -168,14 +161,7 @@ impl<T: Plain> From<Vec<T>> for Buffer {
             // SAFETY: the caller vouches for it.
             drop(unsafe { Vec::<T>::from_raw_parts(start.cast(), len, capacity) });
         }
-        let owner = &const {
-            Owner {
-                container: TypeId::of::<Vec<T>>,
-                element_size: size_of::<T>(),
-                writable: true,
-                free: free::<T>,
-            }
-        };
+        let owner = &const { Owner::of::<Vec<T>, T>(true, free::<T>) };
         let mut elements = ManuallyDrop::new(elements);
         let (len, capacity) = (elements.len(), elements.capacity());
         let start = elements.as_mut_ptr().cast();
@@ -192,14 +178,7 @@ impl<T: Plain> From<Arc<[T]>> for Buffer {
             // SAFETY: the caller vouches for it.
             drop(unsafe { Arc::from_raw(std::ptr::slice_from_raw_parts(start.cast::<T>(), len)) });
         }
-        let owner = &const {
-            Owner {
-                container: TypeId::of::<Arc<[T]>>,
-                element_size: size_of::<T>(),
-                writable: false,
-                free: free::<T>,
-            }
-        };
+        let owner = &const { Owner::of::<Arc<[T]>, T>(false, free::<T>) };
         let len = elements.len();
         let start = Arc::into_raw(elements).cast::<u8>().cast_mut();
         Self { start, len, capacity: len, window: 0..len * size_of::<T>(), owner, pin: None }

@@ -185,6 +185,8 @@ impl Completion {
 /// assert_eq!(rejected.take_buffer().unwrap().as_bytes(), [1, 2]);
 /// # Ok::<(), Error>(())
 /// ```
+#[derive(thiserror::Error)]
+#[error("{error}")]
 pub struct Rejected {
     pub(crate) error: Error,
     pub(crate) buffers: Buffers,
@@ -213,11 +215,3 @@ impl fmt::Debug for Rejected {
         fmt::Debug::fmt(&self.error, f)
     }
 }
-
-impl fmt::Display for Rejected {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.error, f)
-    }
-}
-
-impl std::error::Error for Rejected {}

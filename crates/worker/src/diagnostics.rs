@@ -46,9 +46,8 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 }
 
 pub(crate) fn print_stats(traffic: &[(TransportKind, Traffic)]) {
-    let parts = traffic.iter().map(|(transport, it)| format!("{transport} {it}"));
-    let line =
-        if traffic.is_empty() { "no traffic".into() } else { parts.collect::<Vec<_>>().join("; ") };
+    let parts: Vec<_> = traffic.iter().map(|(transport, it)| format!("{transport} {it}")).collect();
+    let line = if parts.is_empty() { "no traffic".into() } else { parts.join("; ") };
     // One write, so that the lines of several ranks do not mix.
     let _ = std::io::stderr().write_all(format!("tagwire: {line}\n").as_bytes());
 }

@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
-use tagwire_engine::{Report, Scatter, When};
+use tagwire_engine::{Report, When};
 use tagwire_transport::{Span, SpanMut};
 
 use crate::operation::{Memory, Request};
 use crate::options::Common;
+use crate::raw::{span, span_mut};
 use crate::{
     Access, Buffer, Completion, OpId, OpKind, QueueId, RegionId, Rejected, RemoteKey, Result,
     Worker,
@@ -25,13 +26,13 @@ pub(crate) struct Loan {
     /// Where a silent operation's error goes.
     queue: QueueId,
     /// Tells a multi-receive from every other in the process; 0 until it has a message.
-    serial: u64,
+    pub(crate) serial: u64,
 }
 
 /// The buffers of posted operations, by the cookies in their reports.
 #[derive(Debug, Default)]
 pub(crate) struct Loans {
-    table: Vec<Option<Loan>>,
+    pub(crate) table: Vec<Option<Loan>>,
     free: Vec<u32>,
 }
 
@@ -46,19 +47,6 @@ impl Loans {
         let loan = self.slot(cookie)?.take()?;
         self.free.push(cookie);
         Some(loan)
-    }
-
-    /// Whether the table has outgrown a second-level cache.
-    #[inline]
-    pub(crate) fn is_large(&self) -> bool {
-        self.table.len() > 8192
-    }
-
-    /// Brings loans into the cache together, so that their misses overlap.
-    pub(crate) fn warm(&self, cookies: impl Iterator<Item = u32>) {
-        let loans = cookies.filter_map(|cookie| self.table.get(cookie.wrapping_sub(1) as usize));
-        let words = loans.flatten().map(|loan| loan.serial ^ loan.buffers.len() as u64);
-        std::hint::black_box(words.fold(0, u64::wrapping_add));
     }
 
     pub(crate) fn queue_of(&mut self, cookie: u32) -> Option<QueueId> {
@@ -86,18 +74,14 @@ impl Lending<'_> {
     #[inline]
     pub(crate) fn source(&self, index: usize) -> Span {
         // SAFETY: `Worker::lend` keeps the buffer, unused, until the operation has completed.
-        unsafe { self.0[index].span() }
+        unsafe { span(self.0[index].memory()) }
     }
 
     #[inline]
     pub(crate) fn target(&self, index: usize) -> Result<SpanMut> {
         self.0[index].check_writable()?;
         // SAFETY: as in `source`, and the buffer is writable.
-        Ok(unsafe { self.0[index].span_mut() })
-    }
-
-    pub(crate) fn targets(&self) -> Result<Scatter> {
-        (0..self.len()).map(|index| self.target(index)).collect()
+        Ok(unsafe { span_mut(self.0[index].memory()) })
     }
 
     /// An atomic's buffers are its operands, its comparands if any, and its old values if any.
@@ -157,16 +141,16 @@ impl Worker {
     /// The bytes of one message of a multi-receive, until the completion that releases its buffer
     /// is read. After that they are in that buffer, at [`Completion::offset`].
     pub fn part(&self, message: &Completion) -> Option<&[u8]> {
-        let loan =
-            self.loans.table.get((message.detail.cookie as usize).checked_sub(1)?)?.as_ref()?;
+        let index = (message.detail.cookie as usize).checked_sub(1)?;
+        let loan = self.loans.table.get(index)?.as_ref()?;
         if message.kind() != OpKind::RecvPart || loan.serial == 0 || loan.serial != message.serial {
             return None;
         }
         // SAFETY: the worker keeps the buffer while it is borrowed. The serial shows that this
         // message landed in this buffer, and the engine writes each part only before its completion.
         unsafe {
-            let part = loan.buffers.first()?.span().skip(message.offset()).take(message.len());
-            Some(std::slice::from_raw_parts(part.as_ptr(), part.len()))
+            let part = span(loan.buffers.first()?.memory()).skip(message.offset());
+            Some(std::slice::from_raw_parts(part.as_ptr(), part.len().min(message.len())))
         }
     }
 
@@ -183,7 +167,7 @@ impl Worker {
             }
             // SAFETY: the region's entry keeps the buffer, and is read only after `quiesce`. The
             // engine writes to it only with the right to write, which needs a writable buffer.
-            self.register_span(unsafe { buffer.span_mut() }, access, key)
+            self.register_span(unsafe { span_mut(buffer.memory()) }, access, key)
         });
         match registered {
             Ok(region) => {

@@ -98,13 +98,8 @@ impl Common {
     #[inline]
     fn flags(&self, report: Report, mode: Mode) -> Conduct {
         let pace = if mode == Mode::Gather { Pace::Gather } else { Pace::Now };
-        Conduct {
-            report,
-            pace,
-            inject: mode == Mode::Inject,
-            fence: self.fence,
-            trigger: self.trigger,
-        }
+        let Self { fence, trigger, .. } = *self;
+        Conduct { report, pace, inject: mode == Mode::Inject, fence, trigger }
     }
 }
 

@@ -91,7 +91,8 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         let parts = parts.into_iter().map(Into::into).collect();
         self.lend(parts, queue, &options.common, |worker, lent, report| {
             options.check_non_blocking()?;
-            worker.start_recv_into(id, options, Target::Memory(lent.targets()?), report)
+            let into = (0..lent.len()).map(|index| lent.target(index)).collect::<Result<_>>()?;
+            worker.start_recv_into(id, options, Target::Memory(into), report)
         })
     }
 

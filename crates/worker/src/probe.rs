@@ -2,7 +2,7 @@
 
 use std::borrow::BorrowMut;
 
-use tagwire_engine::{ClaimId, Target, When};
+use tagwire_engine::{ClaimId, Target};
 
 use crate::waiting::Blocking;
 use crate::{Endpoint, Peer, RecvOptions, Result, Status, Worker};
@@ -81,10 +81,7 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         let found = if options.claim.is_some() { options.claim } else { self.claim(options)? };
         let Some(claim) = found else { return Ok(None) };
         let (id, options) = (self.id, RecvOptions::claimed(claim).context(options.common.context));
-        let report = tagwire_engine::Report {
-            when: When::Failed,
-            ..options.common.report(self.queues.recv)?
-        };
+        let report = options.silent().common.report(self.queues.recv)?;
         self.start_recv_into(id, options, Target::Discard, report)?;
         Ok(Some(claim.status))
     }

@@ -46,19 +46,24 @@ impl Worker {
     #[inline]
     pub fn pop(&mut self, queue: QueueId) -> Option<Completion> {
         let entry = self.runtime.engine_mut().pop(queue)?;
-        if self.loans.is_large() {
+        // So many have outgrown a second-level cache.
+        if self.loans.table.len() > 8192 {
             self.warm_loans(queue);
         }
         Some(self.complete(entry))
     }
 
-    /// Fetches the loans of a queue's next few entries, once for every few that are taken.
+    /// Fetches the loans of a queue's next few entries, once for every few that are taken, so that
+    /// their misses overlap.
     #[inline(never)]
     fn warm_loans(&self, queue: QueueId) {
         const FEW: usize = 16;
         let Ok(queue) = self.runtime.engine().queue(queue) else { return };
         if queue.len() % FEW == FEW - 1 {
-            self.loans.warm(queue.iter().take(FEW).flatten().map(|it| it.detail.cookie));
+            let slots = queue.iter().take(FEW).flatten().map(|it| it.detail.cookie.wrapping_sub(1));
+            let loans = slots.filter_map(|slot| self.loans.table.get(slot as usize)?.as_ref());
+            let words = loans.map(|loan| loan.serial ^ loan.buffers.len() as u64);
+            std::hint::black_box(words.fold(0, u64::wrapping_add));
         }
     }
 

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use tagwire_engine::{Entry, Report, Started, Target};
+use tagwire_engine::{Report, Started, Target};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::borrowed::{Borrowed, Slices};
@@ -94,7 +94,7 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
             Scope { operations, next_ticket: 0, brand: PhantomData, borrows: PhantomData };
         let value = body(&mut scope)?;
         if !scope.operations.clear_if_succeeded() {
-            scope.drain(None)?;
+            scope.wait_all(None)?;
             scope.operations.clear();
         }
         Ok(value)
@@ -250,15 +250,10 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     /// waited for. After an error or a timeout the others go on, unless `body` returns it.
     #[inline]
     pub fn wait_all(&mut self, timeout: impl Into<Option<Duration>>) -> Result<()> {
-        self.drain(timeout.into())
-    }
-
-    #[inline]
-    fn drain(&mut self, timeout: Option<Duration>) -> Result<()> {
         if !self.operations.worker.set_aside.is_empty() {
             self.first_error()?;
         }
-        let mut waiter = self.operations.waiter(timeout);
+        let mut waiter = self.operations.waiter(timeout.into());
         loop {
             match self.operations.arrived() {
                 (_, 1..) => self.first_error()?,
@@ -283,7 +278,8 @@ impl<'scope, 'env> Scope<'scope, 'env> {
 
     fn set_aside(&mut self) {
         while let Some(entry) = self.operations.take() {
-            self.operations.worker.set_aside.insert(context_of(&entry), entry);
+            let number = entry.as_ref().unwrap_or_else(|it| &it.completion).detail.context;
+            self.operations.worker.set_aside.insert(number, entry);
         }
     }
 
@@ -345,8 +341,4 @@ impl<T> Ticket<'_, T> {
 #[inline]
 fn no_slice() -> NonNull<[()]> {
     NonNull::slice_from_raw_parts(NonNull::dangling(), 0)
-}
-
-fn context_of(entry: &Entry) -> u64 {
-    entry.as_ref().unwrap_or_else(|failure| &failure.completion).detail.context
 }

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::fmt;
 
+use serde::Deserialize;
 use serde::de::{
     DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess, VariantAccess, Visitor,
 };
@@ -13,32 +14,23 @@ use serde::de::{
 const MAX_DEPTH: u32 = 128;
 const SPARE_ELEMENTS: usize = 1 << 16;
 
-/// What one value may still use.
-pub(super) struct Allowance {
-    elements: Cell<usize>,
-    /// Postcard's errors carry no text, so the reason is kept here.
-    excess: Cell<Option<&'static str>>,
-}
-
-impl Allowance {
-    /// An element that is not empty has at least one byte that no other element accounts for.
-    pub(super) fn for_bytes(len: usize) -> Self {
-        Self { elements: Cell::new(len.saturating_add(SPARE_ELEMENTS)), excess: Cell::new(None) }
-    }
-
-    pub(super) fn excess(&self) -> Option<&'static str> {
-        self.excess.get()
-    }
-
-    fn exceeded<E: Error>(&self, how: &'static str) -> E {
-        self.excess.set(Some(how));
-        E::custom(how)
-    }
+/// Deserializes a value of `len` bytes, or says why not.
+pub(super) fn deserialize<'de, T: Deserialize<'de>>(
+    source: impl Deserializer<'de>,
+    len: usize,
+) -> Result<T, String> {
+    // An element that is not empty has at least one byte that no other element accounts for.
+    let (elements, excess) = (&Cell::new(len.saturating_add(SPARE_ELEMENTS)), &Cell::new(None));
+    T::deserialize(Bounds { elements, excess, depth: 0, is_collection: false }.on(source))
+        .map_err(|error| excess.get().map_or_else(|| error.to_string(), str::to_owned))
 }
 
 #[derive(Clone, Copy)]
 struct Bounds<'a> {
-    allowance: &'a Allowance,
+    /// How many the value may still have.
+    elements: &'a Cell<usize>,
+    /// Postcard's errors carry no text, so the reason is kept here.
+    excess: &'a Cell<Option<&'static str>>,
     depth: u32,
     /// The data, and not the type, says how many elements there are.
     is_collection: bool,
@@ -49,33 +41,32 @@ impl<'a> Bounds<'a> {
         Bounded { inner, bounds: self }
     }
 
+    fn exceeded<E: Error>(self, how: &'static str) -> E {
+        self.excess.set(Some(how));
+        E::custom(how)
+    }
+
     fn deeper<E: Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
-            return Err(self.allowance.exceeded("it nests too deeply"));
+            return Err(self.exceeded("it nests too deeply"));
         }
         Ok(Self { depth: self.depth + 1, is_collection: false, ..self })
     }
 
     fn count<T, E: Error>(self, element: Option<T>) -> Result<Option<T>, E> {
         if self.is_collection && element.is_some() {
-            let left = self.allowance.elements.get().checked_sub(1);
-            let too_many = || self.allowance.exceeded("it has far more elements than bytes");
-            self.allowance.elements.set(left.ok_or_else(too_many)?);
+            let left = self.elements.get().checked_sub(1);
+            let too_many = || self.exceeded("it has far more elements than bytes");
+            self.elements.set(left.ok_or_else(too_many)?);
         }
         Ok(element)
     }
 }
 
 /// A deserializer, visitor, seed or accessor that passes its bounds on to all that it meets.
-pub(super) struct Bounded<'a, T> {
+struct Bounded<'a, T> {
     inner: T,
     bounds: Bounds<'a>,
-}
-
-impl<'a, T> Bounded<'a, T> {
-    pub(super) fn new(inner: T, allowance: &'a Allowance) -> Self {
-        Bounds { allowance, depth: 0, is_collection: false }.on(inner)
-    }
 }
 
 /// Values without parts need no bounds.
@@ -191,7 +182,7 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Bounded<'_, A> {
     }
 
     fn size_hint(&self) -> Option<usize> {
-        self.inner.size_hint().filter(|&len| len <= self.bounds.allowance.elements.get())
+        self.inner.size_hint().filter(|&len| len <= self.bounds.elements.get())
     }
 }
 

@@ -2,12 +2,12 @@
 
 mod bounded;
 
+use std::any::type_name;
 use std::fmt;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::bounded::{Allowance, Bounded};
 use crate::{Buffer, Error, ErrorKind, Result};
 
 const MARK: u8 = b'P';
@@ -60,7 +60,7 @@ impl Packed {
 
     /// Appends a value. After an error the buffer is as it was.
     pub fn pack<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<&mut Self> {
-        let failed = |why| refused(format_args!("cannot pack a `{}`: {why}", name::<T>()));
+        let failed = |why| refused(format_args!("cannot pack a `{}`: {why}", type_name::<T>()));
         let encoded = postcard::to_allocvec(value).map_err(failed)?;
         let mut room = [0; 10];
         self.bytes.extend(&*postcard::to_slice(&encoded.len(), &mut room).map_err(failed)?);
@@ -76,7 +76,7 @@ impl Packed {
         let failed = |why: &dyn fmt::Display| {
             refused(format_args!(
                 "cannot unpack a `{}` at byte {}: {why}; unpack the types that were packed, in order",
-                name::<T>(),
+                type_name::<T>(),
                 self.position
             ))
         };
@@ -85,10 +85,8 @@ impl Packed {
         }
         let (encoded, rest) = postcard::take_from_bytes::<&[u8]>(&self.bytes[self.position..])
             .map_err(|_| failed(&"the buffer ends within the value"))?;
-        let allowance = Allowance::for_bytes(encoded.len());
         let mut decoder = postcard::Deserializer::from_bytes(encoded);
-        let value = T::deserialize(Bounded::new(&mut decoder, &allowance))
-            .map_err(|error| allowance.excess().map_or_else(|| failed(&error), |it| failed(&it)))?;
+        let value = bounded::deserialize(&mut decoder, encoded.len()).map_err(|it| failed(&it))?;
         if decoder.finalize() != Ok(&[]) {
             return Err(failed(&"the value is longer than that"));
         }
@@ -132,10 +130,6 @@ impl fmt::Debug for Packed {
         let mut fields = f.debug_struct("Packed");
         fields.field("len", &self.bytes.len()).field("position", &self.position).finish()
     }
-}
-
-fn name<T: ?Sized>() -> &'static str {
-    std::any::type_name::<T>()
 }
 
 fn refused(explanation: impl fmt::Display) -> Error {
