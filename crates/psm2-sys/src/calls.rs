@@ -1,7 +1,6 @@
 //! The functions, and loading them.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::fmt;
 use std::mem::ManuallyDrop;
 
 use libloading::Library;
@@ -46,16 +45,9 @@ impl Family {
 }
 
 /// The library, or a function in it, is missing.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct LoadError(libloading::Error);
-
-impl fmt::Display for LoadError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-impl std::error::Error for LoadError {}
 
 macro_rules! table {
     ($(#[$about:meta])+ $table:ident {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use tagwire_psm2_sys::Family;
+use tagwire_transport::Driver;
 
 use crate::greeting::Route;
 
@@ -28,10 +29,7 @@ impl Api {
 
 impl fmt::Display for Api {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Psm2 => "psm2",
-            Self::Psm => "psm",
-        })
+        formatter.pad(self.info().name)
     }
 }
 

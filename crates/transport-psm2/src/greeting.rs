@@ -1,6 +1,7 @@
 //! What two ends tell each other, and the route that follows from it.
 
 use tagwire_transport::SetupError;
+use tagwire_transport::internal::check_version;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::budget::SHARED_PIECE;
@@ -11,7 +12,7 @@ const MAGIC: [u8; 4] = *b"twPS";
 const VERSION: u8 = 1;
 
 /// A process, as the library and its peers know it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Process {
     pub(crate) endpoint: u64,
@@ -20,12 +21,12 @@ pub(crate) struct Process {
     pub(crate) host: [u8; 16],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Hello {
     magic: [u8; 4],
     version: u8,
-    truescale: u8,
+    pub(crate) truescale: u8,
     devices: u8,
     /// How many packets the sender invites through shared memory.
     pub(crate) window: u8,
@@ -34,9 +35,10 @@ pub(crate) struct Hello {
 }
 
 /// The device that the library chooses for a pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Route {
     SameProcess,
+    #[default]
     SharedMemory,
     Adapter,
 }
@@ -69,14 +71,7 @@ impl Hello {
     }
 
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, SetupError> {
-        if let Some([version, ..]) = bytes.strip_prefix(&MAGIC)
-            && *version != VERSION
-        {
-            return Err(SetupError::new(format!(
-                "the peer has version {version} of the psm transport and this end {VERSION}; run \
-                 the same release at both"
-            )));
-        }
+        check_version("psm", bytes, &MAGIC, VERSION)?;
         let hello = Self::read_from_bytes(bytes).ok().filter(|hello| {
             hello.magic == MAGIC
                 && (1..=MAX_WINDOW).contains(&hello.window)
@@ -84,10 +79,6 @@ impl Hello {
                 && hello.process.endpoint != 0
         });
         hello.ok_or_else(|| SetupError::new("the peer's greeting is not of the psm transport"))
-    }
-
-    pub(crate) fn is_truescale(&self) -> bool {
-        self.truescale != 0
     }
 
     /// Both ends come to the same answer.

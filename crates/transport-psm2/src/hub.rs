@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::OnceLock;
 
+use slab::Slab;
 use tagwire_transport::{ForkGuard, LinkId, SetupError, Span, SpanMut, View};
 
 use crate::Api;
@@ -40,15 +41,13 @@ pub(crate) struct Shared {
 pub(crate) struct Hub {
     pub(crate) budget: Budget,
     library: Library,
-    slots: Vec<Slot>,
-    free_slots: Vec<usize>,
+    slots: Slab<Slot>,
     posted: usize,
     /// Whether the last glance found nothing.
     was_quiet: bool,
     spare: Vec<Vec<u8>>,
-    mailboxes: Vec<Option<Vec<Packet>>>,
-    channels: Vec<Option<Channel>>,
-    free_channels: Vec<usize>,
+    mailboxes: Slab<Vec<Packet>>,
+    channels: Slab<Channel>,
     /// The run and the address behind each connected endpoint id.
     peers: HashMap<u64, (u64, Address)>,
     serial: u64,
@@ -87,7 +86,6 @@ struct Channel {
 
 #[derive(Debug)]
 enum Slot {
-    Free,
     Pooled(Vec<u8>),
     Running { receive: Option<Request>, buffer: Option<Vec<u8>>, released: bool },
     Done(Option<usize>),
@@ -126,14 +124,12 @@ impl Shared {
         let hub = Hub {
             budget: Budget::new(),
             library,
-            slots: Vec::new(),
-            free_slots: Vec::new(),
+            slots: Slab::new(),
             posted: 0,
             was_quiet: false,
             spare: Vec::new(),
-            mailboxes: Vec::new(),
-            channels: Vec::new(),
-            free_channels: Vec::new(),
+            mailboxes: Slab::new(),
+            channels: Slab::new(),
             peers: HashMap::new(),
             serial,
         };
@@ -157,40 +153,25 @@ pub(crate) type Own<'a> = Option<(&'a Mailbox, &'a mut Vec<Packet>)>;
 
 impl Hub {
     pub(crate) fn open_mailbox(&mut self) -> Mailbox {
-        let free = self.mailboxes.iter().position(Option::is_none);
-        let index = free.unwrap_or(self.mailboxes.len());
-        self.mailboxes.resize_with(self.mailboxes.len().max(index + 1), || None);
-        self.mailboxes[index] = Some(Vec::new());
-        Mailbox(index)
+        Mailbox(self.mailboxes.insert(Vec::new()))
     }
 
     pub(crate) fn close_mailbox(&mut self, mailbox: Mailbox) {
-        self.mailboxes[mailbox.0] = None;
-    }
-
-    /// Moves the mailbox's packets to the end of `packets`.
-    #[inline]
-    pub(crate) fn collect(&mut self, mailbox: &Mailbox, packets: &mut Vec<Packet>) {
-        match &mut self.mailboxes[mailbox.0] {
-            Some(mail) if !mail.is_empty() => packets.append(mail),
-            _ => {}
-        }
+        self.mailboxes.remove(mailbox.0);
     }
 
     pub(crate) fn open_channel(&mut self, mailbox: &Mailbox, link: LinkId) -> Option<u64> {
-        let index = self.free_channels.pop().unwrap_or(self.channels.len());
+        let index = self.channels.vacant_key();
         if index >> INDEX_BITS != 0 {
             return None;
         }
         let name = (self.serial() << INDEX_BITS | index as u64) & CHANNEL_MASK;
-        self.channels.resize_with(self.channels.len().max(index + 1), || None);
-        self.channels[index] = Some(Channel { name, mailbox: mailbox.0, link });
+        self.channels.insert(Channel { name, mailbox: mailbox.0, link });
         Some(name)
     }
 
     pub(crate) fn close_channel(&mut self, name: u64) {
-        self.channels[channel_index(name)] = None;
-        self.free_channels.push(channel_index(name));
+        self.channels.remove(channel_index(name));
     }
 
     /// A number that was not given out before.
@@ -254,10 +235,10 @@ impl Hub {
             buffer.clear();
             return Ok(None);
         }
-        let (buffer, index) = (mem::replace(buffer, self.buffer()), self.reserve());
+        let (buffer, index) = (mem::replace(buffer, self.buffer()), self.slots.vacant_key());
         // SAFETY: the slot keeps the buffer until the request completes.
         let started = unsafe { self.library.start_send(to, tag, buffer[skip..].into(), index) };
-        self.occupy(index, started.map(|_| None), Some(buffer)).map(Some)
+        self.occupy(started.map(|_| None), Some(buffer)).map(Some)
     }
 
     /// Sends lent memory. Without an operation, it has gone.
@@ -270,11 +251,11 @@ impl Hub {
         if route == Route::SharedMemory {
             return self.library.send(to, tag, bytes).map(|()| None);
         }
-        let index = self.reserve();
+        let index = self.slots.vacant_key();
         // SAFETY: the span is lent until its offer ends, and that waits for the operation, or
         // until the peer has been gone for `LAST_PACKET`.
         let started = unsafe { self.library.start_send(to, tag, bytes, index) };
-        self.occupy(index, started.map(|_| None), None).map(Some)
+        self.occupy(started.map(|_| None), None).map(Some)
     }
 
     /// Sends a few bytes whose departure nobody waits for.
@@ -295,11 +276,11 @@ impl Hub {
 
     /// Receives into lent memory.
     pub(crate) fn receive_piece(&mut self, tag: u64, into: SpanMut) -> Result<Operation, String> {
-        let index = self.reserve();
+        let index = self.slots.vacant_key();
         // SAFETY: the span is lent until its pull ends, and that cancels the operation, or waits
         // for it or until the peer has been gone for `LAST_PACKET`.
         let started = unsafe { self.library.start_receive(tag, u64::MAX, into, index) };
-        self.occupy(index, started.map(Some), None)
+        self.occupy(started.map(Some), None)
     }
 
     /// Whether `operation` was an unmatched receive, whose memory is now free.
@@ -321,11 +302,10 @@ impl Hub {
         match &mut self.slots[operation.0] {
             Slot::Running { released, .. } => *released = true,
             &mut Slot::Done(len) => {
-                self.slots[operation.0] = Slot::Free;
-                self.free_slots.push(operation.0);
+                self.slots.remove(operation.0);
                 return len;
             }
-            Slot::Free | Slot::Pooled(_) => {}
+            Slot::Pooled(_) => {}
         }
         None
     }
@@ -337,9 +317,11 @@ impl Hub {
         self.progress_into(None)
     }
 
-    /// Like [`Self::progress`], with a short cut for one mailbox's packets. It must be empty.
+    /// Like [`Self::progress`], and moves one mailbox's packets, old and new, to the caller.
     #[inline]
     pub(crate) fn progress_into(&mut self, mut own: Own<'_>) -> bool {
+        own.iter_mut()
+            .for_each(|(mailbox, packets)| packets.append(&mut self.mailboxes[mailbox.0]));
         self.restock();
         for _ in 0..COMPLETIONS_PER_POLL {
             let completion = self.library.next_completion();
@@ -360,7 +342,7 @@ impl Hub {
     /// awaited, so it is handed over without another poll.
     #[inline(always)]
     pub(crate) fn glance(&mut self, mailbox: &Mailbox, packets: &mut Vec<Packet>) -> Glance {
-        if self.mailboxes[mailbox.0].as_ref().is_none_or(|mail| !mail.is_empty()) {
+        if !self.mailboxes[mailbox.0].is_empty() {
             return Glance::More;
         }
         if self.posted < POSTED_BUFFERS {
@@ -395,24 +377,22 @@ impl Hub {
     }
 
     fn post_buffer(&mut self) -> bool {
-        let (mut buffer, index) = (self.buffer(), self.reserve());
+        let (mut buffer, index) = (self.buffer(), self.slots.vacant_key());
         // SAFETY: the buffer has that capacity, and the slot keeps it until the request completes.
         let started = unsafe {
             let into = SpanMut::from_raw(buffer.as_mut_ptr(), PACKET);
             self.library.start_receive(0, BULK, into, index)
         };
         if started.is_ok() {
-            self.slots[index] = Slot::Pooled(buffer);
+            self.slots.insert(Slot::Pooled(buffer));
             self.posted += 1;
-        } else {
-            self.free_slots.push(index);
         }
         started.is_ok()
     }
 
     #[inline(always)]
     fn complete(&mut self, Completion { context: index, tag, len }: Completion, own: &mut Own<'_>) {
-        match mem::replace(&mut self.slots[index], Slot::Free) {
+        match mem::replace(&mut self.slots[index], Slot::Done(len)) {
             Slot::Pooled(mut bytes) => {
                 self.posted -= 1;
                 // SAFETY: the library has written that many bytes, within the capacity.
@@ -423,19 +403,19 @@ impl Hub {
             Slot::Running { buffer, released, .. } => {
                 buffer.into_iter().for_each(|buffer| self.recycle(buffer));
                 if !released {
-                    self.slots[index] = Slot::Done(len);
                     return;
                 }
             }
-            Slot::Free | Slot::Done(_) => unreachable!("a request completed twice"),
+            Slot::Done(_) => unreachable!("a request completed twice"),
         }
-        self.free_slots.push(index);
+        self.slots.remove(index);
     }
 
     #[inline(always)]
     fn forward(&mut self, tag: u64, bytes: Vec<u8>, own: &mut Own<'_>) {
-        if let Some(channel) = self.channel(tag)
-            && let Some(mail) = &mut self.mailboxes[channel.mailbox]
+        if let Some(channel) = self.channels.get(channel_index(tag))
+            && channel.name == tag & CHANNEL_MASK
+            && let Some(mail) = self.mailboxes.get_mut(channel.mailbox)
         {
             let mail = match own {
                 Some((mailbox, packets)) if mailbox.0 == channel.mailbox => packets,
@@ -447,28 +427,16 @@ impl Hub {
         }
     }
 
-    #[inline(always)]
-    fn channel(&self, tag: u64) -> Option<Channel> {
-        self.channels.get(channel_index(tag))?.filter(|channel| channel.name == tag & CHANNEL_MASK)
-    }
-
-    #[inline]
-    fn reserve(&mut self) -> usize {
-        self.free_slots.pop().unwrap_or_else(|| {
-            self.slots.push(Slot::Free);
-            self.slots.len() - 1
-        })
-    }
-
+    /// Takes the slot that was named to the library.
     fn occupy(
         &mut self,
-        index: usize,
         started: Result<Option<Request>, String>,
         buffer: Option<Vec<u8>>,
     ) -> Result<Operation, String> {
         // The library may have kept a request that it reported as failed, so the slot stays taken.
         let receive = started.as_ref().ok().copied().flatten();
-        self.slots[index] = Slot::Running { receive, buffer, released: started.is_err() };
+        let index =
+            self.slots.insert(Slot::Running { receive, buffer, released: started.is_err() });
         started.map(|_| Operation(index))
     }
 }

@@ -1,6 +1,5 @@
 //! The process's endpoint in the library. Both families are driven through the calls they share.
 
-use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
 use tagwire_psm2_sys::{self as sys, ActiveCalls, Calls, EpOpenOpts, Family, MqStatus};
@@ -132,10 +131,11 @@ impl Library {
     ) -> Result<Request, String> {
         let (start, len, mut request) =
             (bytes.as_ptr().cast(), bytes.len() as u32, ptr::null_mut());
+        let context = ptr::without_provenance_mut(context);
         // SAFETY: the handles are live, and the caller vouches for the bytes.
         let error = unsafe {
             let (send, to) = (self.calls.mq_isend, to.0.as_ptr());
-            send(self.queue, to, 0, tag, start, len, as_context(context), &mut request)
+            send(self.queue, to, 0, tag, start, len, context, &mut request)
         };
         self.check("send", error).map(|()| Request(request))
     }
@@ -151,19 +151,11 @@ impl Library {
         context: usize,
     ) -> Result<Request, String> {
         let (start, len, mut request) = (into.as_mut_ptr(), into.len() as u32, ptr::null_mut());
+        let context = ptr::without_provenance_mut(context);
         // SAFETY: the queue is live, and the caller vouches for the bytes.
         let error = unsafe {
             let receive = self.calls.mq_irecv;
-            receive(
-                self.queue,
-                tag,
-                select,
-                0,
-                start.cast(),
-                len,
-                as_context(context),
-                &mut request,
-            )
+            receive(self.queue, tag, select, 0, start.cast(), len, context, &mut request)
         };
         self.check("post a receive", error).map(|()| Request(request))
     }
@@ -218,11 +210,6 @@ impl Library {
 fn explain(calls: &Calls, error: sys::Error) -> String {
     // SAFETY: this module never changes the table.
     unsafe { calls.explain(error) }
-}
-
-#[inline]
-fn as_context(number: usize) -> *mut c_void {
-    ptr::without_provenance_mut(number)
 }
 
 #[cfg(test)]

@@ -149,7 +149,6 @@ impl Psm {
         let Some((_, mailbox)) = &self.attached else { return true };
         let mut hub = shared.lock();
         hub.recycle_all(&mut self.spent);
-        hub.collect(mailbox, &mut self.arrivals);
         hub.progress_into(Some((mailbox, &mut self.arrivals)))
     }
 

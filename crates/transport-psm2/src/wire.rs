@@ -4,6 +4,7 @@
 //! bulk data has the tag's top bit set, and goes to the receive that was posted for it.
 
 use tagwire_transport::Header;
+pub(crate) use tagwire_transport::internal::take_frame;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The longest packet: what one slot of the library's shared-memory queue holds, so that it is
@@ -75,16 +76,6 @@ pub(crate) struct Ask {
     pub(crate) tag: u64,
 }
 
-/// Takes the first frame off a batch.
-#[inline]
-pub(crate) fn split_frame<'a>(batch: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
-    let (len, rest) = u32::read_from_prefix(batch).ok()?;
-    let (header, rest) = Header::read_from_prefix(rest).ok()?;
-    let (body, rest) = rest.split_at_checked(len as usize)?;
-    *batch = rest;
-    Some((header, body))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -105,7 +96,7 @@ mod tests {
         let _watchdog = tagwire_testkit::watchdog();
         let batch = b"\x02\0\0\0\x07\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0hi";
         let header = Header { kind: 7, word: 9, ..Header::default() };
-        assert_eq!(split_frame(&mut &batch[..]), Some((header, &b"hi"[..])));
-        assert!((0..batch.len()).all(|len| split_frame(&mut &batch[..len]).is_none()));
+        assert_eq!(take_frame(&mut &batch[..]), Some((header, &b"hi"[..])));
+        assert!((0..batch.len()).all(|len| take_frame(&mut &batch[..len]).is_none()));
     }
 }

@@ -8,6 +8,7 @@
 //! unless source and destination agree modulo 16. The padding keeps the kernel's buffers in step
 //! with the stream, and the gap puts a long body in step with the memory that it comes from.
 
+use tagwire_transport::internal::check_version;
 use tagwire_transport::{Frame, Greeting, Header, LinkError, SetupError, Span, View};
 
 const MAGIC: [u8; 3] = *b"tcp";
@@ -24,12 +25,9 @@ pub(crate) fn greeting() -> Greeting {
 }
 
 pub(crate) fn check_greeting(theirs: &Greeting) -> Result<(), SetupError> {
+    check_version("tcp", &theirs.bytes, &MAGIC, VERSION)?;
     match theirs.bytes.strip_prefix(&MAGIC) {
         Some([VERSION]) if theirs.descriptors.is_empty() => Ok(()),
-        Some([version, ..]) if *version != VERSION => Err(SetupError::new(format_args!(
-            "the peer frames TCP in version {version} and this end in version {VERSION}; \
-             run the same release at both ends"
-        ))),
         _ => Err(SetupError::new("the peer's greeting is not that of the tcp transport")),
     }
 }

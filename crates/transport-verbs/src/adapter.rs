@@ -120,7 +120,7 @@ impl Adapter {
 
     /// How many messages one peer may have under way: at most a quarter of the shared queue.
     pub(crate) fn window(&self) -> u8 {
-        (self.inbox.depth() / 4).min(MAX_WINDOW.into()) as u8
+        (self.inbox.depth / 4).min(MAX_WINDOW.into()) as u8
     }
 
     pub(crate) fn reads_served(&self) -> u8 {

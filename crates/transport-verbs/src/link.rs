@@ -2,6 +2,7 @@
 
 use std::io;
 
+use tagwire_transport::internal::take_frame;
 use tagwire_transport::{Frame, Header, Lifeline, LinkError, LinkId, Pace, Sent, Sink};
 
 use crate::adapter::Adapter;
@@ -9,7 +10,7 @@ use crate::explain::locking;
 use crate::outbox::Outbox;
 use crate::reader::{Reader, Reads};
 use crate::sys::Path;
-use crate::wire::{self, Control};
+use crate::wire::Control;
 
 /// What one end of a link has done since it began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -154,7 +155,7 @@ impl Link {
         sink: &mut S,
     ) -> bool {
         while !message.is_empty() {
-            let Some((header, body)) = wire::take_frame(&mut message) else { return false };
+            let Some((header, body)) = take_frame(&mut message) else { return false };
             if header.kind < Header::FIRST_PRIVATE_KIND {
                 sink.frame(id, header, body.into(), 0);
             } else if !Control::decode(header).is_some_and(|word| self.reader.obey(word, reads)) {
@@ -217,8 +218,7 @@ impl Links {
 
     pub(crate) fn with_pair(&self, number: u32) -> Option<LinkId> {
         let owns = |link: &Link| link.outbox.pair.id.number == number;
-        let index = self.slots.iter().position(|slot| slot.as_deref().is_some_and(owns))?;
-        Some(LinkId(index as u32))
+        (0..self.slots.len() as u32).map(LinkId).find(|&id| self.get(id).is_some_and(owns))
     }
 
     /// `id` must be free.

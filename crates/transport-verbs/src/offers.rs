@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use slab::Slab;
 use tagwire_transport::{LinkId, Span};
 
 use crate::adapter::Adapter;
@@ -36,8 +37,7 @@ pub(crate) struct Offers {
     binder_tried: bool,
     spare_windows: Vec<Window>,
     /// By ticket.
-    standing: Vec<Option<Standing>>,
-    free_tickets: Vec<u16>,
+    standing: Slab<Standing>,
     tickets: Words,
     last_serial: u32,
 }
@@ -48,8 +48,7 @@ impl Offers {
             binder: None,
             binder_tried: !device.has_windows(),
             spare_windows: Vec::new(),
-            standing: Vec::new(),
-            free_tickets: (0..TICKETS).rev().collect(),
+            standing: Slab::new(),
             tickets: Words::new(device, TICKETS, Access::RemoteRead)?,
             last_serial: 0,
         })
@@ -68,7 +67,9 @@ impl Offers {
         pinned: Option<Arc<Region>>,
         adapter: &Adapter,
     ) -> io::Result<Option<(Terms, bool)>> {
-        let Some(&ticket) = self.free_tickets.last() else { return Ok(None) };
+        if self.standing.len() == TICKETS.into() {
+            return Ok(None);
+        }
         let (remote, grant) = match pinned.and_then(|region| self.bind(region, source, adapter)) {
             Some((remote, window)) => (remote, Grant::Window(window)),
             None if (MIN_REGISTERED_BYTES..1 << 48).contains(&source.len()) => {
@@ -78,12 +79,10 @@ impl Offers {
             None => return Ok(None),
         };
         let registered = matches!(grant, Grant::Registration { .. });
-        self.free_tickets.pop();
         self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
-        let (serial, index) = (self.last_serial, usize::from(ticket));
+        let serial = self.last_serial;
+        let ticket = self.standing.insert(Standing { link, serial, grant }) as u16;
         self.tickets.get(ticket).store(serial, SeqCst);
-        self.standing.resize_with(self.standing.len().max(index + 1), || None);
-        self.standing[index] = Some(Standing { link, serial, grant });
         Ok(Some((Terms { source: remote, len: source.len() as u64, ticket, serial }, registered)))
     }
 
@@ -116,16 +115,17 @@ impl Offers {
     }
 
     pub(crate) fn revoke_all(&mut self, link: LinkId) {
-        for ticket in 0..self.standing.len() as u16 {
+        for ticket in 0..self.standing.capacity() as u16 {
             self.end_if(ticket, |offer| offer.link == link);
         }
     }
 
-    fn end_if(&mut self, ticket: u16, test: impl FnOnce(&mut Standing) -> bool) {
-        let slot = self.standing.get_mut(usize::from(ticket));
-        let Some(offer) = slot.and_then(|slot| slot.take_if(test)) else { return };
+    fn end_if(&mut self, ticket: u16, test: impl FnOnce(&Standing) -> bool) {
+        if !self.standing.get(ticket.into()).is_some_and(test) {
+            return;
+        }
+        let offer = self.standing.remove(ticket.into());
         self.tickets.get(ticket).store(0, SeqCst);
-        self.free_tickets.push(ticket);
         if let (Grant::Window(mut window), Some(binder)) = (offer.grant, &mut self.binder) {
             match binder.unbind(&mut window) {
                 Ok(()) => self.spare_windows.push(window),

@@ -40,16 +40,10 @@ impl Sweeps {
 /// buffers of the shared queue.
 #[derive(Debug)]
 pub(crate) struct Retired {
-    outbox: Outbox,
-    since: Instant,
+    pub(crate) outbox: Outbox,
+    pub(crate) since: Instant,
     /// Known once it has flushed.
-    horizon: Option<u64>,
-}
-
-impl Retired {
-    pub(crate) fn new(outbox: Outbox) -> Self {
-        Self { outbox, since: Instant::now(), horizon: None }
-    }
+    pub(crate) horizon: Option<u64>,
 }
 
 impl Verbs {
@@ -60,7 +54,7 @@ impl Verbs {
             self.adapter.receives.poll(&mut self.arrivals);
         }
         let count = self.arrivals.entries().len();
-        self.sweeps.note(count, !self.arrivals.is_full(), self.adapter.inbox.depth());
+        self.sweeps.note(count, !self.arrivals.is_full(), self.adapter.inbox.depth);
         if count == 0 {
             return false;
         }

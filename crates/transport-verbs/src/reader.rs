@@ -93,9 +93,10 @@ struct Pull {
     abandoned: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Stage {
     /// Our pair awaits the number of the peer's.
+    #[default]
     Made,
     /// The peer's pair may not be connected yet.
     Connected,
@@ -105,15 +106,16 @@ enum Stage {
 }
 
 /// Whether a read has come back from the peer's adapter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Proof {
+    #[default]
     Untried,
     Awaited,
     Passed,
     Failed,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Reader {
     // Declared first, so that reads stop before the pulls give up their regions.
     pair: Option<Pair>,
@@ -135,19 +137,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(link: LinkId, reads: &mut Reads) -> io::Result<(Self, PairId)> {
-        let mut reader = Self {
-            pair: None,
-            link,
-            generation: 0,
-            stage: Stage::Made,
-            proof: Proof::Untried,
-            peer: None,
-            pulls: VecDeque::new(),
-            outstanding: 0,
-            controls: VecDeque::new(),
-            requests: 0,
-            doorbells: 0,
-        };
+        let mut reader = Self { link, ..Self::default() };
         let id = reader.make_pair(reads)?;
         Ok((reader, id))
     }

@@ -326,7 +326,7 @@ impl Transport for Verbs {
         self.offers.revoke_all(id);
         if path.is_some() {
             outbox.halt(&mut self.adapter.sends);
-            self.retired.push(Retired::new(outbox));
+            self.retired.push(Retired { outbox, since: Instant::now(), horizon: None });
         }
     }
 

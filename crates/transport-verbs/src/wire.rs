@@ -3,6 +3,7 @@
 //! A message is one SEND. It holds whole frames, each a 32-bit body length, a header and the body,
 //! and costs one credit unless it is empty. Its immediate word returns credits.
 
+use tagwire_transport::internal::check_version;
 use tagwire_transport::{Header, LinkId, Offer, SetupError};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -27,16 +28,6 @@ pub(crate) fn prefix(header: Header, body_len: usize) -> [u8; PREFIX_BYTES] {
     prefix[..4].copy_from_slice(&(body_len as u32).to_le_bytes());
     prefix[4..].copy_from_slice(header.as_bytes());
     prefix
-}
-
-/// Takes the first frame off `message`, unless it is cut short.
-#[inline]
-pub(crate) fn take_frame<'a>(message: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
-    let (len, rest) = message.split_first_chunk()?;
-    let (header, rest) = Header::read_from_prefix(rest).ok()?;
-    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)?;
-    *message = rest;
-    Some((header, body))
 }
 
 /// The immediate word. It names the link as the receiver does, which spares it a search.
@@ -134,15 +125,10 @@ impl Hello {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, SetupError> {
-        match bytes.strip_prefix(&MAGIC) {
-            Some(&[version, ..]) if version != VERSION => Err(SetupError::new(format!(
-                "the peer speaks version {version} of the verbs transport and this end \
-                 {VERSION}; run the same release at both ends"
-            ))),
-            known => known
-                .and_then(|_| Self::validate(RawHello::read_from_bytes(bytes).ok()?))
-                .ok_or_else(|| SetupError::new("the peer's verbs greeting is malformed")),
-        }
+        check_version("verbs", bytes, &MAGIC, VERSION)?;
+        let raw = RawHello::read_from_bytes(bytes).ok().filter(|raw| raw.magic == MAGIC);
+        let malformed = || SetupError::new("the peer's verbs greeting is malformed");
+        raw.and_then(Self::validate).ok_or_else(malformed)
     }
 
     fn validate(raw: RawHello) -> Option<Self> {
@@ -233,6 +219,8 @@ impl Terms {
 
 #[cfg(test)]
 mod tests {
+    use tagwire_transport::internal::take_frame;
+
     use super::*;
 
     const GREETING: &[u8] = b"twvb\x01\x02\x00\x40\x10\

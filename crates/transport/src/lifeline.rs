@@ -64,19 +64,32 @@ impl Lifeline {
     /// Wakes the peer's poller. A full socket wakes it already, and [`Lifeline::drain`] reports a
     /// failed one.
     pub fn wake(&self) {
+        self.say(&[0]);
+    }
+
+    /// Wakes the peer with a few bytes that mean something to its transport.
+    #[doc(hidden)]
+    pub fn say(&self, bytes: &[u8]) {
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        while net::send(&self.socket, &[0], flags) == Err(Errno::INTR) {}
+        while net::send(&self.socket, bytes, flags) == Err(Errno::INTR) {}
     }
 
     /// Discards a bounded number of wake-ups and says whether there were any. Call it when the
     /// control socket is readable. After an error it is no longer watched.
     pub fn drain(&self) -> Result<bool, LinkError> {
         let mut woken = false;
+        self.hear(|_| woken = true).map(|()| woken)
+    }
+
+    /// Like [`Lifeline::drain`], and shows `each` the bytes.
+    #[doc(hidden)]
+    pub fn hear(&self, mut each: impl FnMut(u8)) -> Result<(), LinkError> {
+        let mut bytes = [0; 256];
         for _ in 0..16 {
-            let error = match net::recv(&self.socket, &mut [0; 256], RecvFlags::DONTWAIT) {
+            let error = match net::recv(&self.socket, &mut bytes, RecvFlags::DONTWAIT) {
                 Ok((0, _)) => LinkError::Ended,
-                Ok(_) => {
-                    woken = true;
+                Ok((len, _)) => {
+                    bytes[..len].iter().copied().for_each(&mut each);
                     continue;
                 }
                 Err(Errno::INTR) => continue,
@@ -86,7 +99,7 @@ impl Lifeline {
             self.watcher.forget(&self.socket);
             return Err(error);
         }
-        Ok(woken)
+        Ok(())
     }
 }
 

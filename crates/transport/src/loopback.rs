@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use slab::Slab;
 use zerocopy::IntoBytes;
 
 use crate::{
@@ -22,8 +23,7 @@ const PREFIX: usize = 8 + size_of::<Header>();
 pub struct Loopback {
     open: Vec<LinkId>,
     queue: Vec<u8>,
-    offers: Vec<Slot>,
-    free_slots: Vec<usize>,
+    offers: Slab<Slot>,
     offers_made: u64,
     pulled: VecDeque<(LinkId, PullId, bool)>,
 }
@@ -31,7 +31,7 @@ pub struct Loopback {
 #[derive(Clone, Copy, Debug)]
 struct Slot {
     link: LinkId,
-    /// Tells this offer from earlier ones in the slot. It is 0 while the slot is free.
+    /// Tells this offer from earlier ones in the slot.
     serial: u64,
     source: Span,
 }
@@ -55,13 +55,10 @@ impl Loopback {
     }
 
     fn take_offer(&mut self, link: LinkId, Offer([index, serial, _]): Offer) -> Option<Span> {
-        let slot = self.offers.get_mut(index as usize)?;
-        if serial == 0 || slot.serial != serial || slot.link != link {
-            return None;
-        }
-        slot.serial = 0;
-        self.free_slots.push(index as usize);
-        Some(slot.source)
+        self.offers
+            .get(index as usize)
+            .filter(|slot| (slot.link, slot.serial) == (link, serial))?;
+        Some(self.offers.remove(index as usize).source)
     }
 }
 
@@ -151,9 +148,7 @@ impl Transport for Loopback {
     fn close(&mut self, link: LinkId) {
         self.open.retain(|open| *open != link);
         self.pulled.retain(|(on, ..)| *on != link);
-        for index in 0..self.offers.len() {
-            self.take_offer(link, Offer([index as u64, self.offers[index].serial, 0]));
-        }
+        self.offers.retain(|_, slot| slot.link != link);
         let queue = std::mem::take(&mut self.queue);
         for (on, header, body) in queued(&queue).filter(|(on, ..)| *on != link) {
             enqueue(&mut self.queue, on, header, [body, View::EMPTY]);
@@ -165,13 +160,8 @@ impl Transport for Loopback {
             return None;
         }
         self.offers_made += 1;
-        let slot = Slot { link, serial: self.offers_made, source };
-        let index = self.free_slots.pop().unwrap_or(self.offers.len());
-        match self.offers.get_mut(index) {
-            Some(free) => *free = slot,
-            None => self.offers.push(slot),
-        }
-        Some(Offer([index as u64, slot.serial, 0]))
+        let index = self.offers.insert(Slot { link, serial: self.offers_made, source });
+        Some(Offer([index as u64, self.offers_made, 0]))
     }
 
     fn revoke(&mut self, link: LinkId, offer: Offer) {

@@ -71,6 +71,17 @@ pub fn within_limits(greeting: Greeting, is_unix: bool) -> Result<Greeting, Setu
     Ok(greeting)
 }
 
+/// Refuses `bytes` if they begin with `magic` and a version of the format `name` that is not `ours`.
+pub fn check_version(name: &str, bytes: &[u8], magic: &[u8], ours: u8) -> Result<(), SetupError> {
+    match bytes.strip_prefix(magic) {
+        Some([theirs, ..]) if *theirs != ours => Err(SetupError::new(format_args!(
+            "the peer speaks {name} in version {theirs} and this end in version {ours}; \
+             run the same release at both ends"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// Sends as many of `bytes` as there is room for, and `descriptors` with the first.
 pub fn send_enclosed(
     socket: &Descriptor,
@@ -144,14 +155,9 @@ fn send(socket: &Descriptor, mut bytes: &[u8], mut descriptors: &[Descriptor]) -
 fn receive(socket: &Descriptor) -> Result<Greeting, SetupError> {
     let (mut prefix, mut enclosed) = ([0; 4], Enclosed::default());
     read_exact(socket, &mut prefix, &mut enclosed).map_err(failed)?;
-    let [version, refused, len @ ..] = prefix;
+    let [_version, refused, len @ ..] = prefix;
     let len = usize::from(u16::from_le_bytes(len));
-    if version != VERSION {
-        return Err(SetupError::new(format_args!(
-            "the peer sets links up in version {version} and this end in version {VERSION}; \
-             run the same release at both ends"
-        )));
-    }
+    check_version("the setup of links", &prefix, &[], VERSION)?;
     if len > Greeting::MAX_BYTES {
         return Err(SetupError::new(format_args!(
             "the peer's greeting of {len} bytes is too long"

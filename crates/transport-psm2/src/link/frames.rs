@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 use super::Link;
 use crate::greeting::Route;
 use crate::hub::{Hub, Operation, Packet, Shared};
-use crate::wire::{Ask, Kind, MAX_BODY, MAX_WINDOW, PACKET, PREFIX, Tag, split_frame};
+use crate::wire::{Ask, Kind, MAX_BODY, MAX_WINDOW, PACKET, PREFIX, Tag, take_frame};
 
 #[derive(Debug, Default)]
 pub(super) struct Outgoing {
@@ -37,12 +37,6 @@ pub(super) struct Incoming {
 }
 
 impl Outgoing {
-    /// The credits that the peer has yet to return.
-    #[inline]
-    fn outstanding(&self) -> u8 {
-        self.window - self.credits
-    }
-
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.gathered_frames == 0 && self.sending.is_empty()
@@ -50,10 +44,6 @@ impl Outgoing {
 }
 
 impl Incoming {
-    pub(super) fn with_window(window: u8) -> Self {
-        Self { window, ..Self::default() }
-    }
-
     #[inline]
     pub(super) fn owes_credits(&self) -> bool {
         self.owed >= self.window.div_ceil(2) || self.owed_at_once
@@ -209,7 +199,7 @@ impl Link {
         mut bytes: &[u8],
         sink: &mut impl Sink,
     ) -> Result<(), &'static str> {
-        if tag.credits > self.outgoing.outstanding() {
+        if tag.credits > self.outgoing.window - self.outgoing.credits {
             return Err("more credits than it was owed");
         }
         self.outgoing.credits += tag.credits;
@@ -228,7 +218,7 @@ impl Link {
             Kind::Batch => {
                 self.incoming.owed_at_once |= bytes.is_empty();
                 while !bytes.is_empty() {
-                    let (header, body) = split_frame(&mut bytes).ok_or(CUT_FRAME)?;
+                    let (header, body) = take_frame(&mut bytes).ok_or(CUT_FRAME)?;
                     sink.frame(self.id, header, body.into(), 0);
                 }
             }

@@ -11,8 +11,6 @@ use std::mem;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendFlags};
 use tagwire_transport::{Lifeline, LinkError, LinkId, SetupError, Sink};
 
 use crate::epid;
@@ -33,7 +31,7 @@ const LAST_PUMPS: u8 = 64;
 /// How long after a peer's death its half-sent piece may still be written to.
 const LAST_PACKET: Duration = Duration::from_millis(250);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Link {
     pub(crate) id: LinkId,
     pub(crate) hello: Hello,
@@ -69,28 +67,8 @@ impl Link {
         let channel = hub.open_channel(mailbox, id);
         let channel = channel.ok_or_else(|| SetupError::new("the process has too many links"))?;
         let (site, window) = (&shared.site, hub.budget.take_window());
-        Ok(Self {
-            id,
-            hello: Hello::new(shared.process, site.truescale, site.devices, channel, window),
-            route: Route::SharedMemory,
-            peer: None,
-            their_channel: 0,
-            address: None,
-            lifeline: None,
-            gone_at: None,
-            started: false,
-            meeting: Meeting::default(),
-            timeouts: 0,
-            outgoing: Outgoing::default(),
-            incoming: Incoming::with_window(window),
-            offers: Offers::default(),
-            pulls: Pulls::default(),
-            error: None,
-            pumps_since_error: 0,
-            deaf: false,
-            end_reported: false,
-            listed: false,
-        })
+        let hello = Hello::new(shared.process, site.truescale, site.devices, channel, window);
+        Ok(Self { id, hello, ..Self::default() })
     }
 
     pub(crate) fn join(&mut self, shared: &Shared, theirs: Hello) -> Result<(), SetupError> {
@@ -98,7 +76,7 @@ impl Link {
             return Err(SetupError::new("the link was joined before"));
         }
         let route = self.hello.route_to(&theirs)?;
-        if !self.hello.is_truescale() {
+        if self.hello.truescale == 0 {
             epid::check(self.hello.process.endpoint, theirs.process.endpoint, route)?;
         }
         let known = shared.lock().address(&theirs.process).map_err(SetupError::new)?;
@@ -112,17 +90,15 @@ impl Link {
         #[cfg(test)]
         let route = tests::FORCED_ROUTE.get().unwrap_or(route);
         (self.peer, self.their_channel) = (Some(theirs.process), theirs.channel);
-        (self.outgoing.window, self.outgoing.credits) = (theirs.window, theirs.window);
-        if route != Route::SharedMemory {
-            self.leave_shared_memory(&mut shared.lock(), route);
-        }
+        let (invited, window) = if route == Route::SharedMemory {
+            (self.hello.window, theirs.window)
+        } else {
+            shared.lock().budget.return_window(self.hello.window);
+            (MAX_WINDOW, MAX_WINDOW)
+        };
+        (self.route, self.incoming.window) = (route, invited);
+        (self.outgoing.window, self.outgoing.credits) = (window, window);
         Ok(())
-    }
-
-    fn leave_shared_memory(&mut self, hub: &mut Hub, route: Route) {
-        hub.budget.return_window(self.hello.window);
-        (self.route, self.incoming.window) = (route, MAX_WINDOW);
-        (self.outgoing.window, self.outgoing.credits) = (MAX_WINDOW, MAX_WINDOW);
     }
 
     /// Returns the packets that have come already.
@@ -192,27 +168,17 @@ impl Link {
     fn speak(&mut self) {
         let bytes = mem::take(&mut self.meeting.outgoing);
         if let Some(lifeline) = self.lifeline.as_ref().filter(|_| !bytes.is_empty()) {
-            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            while net::send(lifeline, &bytes, flags) == Err(Errno::INTR) {}
+            lifeline.say(&bytes);
         }
     }
 
     fn listen(&mut self) {
-        let mut bytes = [0; 64];
-        for _ in 0..4 {
-            let Some(lifeline) = &self.lifeline else { return };
-            let error = match net::recv(lifeline, &mut bytes, RecvFlags::DONTWAIT) {
-                Ok((0, _)) => LinkError::Ended,
-                Ok((len, _)) => {
-                    if !bytes[..len].iter().all(|byte| self.meeting.hear(*byte)) {
-                        self.reject("unknown bytes on the lifeline");
-                    }
-                    continue;
-                }
-                Err(Errno::INTR) => continue,
-                Err(Errno::AGAIN) => return,
-                Err(error) => LinkError::from_socket(error),
-            };
+        let (Some(lifeline), mut is_known) = (&self.lifeline, true) else { return };
+        let heard = lifeline.hear(|byte| is_known &= self.meeting.hear(byte));
+        if !is_known {
+            self.reject("unknown bytes on the lifeline");
+        }
+        if let Err(error) = heard {
             self.error.get_or_insert(error);
             (self.lifeline, self.gone_at) = (None, Some(Instant::now()));
         }

@@ -1,14 +1,13 @@
 //! The message buffers that all links share.
 
-use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::{io, slice};
+use std::{io, ptr, slice};
 
 use ibverbs_sys as ffi;
 use tagwire_transport::{SpanMut, View};
 
 use super::memory::Pages;
-use super::{Access, Device, check, made, provided};
+use super::{Access, Device, Owned, check, provided};
 use crate::wire::MESSAGE_BYTES;
 
 /// The sole right to fill one send buffer.
@@ -119,30 +118,15 @@ impl Pool {
 
 #[derive(Debug)]
 pub(super) struct SharedQueue {
-    pub(super) raw: NonNull<ffi::ibv_srq>,
+    pub(super) raw: Owned<ffi::ibv_srq>,
     pages: Pages,
-    device: Arc<Device>,
-}
-
-// SAFETY: libibverbs is thread-safe.
-unsafe impl Send for SharedQueue {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for SharedQueue {}
-
-impl Drop for SharedQueue {
-    fn drop(&mut self) {
-        if !self.device.fork.is_inherited() {
-            // SAFETY: every queue pair that used the queue held it, and so is gone.
-            unsafe { ffi::ibv_destroy_srq(self.raw.as_ptr()) };
-        }
-    }
 }
 
 /// The shared receive queue and its buffers. A work request's id is the index of its buffer.
 #[derive(Debug)]
 pub(crate) struct Inbox {
     pub(super) queue: Arc<SharedQueue>,
-    depth: u32,
+    pub(crate) depth: u32,
     spent: Vec<u64>,
 }
 
@@ -156,15 +140,17 @@ impl Inbox {
         let mut wanted = ffi::ibv_srq_init_attr::default();
         (wanted.attr.max_wr, wanted.attr.max_sge) = (depth, 1);
         // SAFETY: the domain is alive, and the queue keeps it so.
-        let raw = made(unsafe { ffi::ibv_create_srq(device.domain, &mut wanted) })?;
-        let queue = Arc::new(SharedQueue { raw, pages, device: Arc::clone(device) });
+        let raw = unsafe {
+            Owned::new(
+                device,
+                ffi::ibv_create_srq(device.domain, &mut wanted),
+                ffi::ibv_destroy_srq,
+            )
+        }?;
+        let queue = Arc::new(SharedQueue { raw, pages });
         let mut inbox = Self { queue, depth, spent: (0..depth.into()).collect() };
         inbox.refill()?;
         Ok(inbox)
-    }
-
-    pub(crate) fn depth(&self) -> u32 {
-        self.depth
     }
 
     /// The message that `completion` announces, which must be an entry of this queue that has not
@@ -190,7 +176,7 @@ impl Inbox {
     }
 
     fn post(&mut self, indices: [u64; Self::REFILL]) -> io::Result<()> {
-        let post = provided(self.queue.device.ops().post_srq_recv)?;
+        let post = provided(self.queue.raw.device.ops().post_srq_recv)?;
         let (length, lkey) = (MESSAGE_BYTES as u32, self.queue.pages.region.local_key);
         let mut elements =
             indices.map(|index| ffi::ibv_sge { addr: self.buffer(index) as u64, length, lkey });

@@ -1,14 +1,13 @@
 //! Registered memory.
 
 use std::io;
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use ibverbs_sys::{self as ffi, ibv_access_flags as flags};
 use tagwire_transport::{Span, SpanMut};
 
-use super::{Device, made};
+use super::{Device, Owned};
 use crate::mapping::Mapping;
 use crate::wire::Remote;
 
@@ -22,18 +21,12 @@ pub(crate) enum Access {
 /// A registration. Once it is dropped, the adapter cannot touch the memory through it.
 #[derive(Debug)]
 pub(crate) struct Region {
-    pub(super) raw: NonNull<ffi::ibv_mr>,
+    pub(super) raw: Owned<ffi::ibv_mr>,
     pub(super) local_key: u32,
     remote_key: u32,
     start: usize,
     len: usize,
-    device: Arc<Device>,
 }
-
-// SAFETY: libibverbs is thread-safe, and a region never changes.
-unsafe impl Send for Region {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Region {}
 
 impl Region {
     /// Lets peers read exactly `source`.
@@ -55,11 +48,10 @@ impl Region {
     fn new(device: &Arc<Device>, start: *mut u8, len: usize, access: flags) -> io::Result<Self> {
         // SAFETY: the kernel checks the range, and registering does not touch it.
         let (raw, keys) = unsafe {
-            let raw = made(ffi::ibv_reg_mr(device.domain, start.cast(), len, access.0 as i32))?;
-            (raw, *raw.as_ptr())
+            let raw = ffi::ibv_reg_mr(device.domain, start.cast(), len, access.0 as i32);
+            (Owned::new(device, raw, ffi::ibv_dereg_mr)?, *raw)
         };
-        let (local_key, remote_key, device) = (keys.lkey, keys.rkey, Arc::clone(device));
-        Ok(Self { raw, local_key, remote_key, start: start as usize, len, device })
+        Ok(Self { raw, local_key: keys.lkey, remote_key: keys.rkey, start: start as usize, len })
     }
 
     pub(crate) fn covers(&self, span: Span) -> bool {
@@ -69,15 +61,6 @@ impl Region {
 
     pub(crate) fn remote(&self) -> Remote {
         Remote { address: self.start as u64, key: self.remote_key }
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        if !self.device.fork.is_inherited() {
-            // SAFETY: the region is ours, and every window that was bound to it held it.
-            unsafe { ffi::ibv_dereg_mr(self.raw.as_ptr()) };
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
 
 use ibverbs_sys::{
@@ -12,7 +12,7 @@ use ibverbs_sys::{
 use tagwire_transport::SpanMut;
 
 use super::buffers::SharedQueue;
-use super::{Buffer, Completions, Inbox, Region, check, made, provided};
+use super::{Buffer, Completions, Inbox, Owned, Region, check, provided};
 use crate::config::RETRIES;
 use crate::port::{Address, Fabric};
 use crate::wire::{MAX_24_BITS, PairId, Remote};
@@ -92,16 +92,13 @@ impl Request {
 /// A queue pair. Once it is dropped, none of its work requests touches memory.
 #[derive(Debug)]
 pub(crate) struct Pair {
-    pub(super) raw: NonNull<ffi::ibv_qp>,
+    pub(super) raw: Owned<ffi::ibv_qp>,
     pub(crate) id: PairId,
     pub(crate) max_inline: usize,
     access: rights,
-    sends: Arc<Completions>,
+    _sends: Arc<Completions>,
     _receives: Option<(Arc<SharedQueue>, Arc<Completions>)>,
 }
-
-// SAFETY: libibverbs is thread-safe.
-unsafe impl Send for Pair {}
 
 impl Pair {
     /// A pair that sends and receives messages.
@@ -151,8 +148,8 @@ impl Pair {
         };
         // SAFETY: the domain and the queues are alive, and the pair keeps them so.
         let (raw, number) = unsafe {
-            let raw = made(ffi::ibv_create_qp(sends.device.domain, &mut wanted))?;
-            (raw, (*raw.as_ptr()).qp_num)
+            let raw = ffi::ibv_create_qp(sends.raw.device.domain, &mut wanted);
+            (Owned::new(&sends.raw.device, raw, ffi::ibv_destroy_qp)?, (*raw).qp_num)
         };
         Ok(Self {
             raw,
@@ -161,7 +158,7 @@ impl Pair {
             // that is marked inline, whose buffer it reads later.
             max_inline: wanted.cap.max_inline_data.min(inline) as usize,
             access,
-            sends: Arc::clone(sends),
+            _sends: Arc::clone(sends),
             _receives: receives,
         })
     }
@@ -230,7 +227,7 @@ impl Pair {
         mut request: impl FnMut(usize) -> Request,
     ) -> io::Result<()> {
         assert!((1..=CHAIN).contains(&count));
-        let post = provided(self.sends.device.ops().post_send)?;
+        let post = provided(self.raw.device.ops().post_send)?;
         let mut chain = MaybeUninit::<[(ffi::ibv_send_wr, ffi::ibv_sge); CHAIN]>::uninit();
         let chain = chain.as_mut_ptr().cast::<(ffi::ibv_send_wr, ffi::ibv_sge)>();
         // SAFETY: the loop writes the first `count` entries and links no others. An inline buffer
@@ -256,15 +253,6 @@ impl Pair {
                 entry.write((raw, request.element));
             }
             check(post(self.raw.as_ptr(), &raw mut (*chain).0, &mut ptr::null_mut()))
-        }
-    }
-}
-
-impl Drop for Pair {
-    fn drop(&mut self) {
-        if !self.sends.device.fork.is_inherited() {
-            // SAFETY: the pair is ours. Its events were acknowledged as they were taken.
-            unsafe { ffi::ibv_destroy_qp(self.raw.as_ptr()) };
         }
     }
 }

@@ -1,14 +1,13 @@
 //! Memory windows: remote access to part of a region, given and taken without the kernel.
 
 use std::io;
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ibverbs_sys::{self as ffi, ibv_access_flags as access};
 use tagwire_transport::Span;
 
-use super::{Batch, Completions, Device, Pair, Path, Region, check, made, provided};
+use super::{Batch, Completions, Device, Owned, Pair, Path, Region, check, provided};
 use crate::wire::Remote;
 
 /// A bind takes microseconds; one that takes this long has failed.
@@ -17,31 +16,16 @@ const BIND_LIMIT: Duration = Duration::from_secs(2);
 /// A window of type 1. Dropping it ends the access.
 #[derive(Debug)]
 pub(crate) struct Window {
-    raw: NonNull<ffi::ibv_mw>,
+    raw: Owned<ffi::ibv_mw>,
     region: Option<Arc<Region>>,
-    device: Arc<Device>,
 }
-
-// SAFETY: libibverbs is thread-safe.
-unsafe impl Send for Window {}
 
 impl Window {
     pub(crate) fn new(device: &Arc<Device>) -> io::Result<Self> {
-        let allocate = provided(device.ops().alloc_mw)?;
+        let (make, free) = (provided(device.ops().alloc_mw)?, provided(device.ops().dealloc_mw)?);
         // SAFETY: the domain is alive, and the window keeps it so.
-        let raw = made(unsafe { allocate(device.domain, ffi::IBV_MW_TYPE_1) })?;
-        Ok(Self { raw, region: None, device: Arc::clone(device) })
-    }
-}
-
-impl Drop for Window {
-    fn drop(&mut self) {
-        if let Some(free) = self.device.ops().dealloc_mw
-            && !self.device.fork.is_inherited()
-        {
-            // SAFETY: the window is ours.
-            unsafe { free(self.raw.as_ptr()) };
-        }
+        let raw = unsafe { Owned::new(device, make(device.domain, ffi::IBV_MW_TYPE_1), free) }?;
+        Ok(Self { raw, region: None })
     }
 }
 
@@ -96,7 +80,7 @@ impl Binder {
     }
 
     fn run(&mut self, window: &mut Window, bind_info: ffi::ibv_mw_bind_info) -> io::Result<()> {
-        let bind = provided(window.device.ops().bind_mw)?;
+        let bind = provided(window.raw.device.ops().bind_mw)?;
         let send_flags = ffi::ibv_send_flags::IBV_SEND_SIGNALED.0;
         let mut request = ffi::ibv_mw_bind { wr_id: 0, send_flags, bind_info };
         // SAFETY: the pair and the window are alive, and the window holds the region.

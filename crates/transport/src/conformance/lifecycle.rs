@@ -182,7 +182,5 @@ pub fn a_bad_greeting_is_refused<T: Transport>(mut end: End<'_, T>) {
         end.meet();
     }
     let link = end.open(0);
-    end.send(link, 1, 8);
-    end.expect(link, 1, 8);
-    end.meet();
+    super::pulls::still_carries_frames(&mut end, link);
 }

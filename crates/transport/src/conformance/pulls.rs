@@ -67,7 +67,7 @@ fn transfers<T: Transport>(end: &mut End<'_, T>, link: LinkId, memory: SpanMut) 
     still_carries_frames(end, link);
 }
 
-fn still_carries_frames<T: Transport>(end: &mut End<'_, T>, link: LinkId) {
+pub(super) fn still_carries_frames<T: Transport>(end: &mut End<'_, T>, link: LinkId) {
     end.send(link, 7, 100);
     end.expect(link, 7, 100);
     end.meet();
