@@ -39,12 +39,12 @@ impl Runtime {
         timeout: Duration,
         carried: impl FnOnce(&[(TransportKind, Traffic)]),
     ) -> Result<(), Error> {
-        self.check_owner()?;
+        self.parts()?;
         let index = self.state_index(endpoint)?;
         let flushed = self.flush_links(self.engine.peers(endpoint), timeout);
         let traffic = self.traffic(endpoint)?;
         self.engine.close_endpoint(&mut self.wires, endpoint);
-        self.states[index] = None;
+        self.states.remove(index);
         self.act_on_notices();
         carried(&traffic);
         flushed
@@ -74,8 +74,8 @@ impl Runtime {
             let Some(&first) = peers.first() else { return Ok(()) };
             if !self.turn(&mut waiter)? {
                 let text = format!(
-                    "it did not take everything within {timeout:?} (peers in this state: {}); it \
-                     must make progress and receive what was sent to it, or the timeout be longer",
+                    "it did not take everything within the close timeout (peers in this state: {}); \
+                     it must make progress and receive what was sent to it, or the timeout be longer",
                     peers.len()
                 );
                 return Err(Error::new(ErrorKind::TimedOut, text).about(first));
@@ -87,8 +87,8 @@ impl Runtime {
 /// Makes peers and adapters let go of lent memory, which the owner frees next.
 impl Drop for Runtime {
     fn drop(&mut self) {
-        if self.check_owner().is_ok() {
-            for state in self.states.iter().flatten() {
+        if !self.owner.is_inherited() {
+            for state in &self.states {
                 self.engine.close_endpoint(&mut self.wires, state.endpoint);
             }
         }

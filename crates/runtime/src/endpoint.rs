@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use foldhash::HashMap;
-use tagwire_connect::{Address, Connector, Listeners, TransportKind, TransportSet};
+use tagwire_connect::{Address, Connector, Host, Listeners, TransportKind, TransportSet};
 use tagwire_engine::{EndpointId, Error, ErrorKind, Notice, Peer, PeerState, Queues, Traffic};
 
 use crate::host::Linker;
@@ -62,6 +62,8 @@ pub(crate) struct Choice {
 #[derive(Debug)]
 pub(crate) struct EndpointState {
     pub(crate) endpoint: EndpointId,
+    /// Names its connector on the poller.
+    pub(crate) number: u32,
     pub(crate) connector: Connector<Peer>,
     choices: HashMap<Peer, Choice>,
     /// Why the transports that this machine lacks are left out.
@@ -85,23 +87,25 @@ impl Runtime {
     pub fn open(&mut self, bound: Bound, queues: Queues) -> Result<EndpointId, Error> {
         let Bound { listeners, config } = bound;
         let (usable, absent) = self.enable_transports(&config)?;
-        let index = self.states.iter().position(Option::is_none).unwrap_or(self.states.len());
+        let number =
+            self.states.iter().zip(0..).take_while(|(it, at)| it.number == *at).count() as u32;
         let (watcher, connect) =
             (self.poller.watcher(CONNECTORS), config.connect.transports(usable));
-        let connector = Connector::new(listeners, connect, watcher, index as u32)?;
+        let connector = Connector::new(listeners, connect, watcher, number)?;
         let endpoint = self.engine.open_endpoint(config.limits, queues)?;
         self.stalls.limit = config.stall_report.or(self.stalls.limit);
         tracing::debug!(?endpoint, transports = %usable, ?absent, "opened");
-        self.states.resize_with(self.states.len().max(index + 1), || None);
-        self.states[index] = Some(Box::new(EndpointState {
+        let state = EndpointState {
             endpoint,
+            number,
             connector,
             choices: HashMap::default(),
             absent,
             events: VecDeque::new(),
             ended_callers: VecDeque::new(),
             past_traffic: Default::default(),
-        }));
+        };
+        self.states.insert(number as usize, state);
         Ok(endpoint)
     }
 
@@ -109,7 +113,7 @@ impl Runtime {
         &mut self,
         config: &Config,
     ) -> Result<(TransportSet, Vec<(TransportKind, String)>), Error> {
-        self.check_owner()?;
+        self.parts()?;
         let (mut usable, mut absent) = (TransportSet::empty(), Vec::new());
         let every = || config.drivers().iter().map(|driver| driver.kind).collect();
         for kind in config.transports.unwrap_or_else(every).iter() {
@@ -127,7 +131,7 @@ impl Runtime {
 
     /// The open endpoints.
     pub fn endpoints(&self) -> impl Iterator<Item = EndpointId> {
-        self.states.iter().flatten().map(|state| state.endpoint)
+        self.states.iter().map(|state| state.endpoint)
     }
 
     /// An endpoint's run address.
@@ -144,15 +148,13 @@ impl Runtime {
     pub fn insert(&mut self, endpoint: EndpointId, address: &Address) -> Result<Peer, Error> {
         self.act_on_notices();
         let (connector, mut linker) = self.linker(self.state_index(endpoint)?);
-        connector
-            .insert(address, || tagwire_connect::Host::new_peer(&mut linker))
-            .map_err(Error::from)
+        Ok(connector.insert(address, || linker.new_peer())?)
     }
 
     /// Takes the endpoint's oldest peer event.
     pub fn next_event(&mut self, endpoint: EndpointId) -> Option<PeerEvent> {
         let index = self.state_index(endpoint).ok()?;
-        self.states[index].as_mut()?.events.pop_front()
+        self.states[index].events.pop_front()
     }
 
     /// Whether [`Runtime::next_event`] has something.
@@ -223,7 +225,7 @@ impl Runtime {
             let (connector, mut linker) = self.linker(index);
             connector.lost(peer, &mut linker);
         }
-        let Some(state) = &mut self.states[index] else { return };
+        let state = &mut self.states[index];
         let choice = state.choices.remove(&peer);
         if let Some(choice) = &choice {
             *state.past_traffic.entry(choice.kind).or_default() += traffic;
@@ -243,7 +245,7 @@ impl Runtime {
     }
 
     fn forget_oldest_caller(&mut self, index: usize) {
-        let Some(state) = &mut self.states[index] else { return };
+        let state = &mut self.states[index];
         let too_many = state.ended_callers.len() > MAX_ENDED_CALLERS;
         let Some(peer) = state.ended_callers.pop_front_if(|_| too_many) else { return };
         if state.connector.is_inserted(peer) || self.engine.link_of(peer).is_some() {
@@ -265,24 +267,18 @@ impl Runtime {
 
     /// The connector of an endpoint that exists, and what it works on.
     pub(crate) fn linker(&mut self, index: usize) -> (&mut Connector<Peer>, Linker<'_>) {
-        let state = self.states[index].as_mut().expect("the caller has found the endpoint");
+        let EndpointState { endpoint, connector, choices, .. } = &mut self.states[index];
         let (engine, wires) = (&mut self.engine, &mut self.wires);
-        (
-            &mut state.connector,
-            Linker { engine, wires, endpoint: state.endpoint, choices: &mut state.choices },
-        )
+        (connector, Linker { engine, wires, endpoint: *endpoint, choices })
     }
 
     pub(crate) fn state_index(&self, endpoint: EndpointId) -> Result<usize, Error> {
-        let is_it = |state: &Option<Box<EndpointState>>| {
-            state.as_ref().is_some_and(|it| it.endpoint == endpoint)
-        };
-        self.states.iter().position(is_it).ok_or_else(|| {
+        self.states.iter().position(|it| it.endpoint == endpoint).ok_or_else(|| {
             Error::fixed(ErrorKind::InvalidInput, "this endpoint is closed, or is another worker's")
         })
     }
 
     fn state(&self, endpoint: EndpointId) -> Result<&EndpointState, Error> {
-        Ok(self.states[self.state_index(endpoint)?].as_ref().expect("it was just found"))
+        Ok(&self.states[self.state_index(endpoint)?])
     }
 }

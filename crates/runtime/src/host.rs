@@ -5,7 +5,7 @@ use std::task::Poll;
 use foldhash::HashMap;
 use tagwire_connect::{Host, TransportKind};
 use tagwire_engine::{EndpointId, Engine, Error, ErrorKind, Peer, Wire};
-use tagwire_transport::{Descriptor, Greeting, SetupError};
+use tagwire_transport::{Descriptor, Greeting, LinkId, SetupError};
 
 use crate::Wires;
 use crate::endpoint::Choice;
@@ -18,6 +18,10 @@ pub(crate) struct Linker<'a> {
 }
 
 impl Linker<'_> {
+    fn link(&self, peer: Peer) -> Result<LinkId, SetupError> {
+        self.engine.link_of(peer).ok_or_else(|| SetupError::new("the peer was aborted"))
+    }
+
     pub(crate) fn link_to_self(&mut self, peer: Peer) {
         if let Some(link) = self.engine.link_of(peer) {
             self.engine.link_up(link, self.wires.open_loopback(link));
@@ -46,21 +50,12 @@ impl Host<Peer> for Linker<'_> {
         self.wires.greet(link, kind, control)
     }
 
-    fn join(
-        &mut self,
-        peer: Peer,
-        _kind: TransportKind,
-        theirs: Greeting,
-    ) -> Result<(), SetupError> {
-        let link =
-            self.engine.link_of(peer).ok_or_else(|| SetupError::new("the peer was aborted"))?;
-        self.wires.join(link, theirs)
+    fn join(&mut self, peer: Peer, _: TransportKind, theirs: Greeting) -> Result<(), SetupError> {
+        self.wires.join(self.link(peer)?, theirs)
     }
 
     fn prove(&mut self, peer: Peer, _kind: TransportKind) -> Poll<Result<(), SetupError>> {
-        let link =
-            self.engine.link_of(peer).ok_or_else(|| SetupError::new("the peer was aborted"))?;
-        self.wires.prove(link)
+        self.wires.prove(self.link(peer)?)
     }
 
     fn start(

@@ -33,3 +33,12 @@ use tagwire_engine::{Error, ErrorKind};
 fn system_error(action: &str, error: impl Into<std::io::Error>) -> Error {
     Error::new(ErrorKind::System, tagwire_transport::SetupError::system(action, error))
 }
+
+#[inline]
+fn check_origin(origin: &tagwire_transport::ForkGuard) -> Result<(), Error> {
+    if origin.is_inherited() {
+        let text = "this endpoint belongs to the parent process; open a new one after a fork";
+        return Err(Error::fixed(ErrorKind::InvalidInput, text));
+    }
+    Ok(())
+}

@@ -11,7 +11,7 @@ use crate::endpoint::EndpointState;
 use crate::report::Stalls;
 use crate::sleep::Alarm;
 use crate::spin::SpinBudget;
-use crate::{Waker, Wires, system_error};
+use crate::{Waker, Wires, check_origin, system_error};
 
 // Owners on the poller, beside the transports.
 pub(crate) const CONNECTORS: u8 = 0x80;
@@ -27,9 +27,10 @@ pub struct Runtime {
     /// First, so that it lets go of the engine's memory before that is freed.
     pub(crate) wires: Wires,
     pub(crate) engine: Engine,
-    pub(crate) states: Vec<Option<Box<EndpointState>>>,
+    /// In the order of their numbers.
+    pub(crate) states: Vec<EndpointState>,
     pub(crate) poller: Poller,
-    owner: ForkGuard,
+    pub(crate) owner: ForkGuard,
     /// Progress calls until the next look at the poller.
     countdown: u32,
     last_tick: i64,
@@ -96,17 +97,8 @@ impl Runtime {
     /// The engine and its wire. Fails in a forked child, which must leave its parent's links alone.
     #[inline]
     pub fn parts(&mut self) -> Result<(&mut Engine, &mut Wires), Error> {
-        self.check_owner()?;
+        check_origin(&self.owner)?;
         Ok((&mut self.engine, &mut self.wires))
-    }
-
-    #[inline]
-    pub(crate) fn check_owner(&self) -> Result<(), Error> {
-        if self.owner.is_inherited() {
-            let text = "this worker belongs to the parent process; open a new one after a fork";
-            return Err(Error::fixed(ErrorKind::InvalidInput, text));
-        }
-        Ok(())
     }
 
     /// Moves what can move without waiting. Returns whether anything did.
@@ -168,8 +160,7 @@ impl Runtime {
             self.tick();
         }
         self.engine.relieve();
-        let handshaking =
-            self.states.iter().flatten().any(|state| state.connector.is_handshaking());
+        let handshaking = self.states.iter().any(|state| state.connector.is_handshaking());
         let interval = self.wires.poll_interval().unwrap_or(1);
         let interval = if handshaking { interval.min(HANDSHAKE_POLL_INTERVAL) } else { interval };
         self.countdown = interval.saturating_sub(1);
@@ -179,8 +170,8 @@ impl Runtime {
     fn dispatch(&mut self, event: Event) {
         match event.owner {
             CONNECTORS => {
-                let index = (event.key >> 32) as usize;
-                if self.states.get(index).is_some_and(Option::is_some) {
+                let number = (event.key >> 32) as u32;
+                if let Some(index) = self.states.iter().position(|it| it.number == number) {
                     let (connector, mut linker) = self.linker(index);
                     connector.ready(event, Instant::now(), &mut linker);
                     self.act_on_notices();
@@ -199,9 +190,7 @@ impl Runtime {
         self.wires.tick();
         self.relieve_starvation();
         for index in 0..self.states.len() {
-            let deadline =
-                self.states[index].as_ref().and_then(|state| state.connector.next_deadline());
-            if let Some(deadline) = deadline
+            if let Some(deadline) = self.states[index].connector.next_deadline()
                 && let now = Instant::now()
                 && deadline <= now
             {

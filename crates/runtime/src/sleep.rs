@@ -28,7 +28,7 @@ pub enum WaitMode {
 }
 
 /// The state of one wait.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Waiter {
     mode: WaitMode,
     timeout: Option<Duration>,
@@ -44,15 +44,7 @@ impl Waiter {
     /// A wait of at most `timeout`.
     #[inline]
     pub fn new(mode: WaitMode, timeout: Option<Duration>) -> Self {
-        Self {
-            mode,
-            timeout,
-            started: None,
-            idle_since: None,
-            turns: 0,
-            moved: false,
-            longest_sleep: None,
-        }
+        Self { mode, timeout, ..Self::default() }
     }
 }
 
@@ -76,7 +68,7 @@ impl Runtime {
     }
 
     fn pause(&mut self, waiter: &mut Waiter) -> Result<bool, Error> {
-        self.check_owner()?;
+        self.parts()?;
         let now = Instant::now();
         let waited = now - *waiter.started.get_or_insert(now);
         let left = waiter.timeout.map(|timeout| timeout.saturating_sub(waited));
@@ -113,7 +105,7 @@ impl Runtime {
             return Sleep::Never;
         }
         let starvation = self.starvation_deadline();
-        let handshakes = self.states.iter().flatten().filter_map(|it| it.connector.next_deadline());
+        let handshakes = self.states.iter().filter_map(|it| it.connector.next_deadline());
         let deadline = handshakes.chain(starvation).min();
         let until_deadline = deadline.map(|at| at.saturating_duration_since(Instant::now()));
         self.wires.arm().min(until_deadline.map_or(Sleep::UntilWoken, Sleep::AtMost))
@@ -122,7 +114,7 @@ impl Runtime {
     /// Prepares for an outside event loop to wait on the descriptor. If this returns `false`, make
     /// progress instead.
     pub fn arm(&mut self) -> Result<bool, Error> {
-        self.check_owner()?;
+        self.parts()?;
         let sleep = self.prepare_to_sleep();
         self.look_soon();
         if let Sleep::AtMost(limit) = sleep {
@@ -158,8 +150,7 @@ impl Alarm {
         let limit = limit.clamp(Duration::from_nanos(1), Duration::from_secs(3600));
         let due = Instant::now() + limit;
         if self.due.is_none_or(|earlier| due < earlier) {
-            let it_value =
-                Timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos().into() };
+            let it_value = Timespec::try_from(limit).map_err(std::io::Error::other)?;
             let once = Itimerspec { it_value, it_interval: Timespec::default() };
             timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)?;
             self.due = Some(due);

@@ -11,9 +11,16 @@ use crate::{Runtime, system_error};
 
 /// Makes a worker's descriptor readable, from any thread.
 #[derive(Clone, Debug)]
-pub struct Waker(Arc<Descriptor>);
+pub struct Waker(pub(crate) Arc<Descriptor>);
 
 impl Waker {
+    pub(crate) fn new() -> std::io::Result<Self> {
+        Ok(Self(Arc::new(Descriptor::new(eventfd(
+            0,
+            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+        )?))))
+    }
+
     /// Ends the worker's present or next sleep, so that it looks at its condition again.
     pub fn wake(&self) {
         // A full count means that a wake-up is pending already.
@@ -31,10 +38,9 @@ impl Runtime {
         if let Some(waker) = &self.waker {
             return Ok(waker.clone());
         }
-        let failed = |error: std::io::Error| system_error("make a waker", error);
-        let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let fd = Descriptor::new(fd.map_err(|error| failed(error.into()))?);
-        self.poller.watcher(WAKER).watch(&fd, 0, Interest::Read).map_err(failed)?;
-        Ok(self.waker.insert(Waker(Arc::new(fd))).clone())
+        let failed = |error| system_error("make a waker", error);
+        let waker = Waker::new().map_err(failed)?;
+        self.poller.watcher(WAKER).watch(&*waker.0, 0, Interest::Read).map_err(failed)?;
+        Ok(self.waker.insert(waker).clone())
     }
 }

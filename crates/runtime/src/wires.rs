@@ -162,11 +162,6 @@ impl Wires {
         moved
     }
 
-    #[inline]
-    fn send_beyond_shm(&mut self, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
-        with!(self, self.route(link), |it| it.send(link, frame, pace)).unwrap_or(Sent::Full)
-    }
-
     /// Whether a link is on a transport that can hold frames back, as shm does not.
     #[doc(hidden)]
     #[inline(always)]
@@ -249,7 +244,8 @@ impl Wire for Wires {
                 let (words, Frame { bytes, lent, .. }) = (frame.header.to_words(), frame);
                 outlined(move || {
                     let frame = Frame { header: Header::from_words(words), bytes, lent };
-                    self.send_beyond_shm(link, frame, pace)
+                    let sent = with!(self, self.route(link), |it| it.send(link, frame, pace));
+                    sent.unwrap_or(Sent::Full)
                 })
             }
         }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tagwire_engine::{Report, Started};
+use tagwire_engine::{Entry, Report, Started};
+#[cfg(doc)]
+use tagwire_worker::Endpoint;
 use tagwire_worker::internal::{Blocking, Request, Slices};
 use tagwire_worker::{
     Atomic, AtomicOp, Claim, Completion, Count, CounterId, EndpointId, Peer, RecvOptions, Result,
@@ -11,7 +13,7 @@ use tagwire_worker::{
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::SharedEndpoint;
-use crate::call::{Call, Ending, Outcome};
+use crate::call::{Call, Ending};
 use crate::hub::{Hub, Interest};
 
 /// Declares each call as its namesake does, and passes it to a method of [`Blocking`].
@@ -21,7 +23,7 @@ macro_rules! calls {
         $owner:ident::$name:ident$(<T: $bound:ident $(+ $other:ident)?>)?
         ($($argument:ident: $type:ty),*) -> $output:ty => $call:ident $with:tt;
     )*) => {$(
-        #[doc = as_for!($owner::$name)]
+        #[doc = concat!("As [`", stringify!($owner), "::", stringify!($name), "`].")]
         $(#[$more])*
         pub fn $name$(<T: $bound $(+ $other)?>)?(&self, $($argument: $type),*) -> Result<$output> {
             Caller(self).$call $with
@@ -93,8 +95,6 @@ struct Caller<'a>(&'a SharedEndpoint);
 
 // SAFETY: a `Call` that ends by recall does so when it is dropped at the latest.
 unsafe impl Blocking for Caller<'_> {
-    type Done = Completion;
-
     fn id(&self) -> EndpointId {
         self.0.id
     }
@@ -104,7 +104,7 @@ unsafe impl Blocking for Caller<'_> {
         timeout: Option<Duration>,
         ends_on_event: bool,
         mut post: impl FnMut(&mut Worker, Report) -> Result<Started>,
-        finish: impl FnOnce(Option<Completion>) -> Result<T>,
+        finish: impl FnOnce(Option<Entry>) -> Result<T>,
     ) -> Result<T> {
         let SharedEndpoint { shared, wait_mode, .. } = self.0;
         let mut call = Call::new(shared, Ending::Recall, ends_on_event);
@@ -115,22 +115,22 @@ unsafe impl Blocking for Caller<'_> {
                 post(&mut hub.endpoint, report)
             })
         };
-        let outcome: Outcome = match shared.wait(*wait_mode, timeout, look)? {
+        let outcome = match shared.wait(*wait_mode, timeout, look)? {
             Some(outcome) => outcome,
             None => shared.visit(|hub| call.time_out(hub))?,
         };
         outcome.and_then(finish)
     }
 
-    fn complete(&mut self, done: Completion) -> Completion {
-        done
+    fn complete(&mut self, entry: Entry) -> Result<Completion> {
+        self.0.shared.visit(|hub| hub.endpoint.complete(entry))
     }
 
     fn watch<T>(
         &mut self,
         timeout: Option<Duration>,
         mut find: impl FnMut(&mut Worker) -> Option<Result<T>>,
-    ) -> Result<Option<T>> {
+    ) -> Result<T> {
         self.0.watch(Interest::Change, timeout, |hub| find(&mut hub.endpoint))
     }
 }

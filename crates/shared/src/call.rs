@@ -2,10 +2,10 @@
 
 use std::task::Waker;
 
-use tagwire_engine::Started;
+use tagwire_engine::{Entry, Started};
 use tagwire_runtime::{Driven, Shared};
-use tagwire_worker::internal::{self, Mailbox, give_up, interrupt, timed_out};
-use tagwire_worker::{Completion, EndpointId, ErrorKind, OpId, Result, Worker};
+use tagwire_worker::internal::{Mailbox, Outcome, give_up, interrupt, timed_out};
+use tagwire_worker::{EndpointId, ErrorKind, OpId, Result, Worker};
 
 use crate::hub::{CallId, Hub, Interest};
 
@@ -26,12 +26,10 @@ pub(crate) struct Call<'a> {
     id: CallId,
     ending: Ending,
     ends_on_event: bool,
-    op: Option<OpId>,
+    pub(crate) op: Option<OpId>,
     /// The hub may have an operation or a waker of this call.
     is_known: bool,
 }
-
-pub(crate) type Outcome = internal::Outcome<Completion>;
 
 impl<'a> Call<'a> {
     pub(crate) fn new(shared: &'a Shared<Hub>, ending: Ending, ends_on_event: bool) -> Self {
@@ -62,14 +60,11 @@ impl<'a> Call<'a> {
                 over => return Some(self.finish(hub, over.map(|_| None))),
             },
         };
-        if let Some(mut done) = hub.take(self.id) {
-            if self.ending == Ending::Retract {
-                hub.endpoint.settle(op, &mut done);
-            }
+        if let Some(done) = hub.take(self.id) {
             return Some(self.finish(hub, Ok(Some(done))));
         }
         if self.ends_on_event {
-            if let Some(outcome) = interrupt(&mut self.slot(hub), op) {
+            if let Some(outcome) = interrupt(&mut Locked(self, hub), op) {
                 return Some(self.finish(hub, outcome));
             }
             hub.listen(self.id, Interest::Event, waker.clone());
@@ -85,8 +80,7 @@ impl<'a> Call<'a> {
         (interest, waker): (Interest, Option<Waker>),
         find: impl FnOnce(&mut Hub) -> Option<Result<T>>,
     ) -> Option<Result<T>> {
-        if let Some(found) = hub.check_open().map_or_else(|error| Some(Err(error)), |()| find(hub))
-        {
+        if let Some(found) = hub.check_open().err().map(Err).or_else(|| find(hub)) {
             return Some(self.finish(hub, found));
         }
         self.is_known = true;
@@ -95,12 +89,8 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn time_out(&mut self, hub: &mut Hub) -> Outcome {
-        let outcome = give_up(&mut self.slot(hub), self.op, |_| timed_out());
+        let outcome = give_up(&mut Locked(self, hub), self.op, |_| timed_out());
         self.finish(hub, outcome)
-    }
-
-    fn slot<'h>(&self, hub: &'h mut Hub) -> Slot<'h> {
-        Slot { hub, id: self.id, ending: self.ending }
     }
 
     fn finish<T>(&mut self, hub: &mut Hub, outcome: T) -> T {
@@ -115,39 +105,34 @@ impl Drop for Call<'_> {
         if self.is_known {
             // In a forked child nothing runs that could touch the memory.
             let _forked = self.shared.visit(|hub| {
-                self.slot(hub).end(self.op);
+                Locked(self, hub).end(self.op);
                 hub.forget(self.id);
             });
         }
     }
 }
 
-/// One call's place in the hub.
-struct Slot<'h> {
-    hub: &'h mut Hub,
-    id: CallId,
-    ending: Ending,
-}
+/// A call and its hub, under the lock.
+struct Locked<'h, 'a>(&'h Call<'a>, &'h mut Hub);
 
-impl Mailbox for Slot<'_> {
-    type Done = Completion;
-
+impl Mailbox for Locked<'_, '_> {
     fn worker(&mut self) -> (&mut Worker, EndpointId) {
-        let id = self.hub.endpoint.id();
-        (&mut self.hub.endpoint, id)
+        let id = self.1.endpoint.id();
+        (&mut self.1.endpoint, id)
     }
 
-    fn take(&mut self) -> Option<Completion> {
-        self.hub.take(self.id)
+    fn take(&mut self) -> Option<Entry> {
+        self.1.take(self.0.id)
     }
 
     fn end(&mut self, op: Option<OpId>) {
-        match (self.ending, op) {
-            (Ending::Recall, op) => self.hub.endpoint.recall(self.id.0, op),
-            (Ending::Retract, Some(op)) => self.hub.retract(op),
-            (Ending::Cancel, Some(op)) => drop(self.hub.endpoint.cancel(op)),
+        let Self(call, hub) = self;
+        match (call.ending, op) {
+            (Ending::Recall, op) => hub.endpoint.recall(call.id.0, op),
+            (Ending::Retract, Some(op)) => hub.retract(op),
+            (Ending::Cancel, Some(op)) => drop(hub.endpoint.cancel(op)),
             (_, None) => {}
         }
-        self.hub.collect(self.ending == Ending::Recall);
+        hub.collect(call.ending == Ending::Recall);
     }
 }

@@ -7,20 +7,22 @@ use std::thread::JoinHandle;
 
 use foldhash::HashMap;
 use tagwire_runtime::Wakeups;
-use tagwire_worker::internal::{Buffers, Owned, message, terms, with_context};
-use tagwire_worker::{Completion, Error, ErrorKind, OpId, RecvOptions, Result, Status};
+use tagwire_worker::internal::{Buffers, Owned, terms};
+use tagwire_worker::{Completion, Error, ErrorKind, OpId, Result};
 
 use crate::SharedEndpoint;
 use crate::hub::{CallId, Hub};
 
-pub(crate) type Received = Result<(Status, Vec<u8>)>;
-pub(crate) type OnSent = Box<dyn FnOnce(&SharedEndpoint, Completion) + Send>;
-pub(crate) type OnReceived = Box<dyn FnMut(&SharedEndpoint, Received) -> ControlFlow<()> + Send>;
+/// Gets an error in place of a completion if a receive was cancelled or cannot be posted again.
+pub(crate) type Callback =
+    Box<dyn FnMut(&SharedEndpoint, Result<Completion>) -> ControlFlow<()> + Send>;
+
+/// A callback, what to call it with, and its id if its receive may go on.
+pub(crate) type Due = (Callback, Result<Completion>, Option<CallId>);
 
 #[derive(Default)]
 pub(crate) struct Callbacks {
-    pub(crate) sends: HashMap<CallId, Sending>,
-    pub(crate) receives: HashMap<CallId, Receiving>,
+    pub(crate) posted: HashMap<CallId, Posted>,
     /// In the order of completion. A receive has at most one entry, so peers cannot fill this.
     completed: VecDeque<(CallId, Completion)>,
     /// The thread that runs them, and its waker while it sleeps.
@@ -28,33 +30,19 @@ pub(crate) struct Callbacks {
     sleeper: Option<Waker>,
 }
 
-pub(crate) struct Sending {
+pub(crate) struct Posted {
     pub(crate) op: OpId,
-    /// The user's.
-    pub(crate) context: u64,
-    pub(crate) callback: OnSent,
-}
-
-pub(crate) struct Receiving {
-    pub(crate) op: OpId,
-    pub(crate) options: RecvOptions,
-    pub(crate) limit: usize,
-    pub(crate) is_cancelled: bool,
+    pub(crate) owned: Owned,
+    /// It is a receive, and was cancelled.
+    pub(crate) is_retracted: bool,
     /// `None` while it runs.
-    pub(crate) callback: Option<OnReceived>,
-}
-
-/// A callback and what to call it with.
-pub(crate) enum Due {
-    Sent(OnSent, Completion),
-    /// With an id if the receive may go on.
-    Received(OnReceived, Received, Option<CallId>),
+    pub(crate) callback: Option<Callback>,
 }
 
 impl Callbacks {
     /// Drops a completion that no callback waits for.
     pub(crate) fn complete(&mut self, id: CallId, done: Completion, wakeups: &mut Wakeups) {
-        if self.sends.contains_key(&id) || self.receives.contains_key(&id) {
+        if self.posted.contains_key(&id) {
             self.completed.push_back((id, done));
             self.rouse(wakeups);
         }
@@ -65,7 +53,7 @@ impl Callbacks {
     }
 
     pub(crate) fn is_awaited(&self) -> bool {
-        self.sleeper.is_some() && !(self.sends.is_empty() && self.receives.is_empty())
+        self.sleeper.is_some() && !self.posted.is_empty()
     }
 }
 
@@ -76,41 +64,35 @@ impl Hub {
             self.callbacks.sleeper = waker;
             return self.check_open().is_err().then_some(None);
         };
-        if let Some(Sending { context, callback, .. }) = self.callbacks.sends.remove(&id) {
-            return Some(Some(Due::Sent(callback, with_context(done, context))));
-        }
-        let receiving = self.callbacks.receives.get_mut(&id).expect("it stays until it is due");
-        let callback = receiving.callback.take().expect("it is posted only between its calls");
-        let (op, is_cancelled) = (receiving.op, receiving.is_cancelled);
-        let is_last = is_cancelled || !lets_receive_go_on(&done, &receiving.options);
-        if is_last {
-            self.callbacks.receives.remove(&id);
-        }
-        // The message was the engine's until now, so that a cancel lost none.
-        self.endpoint.settle(op, &mut done);
-        let received = if is_cancelled { Err(cancelled()) } else { message(done) };
-        Some(Some(Due::Received(callback, received, (!is_last).then_some(id))))
+        let mut posted = self.callbacks.posted.remove(&id).expect("it stays until it is due");
+        let callback = posted.callback.take().expect("it is posted only between its calls");
+        // A message was the engine's until now, so that a cancel lost none.
+        self.endpoint.settle(posted.op, &mut done);
+        let outcome = if posted.is_retracted { Err(cancelled()) } else { Ok(done) };
+        let may_go_on = outcome.as_ref().is_ok_and(|done| may_go_on(&posted.owned, done));
+        self.callbacks.posted.extend(may_go_on.then_some((id, posted)));
+        Some(Some((callback, outcome, may_go_on.then_some(id))))
     }
 
     /// Posts a persistent receive again, or else returns its last call.
-    pub(crate) fn resume(&mut self, id: CallId, callback: OnReceived) -> Option<Due> {
-        let mut receiving = self.callbacks.receives.remove(&id).expect("it stays while it runs");
-        let posted = if receiving.is_cancelled {
-            Err(cancelled())
-        } else {
-            self.lend(id, Owned::RecvVec(receiving.options, receiving.limit), &mut Buffers::new())
+    pub(crate) fn resume(&mut self, id: CallId, callback: Callback) -> Option<Due> {
+        let mut posted = self.callbacks.posted.remove(&id).expect("it stays while it runs");
+        let again = match posted.is_retracted {
+            true => Err(cancelled()),
+            false => self.lend(id, posted.owned, &mut Buffers::new()),
         };
-        match posted {
-            Ok(op) => (receiving.op, receiving.callback) = (op, Some(callback)),
-            Err(error) => return Some(Due::Received(callback, Err(error), None)),
+        match again {
+            Ok(op) => (posted.op, posted.callback) = (op, Some(callback)),
+            Err(error) => return Some((callback, Err(error), None)),
         }
-        self.callbacks.receives.insert(id, receiving);
+        self.callbacks.posted.insert(id, posted);
         None
     }
 }
 
-/// Whether the outcome concerns only one message, so that others may follow.
-fn lets_receive_go_on(done: &Completion, options: &RecvOptions) -> bool {
+/// Whether it is a receive whose outcome concerns only one message, so that others may follow.
+fn may_go_on(owned: &Owned, done: &Completion) -> bool {
+    let Owned::RecvVec(options, _) = owned else { return false };
     match done.error().map(Error::kind) {
         None | Some(ErrorKind::Truncated | ErrorKind::Withdrawn | ErrorKind::System) => true,
         Some(_) => terms(options).source.is_none() && done.peer().is_some(),

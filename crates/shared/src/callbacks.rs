@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tagwire_worker::internal::{
-    Buffers, Owned, Request, check_non_blocking, invalid, rejected, terms,
+    Buffers, Owned, Request, check_non_blocking, invalid, message, rejected, terms, with_context,
 };
 use tagwire_worker::{
     Buffer, Completion, Error, ErrorKind, Peer, RecvOptions, Rejected, Result, SendOptions, Status,
@@ -13,7 +13,7 @@ use tagwire_worker::{
 };
 
 use crate::SharedEndpoint;
-use crate::callback_queue::{Due, OnReceived, OnSent, Receiving, Sending};
+use crate::callback_queue::{Callback, Due, Posted};
 use crate::hub::{CallId, Hub};
 
 /// Names an operation with a callback, for [`SharedEndpoint::cancel`].
@@ -65,15 +65,15 @@ impl SharedEndpoint {
         parts: impl IntoIterator<Item = impl Into<Buffer>>,
         callback: impl FnOnce(&Self, Completion) + Send + 'static,
     ) -> Result<CallbackId, Rejected> {
-        let (id, send) = (CallId::new(), Request::Send(options.into()));
-        let mut buffers: Buffers = parts.into_iter().map(Into::into).collect();
-        let posted = self.with_runner(Box::new(callback) as OnSent, |hub, callback| {
-            let (op, context) =
-                (hub.lend(id, Owned::Now(peer, send), &mut buffers)?, send.context());
-            let sending = callback.take().map(|callback| (id, Sending { op, context, callback }));
-            hub.callbacks.sends.extend(sending);
-            Ok(CallbackId(id))
+        let send = Request::Send(options.into());
+        let callback = once(move |endpoint, done| {
+            callback(
+                endpoint,
+                with_context(done.expect("a send has a completion"), send.context()),
+            );
         });
+        let mut buffers: Buffers = parts.into_iter().map(Into::into).collect();
+        let posted = self.post_with(Owned::Now(peer, send), &mut buffers, callback);
         posted.map_err(|error| rejected(error, buffers))
     }
 
@@ -97,14 +97,8 @@ impl SharedEndpoint {
         limit: usize,
         callback: impl FnOnce(&Self, Result<(Status, Vec<u8>)>) + Send + 'static,
     ) -> Result<CallbackId> {
-        let mut callback = Some(callback);
-        let once = move |endpoint: &Self, received| {
-            if let Some(callback) = callback.take() {
-                callback(endpoint, received);
-            }
-            ControlFlow::Break(())
-        };
-        self.receive_with(wanted.into(), limit, Box::new(once))
+        let callback = once(move |endpoint, done| callback(endpoint, done.and_then(message)));
+        self.post_with(Owned::RecvVec(wanted.into(), limit), &mut Buffers::new(), callback)
     }
 
     /// Like [`SharedEndpoint::recv_then`], for each message in order until `callback` breaks or
@@ -117,14 +111,16 @@ impl SharedEndpoint {
         &self,
         wanted: impl Into<RecvOptions>,
         limit: usize,
-        callback: impl FnMut(&Self, Result<(Status, Vec<u8>)>) -> ControlFlow<()> + Send + 'static,
+        mut callback: impl FnMut(&Self, Result<(Status, Vec<u8>)>) -> ControlFlow<()> + Send + 'static,
     ) -> Result<CallbackId> {
         let options = wanted.into();
         if terms(&options).is_claim {
             return Err(invalid("a claim is for one message; use `recv_then`"));
         }
         let options = if terms(&options).source.is_none() { options.when_whole() } else { options };
-        self.receive_with(options, limit, Box::new(callback))
+        let each =
+            move |endpoint: &Self, done: Result<_>| callback(endpoint, done.and_then(message));
+        self.post_with(Owned::RecvVec(options, limit), &mut Buffers::new(), Box::new(each))
     }
 
     /// Cancels a send as [`Worker::cancel`](tagwire_worker::Worker::cancel) does, or a receive at any stage:
@@ -132,40 +128,27 @@ impl SharedEndpoint {
     /// call then has the error `Cancelled`. A cancel that comes too late changes nothing.
     pub fn cancel(&self, CallbackId(id): CallbackId) -> Result<()> {
         self.shared.visit(|hub| {
-            if let Some(receiving) = hub.callbacks.receives.get_mut(&id) {
-                receiving.is_cancelled = true;
-                let op = receiving.op;
-                hub.retract(op);
-            } else if let Some(sending) = hub.callbacks.sends.get(&id) {
-                hub.endpoint.cancel(sending.op)?;
+            let Some(posted) = hub.callbacks.posted.get_mut(&id) else { return Ok(()) };
+            let op = posted.op;
+            posted.is_retracted = matches!(posted.owned, Owned::RecvVec(..));
+            if !posted.is_retracted {
+                return hub.endpoint.cancel(op);
             }
+            hub.retract(op);
             Ok(())
         })?
     }
 
-    fn receive_with(
+    fn post_with(
         &self,
-        options: RecvOptions,
-        limit: usize,
-        callback: OnReceived,
+        owned: Owned,
+        lent: &mut Buffers,
+        callback: Callback,
     ) -> Result<CallbackId> {
-        check_non_blocking(&options)?;
-        let id = CallId::new();
-        self.with_runner(callback, |hub, callback| {
-            let op = hub.lend(id, Owned::RecvVec(options, limit), &mut Buffers::new())?;
-            let receiving =
-                Receiving { op, options, limit, is_cancelled: false, callback: callback.take() };
-            hub.callbacks.receives.insert(id, receiving);
-            Ok(CallbackId(id))
-        })
-    }
-
-    /// `post` takes the callback only if it succeeds, since it must not be dropped under the lock.
-    fn with_runner<C>(
-        &self,
-        callback: C,
-        post: impl FnOnce(&mut Hub, &mut Option<C>) -> Result<CallbackId>,
-    ) -> Result<CallbackId> {
+        if let Owned::RecvVec(options, _) = &owned {
+            check_non_blocking(options)?;
+        }
+        // Taken only on success, since it must not be dropped under the lock.
         let mut callback = Some(callback);
         self.shared.visit(|hub| {
             hub.check_open()?;
@@ -178,37 +161,43 @@ impl SharedEndpoint {
                 })?;
                 hub.callbacks.runner = Some(runner);
             }
-            post(hub, &mut callback)
+            let id = CallId::new();
+            let op = hub.lend(id, owned, lent)?;
+            let posted = Posted { op, owned, is_retracted: false, callback: callback.take() };
+            hub.callbacks.posted.insert(id, posted);
+            Ok(CallbackId(id))
         })?
     }
 
     fn run_callbacks(&self) {
-        while let Ok(Some(mut next @ Some(_))) =
-            self.shared.wait(WaitMode::Sleep, None, Hub::next_due)
-        {
-            while let Some(due) = next {
-                next = self.call_back(due);
-            }
+        let mut last_call = None;
+        let wait = || self.shared.wait(WaitMode::Sleep, None, Hub::next_due).ok()??;
+        while let Some(due) = last_call.or_else(wait) {
+            last_call = self.call_back(due);
         }
     }
 
     /// Returns the last call of a persistent receive that cannot go on.
-    fn call_back(&self, due: Due) -> Option<Due> {
-        let (mut callback, received, id) = match due {
-            Due::Sent(callback, done) => return contain(|| callback(self, done)).and(None),
-            Due::Received(callback, received, id) => (callback, received, id),
-        };
+    fn call_back(&self, (mut callback, outcome, id): Due) -> Option<Due> {
         let kept = contain(move || {
-            let goes_on = callback(self, received).is_continue() && id.is_some();
+            let goes_on = callback(self, outcome).is_continue() && id.is_some();
             goes_on.then_some(callback)
         });
         let id = id?;
         let last_call = self.shared.visit(|hub| match kept.flatten() {
             Some(callback) => hub.resume(id, callback),
-            None => hub.callbacks.receives.remove(&id).and(None),
+            None => hub.callbacks.posted.remove(&id).and(None),
         });
         last_call.ok()?
     }
+}
+
+fn once(callback: impl FnOnce(&SharedEndpoint, Result<Completion>) + Send + 'static) -> Callback {
+    let mut callback = Some(callback);
+    Box::new(move |endpoint, done| {
+        callback.take().expect("it breaks after one call")(endpoint, done);
+        ControlFlow::Break(())
+    })
 }
 
 /// The panic hook has reported a panic by the time that it is caught.

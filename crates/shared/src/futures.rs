@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use tagwire_engine::Started;
 use tagwire_runtime::Patience;
 use tagwire_worker::internal::{
-    Buffers, Done, Owned, Request, accepted, message, one, rejected, terms,
+    Buffers, Owned, Request, delivered, last_buffer, message, one, rejected, terms,
 };
 use tagwire_worker::{
     Atomic, AtomicOp, Buffer, Completion, Peer, RecvOptions, Rejected, Result, RmaOptions,
@@ -15,6 +15,7 @@ use tagwire_worker::{
 
 use crate::SharedEndpoint;
 use crate::call::{Call, Ending};
+use crate::hub::Hub;
 
 /// The futures are `Send` and work on any executor. An operation starts at its future's first
 /// poll, and keeps that place in the order however many wait. For a timeout, use the executor's.
@@ -78,9 +79,7 @@ impl SharedEndpoint {
         wanted: impl Into<RecvOptions>,
         buffer: impl Into<Buffer>,
     ) -> Result<(Status, Buffer), Rejected> {
-        let (done, mut buffers) =
-            accepted(self.run(Owned::Recv(wanted.into()), one(buffer)).await?)?;
-        Ok(done.status().ok().flatten().zip(buffers.pop()).expect("it has a source and a buffer"))
+        self.run(Owned::Recv(wanted.into()), one(buffer)).await.and_then(delivered)
     }
 
     /// Like [`SharedEndpoint::recv_async`], into a new vector. A message that is longer than
@@ -223,21 +222,16 @@ impl SharedEndpoint {
             _ => (Ending::Cancel, false),
         };
         let mut call = Call::new(&self.shared, ending, ends_on_event);
+        let mut look = |hub: &mut Hub, waker| {
+            let post = |hub: &mut Hub, id| hub.lend(id, op, &mut buffers).map(Started::Pending);
+            Some(call.advance(hub, waker, post)?.map(|entry| {
+                let mut done = hub.endpoint.complete(entry.expect("a loan always has an entry"));
+                call.op.inspect(|&op| hub.endpoint.settle(op, &mut done));
+                done
+            }))
+        };
         let mut spin = Patience::default();
-        let outcome = poll_fn(|context| {
-            self.shared.poll(&mut spin, context, |hub, waker| {
-                call.advance(hub, waker, |hub, id| {
-                    hub.lend(id, op, &mut buffers).map(Started::Pending)
-                })
-            })
-        });
-        match outcome.await.flatten() {
-            Ok(done) => Ok(done.expect("a loan always has a completion")),
-            Err(error) => Err(rejected(error, buffers)),
-        }
+        let outcome = poll_fn(|context| self.shared.poll(&mut spin, context, &mut look)).await;
+        outcome.flatten().map_err(|error| rejected(error, buffers))
     }
-}
-
-fn last_buffer(done: Completion) -> Result<Buffer, Rejected> {
-    Ok(accepted(done)?.1.pop().expect("the operation was given a buffer"))
 }

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use foldhash::HashMap;
+use tagwire_engine::Entry;
 use tagwire_runtime::{Driven, Runtime, Wakeups};
 use tagwire_worker::internal::{Buffers, Inside, Owned};
-use tagwire_worker::{Completion, Endpoint, Error, ErrorKind, OpId, Result};
+use tagwire_worker::{Endpoint, Error, ErrorKind, OpId, Result};
 
 use crate::callback_queue::Callbacks;
 
@@ -39,7 +40,7 @@ pub(crate) enum Interest {
 pub(crate) struct Hub {
     pub(crate) endpoint: Inside,
     /// By call, until they are taken; `None` while the operation is under way.
-    outcomes: HashMap<CallId, Option<Completion>>,
+    outcomes: HashMap<CallId, Option<Entry>>,
     /// By [`Interest`].
     sleepers: [HashMap<CallId, Waker>; 3],
     pub(crate) callbacks: Callbacks,
@@ -83,7 +84,7 @@ impl Hub {
         self.collect(false);
     }
 
-    pub(crate) fn take(&mut self, call: CallId) -> Option<Completion> {
+    pub(crate) fn take(&mut self, call: CallId) -> Option<Entry> {
         let done = self.outcomes.get_mut(&call)?.take()?;
         self.outcomes.remove(&call);
         Some(done)
@@ -93,7 +94,7 @@ impl Hub {
         if let Ok((engine, wire)) = self.endpoint.runtime().parts() {
             engine.retract(wire, op);
         }
-        self.changed();
+        self.wake_all(Interest::Change);
     }
 
     pub(crate) fn listen(&mut self, call: CallId, interest: Interest, waker: Option<Waker>) {
@@ -104,17 +105,15 @@ impl Hub {
 
     /// Drops the call's wakers, and its completion whenever that comes.
     pub(crate) fn forget(&mut self, call: CallId) {
-        self.outcomes.remove(&call);
+        if let Some(Some(entry)) = self.outcomes.remove(&call) {
+            drop(self.endpoint.complete(entry));
+        }
         for sleepers in self.sleepers.iter_mut().filter(|sleepers| !sleepers.is_empty()) {
             self.wakeups.discard(sleepers.remove(&call));
         }
     }
 
-    pub(crate) fn changed(&mut self) {
-        self.wake_all(Interest::Change);
-    }
-
-    fn wake_all(&mut self, interest: Interest) {
+    pub(crate) fn wake_all(&mut self, interest: Interest) {
         let sleepers = &mut self.sleepers[interest as usize];
         if !sleepers.is_empty() {
             self.wakeups.wake(sleepers.drain().map(|(_, waker)| waker));
@@ -151,17 +150,17 @@ impl Driven for Hub {
         moved |= std::mem::replace(&mut self.counter_changes, changes) != changes;
         moved |= self.endpoint.reap_silent();
         while let Some(done) = self.endpoint.pop_any() {
-            let call = CallId(done.context());
+            let call = CallId(done.as_ref().unwrap_or_else(|it| &it.completion).detail.context);
             moved = true;
             if let Some(outcome) = self.outcomes.get_mut(&call) {
                 *outcome = Some(done);
                 self.wakeups.wake(self.sleepers[Interest::Completion as usize].remove(&call));
             } else {
-                self.callbacks.complete(call, done, &mut self.wakeups);
+                self.callbacks.complete(call, self.endpoint.complete(done), &mut self.wakeups);
             }
         }
         if moved {
-            self.changed();
+            self.wake_all(Interest::Change);
         }
         let id = self.endpoint.id();
         if !self.sleepers[Interest::Event as usize].is_empty() && self.runtime().has_events(id) {

@@ -1,22 +1,5 @@
 #![doc = include_str!("../README.md")]
 
-/// The documentation of a call that does what its namesake does.
-macro_rules! as_for {
-    ($owner:ident::$name:ident) => {
-        concat!(
-            "As [`",
-            stringify!($owner),
-            "::",
-            stringify!($name),
-            "`](tagwire_worker::",
-            stringify!($owner),
-            "::",
-            stringify!($name),
-            ")."
-        )
-    };
-}
-
 #[allow(unsafe_code)]
 mod blocking;
 mod call;
@@ -36,7 +19,7 @@ use tagwire_worker::internal::{Composition, Defaults, Inside};
 use tagwire_worker::{Endpoint, EndpointId, Result, WaitMode};
 
 pub use self::callbacks::CallbackId;
-use self::hub::Hub;
+use self::hub::{Hub, Interest};
 
 /// A cloneable handle to an endpoint that any thread or task can use. A thread of its own makes
 /// progress in the background, so peers' accesses finish while the program computes.
@@ -107,7 +90,7 @@ impl SharedEndpoint {
     /// Runs a call that does not wait. Regions and counters outlast a close.
     fn with<T>(&self, action: impl FnOnce(&mut Inside) -> Result<T>) -> Result<T> {
         self.shared.visit(|hub| {
-            hub.changed();
+            hub.wake_all(Interest::Change);
             action(&mut hub.endpoint).map_err(|error| hub.check_open().err().unwrap_or(error))
         })?
     }

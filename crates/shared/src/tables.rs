@@ -7,12 +7,14 @@ use tagwire_worker::{
     Access, Address, Buffer, Count, CounterId, Error, Peer, PeerState, Plain, RegionId, Rejected,
     RemoteKey, Result, TransportKind,
 };
+#[cfg(doc)]
+use tagwire_worker::{Endpoint, Worker};
 
 use crate::SharedEndpoint;
 
 macro_rules! forward {
     ($($owner:ident::$name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
-        #[doc = as_for!($owner::$name)]
+        #[doc = concat!("As [`", stringify!($owner), "::", stringify!($name), "`].")]
         pub fn $name(&self, $($argument: $type),*) -> Result<$output> {
             self.with(|endpoint| endpoint.$name($($argument),*))
         }
@@ -40,17 +42,17 @@ impl SharedEndpoint {
         Worker::bind_region_counter(region: RegionId, counter: CounterId) -> ();
     }
 
-    /// As [`Endpoint::peers`](tagwire_worker::Endpoint::peers); empty once it is closed.
+    /// As [`Endpoint::peers`]; empty once it is closed.
     pub fn peers(&self) -> Vec<Peer> {
         self.with(|endpoint| Ok(endpoint.peers())).unwrap_or_default()
     }
 
-    /// As [`Endpoint::pending`](tagwire_worker::Endpoint::pending); empty once it is closed.
+    /// As [`Endpoint::pending`]; empty once it is closed.
     pub fn pending(&self) -> Vec<Pending> {
         self.with(|endpoint| Ok(endpoint.pending())).unwrap_or_default()
     }
 
-    /// As [`Worker::register`](tagwire_worker::Worker::register). Peers' accesses need no call of this side's.
+    /// As [`Worker::register`]. Peers' accesses need no call of this side's.
     pub fn register(
         &self,
         buffer: impl Into<Buffer>,

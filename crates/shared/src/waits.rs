@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tagwire_runtime::Patience;
 use tagwire_worker::internal::timed_out;
-use tagwire_worker::{Completion, Error, ErrorKind, Peer, PeerEvent, Result};
+use tagwire_worker::{Completion, Peer, PeerEvent, Result};
 
 use crate::SharedEndpoint;
 use crate::call::{Call, Ending};
@@ -31,7 +31,7 @@ impl SharedEndpoint {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn wait_event(&self, timeout: impl Into<Option<Duration>>) -> Result<PeerEvent> {
-        self.watch(Interest::Event, timeout.into(), event)?.ok_or_else(timed_out)
+        self.watch(Interest::Event, timeout.into(), event)
     }
 
     /// Like [`SharedEndpoint::wait_event`]. Dropping the future loses no event.
@@ -52,7 +52,7 @@ impl SharedEndpoint {
     /// Waits for a completion that no call of this handle's is waiting for: of a peer's write with
     /// data, or of an operation that was posted before the endpoint was shared.
     pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
-        self.watch(Interest::Change, timeout.into(), completion)?.ok_or_else(timed_out)
+        self.watch(Interest::Change, timeout.into(), completion)
     }
 
     /// Like [`SharedEndpoint::wait`]. Dropping the future loses no completion.
@@ -70,13 +70,10 @@ impl SharedEndpoint {
     /// ```
     pub async fn wait_async(&self) -> Result<Completion> {
         let mut call = Call::new(&self.shared, Ending::Cancel, false);
+        let mut look =
+            |hub: &mut Hub, waker| call.watch(hub, (Interest::Change, waker), completion);
         let mut spin = Patience::default();
-        poll_fn(|context| {
-            self.shared.poll(&mut spin, context, |hub, waker| {
-                call.watch(hub, (Interest::Change, waker), completion)
-            })
-        })
-        .await?
+        poll_fn(|context| self.shared.poll(&mut spin, context, &mut look)).await?
     }
 
     /// As [`Endpoint::remove`](tagwire_worker::Endpoint::remove).
@@ -88,33 +85,21 @@ impl SharedEndpoint {
         })?;
         let started = Instant::now();
         let flushed = |hub: &mut Hub| hub.endpoint.runtime().is_flushed(peer).then_some(Ok(()));
-        while self.watch(Interest::Change, Some(DRAIN_INTERVAL), flushed)?.is_none()
+        while self.watch(Interest::Change, Some(DRAIN_INTERVAL), flushed) == Err(timed_out())
             && started.elapsed() < timeout
         {}
-        let removed =
-            self.with(|endpoint| endpoint.runtime().remove(self.id, peer, Duration::ZERO));
-        removed.map_err(|error| match error.kind() {
-            ErrorKind::TimedOut => {
-                let text = format!(
-                    "it was removed before it had taken everything; it must receive what was sent \
-                     to it within the close timeout of {timeout:?}"
-                );
-                Error::new(ErrorKind::TimedOut, text).about(peer)
-            }
-            _ => error,
-        })
+        self.with(|endpoint| endpoint.runtime().remove(self.id, peer, Duration::ZERO))
     }
 
-    /// `None` once the time is up.
     pub(crate) fn watch<T>(
         &self,
         interest: Interest,
         timeout: Option<Duration>,
         mut find: impl FnMut(&mut Hub) -> Option<Result<T>>,
-    ) -> Result<Option<T>> {
+    ) -> Result<T> {
         let mut call = Call::new(&self.shared, Ending::Cancel, false);
         let look = |hub: &mut Hub, waker| call.watch(hub, (interest, waker), &mut find);
-        self.shared.wait(self.wait_mode, timeout, look)?.transpose()
+        self.shared.wait(self.wait_mode, timeout, look)?.ok_or_else(timed_out)?
     }
 }
 

@@ -146,8 +146,6 @@ impl<'w> Borrowed<'w> {
 }
 
 impl Mailbox for Borrowed<'_> {
-    type Done = Entry;
-
     #[inline(always)]
     fn worker(&mut self) -> (&mut Worker, EndpointId) {
         (self.worker, self.endpoint)

@@ -2,37 +2,25 @@
 
 use tagwire_engine::{Entry, Report};
 
-use crate::{Completion, EndpointId, Error, ErrorKind, OpId, Peer, Result, Status, Worker};
+use crate::{EndpointId, Error, ErrorKind, OpId, Result, Worker};
 
 /// `None` if the operation succeeded on the spot.
-pub type Outcome<D> = Result<Option<D>>;
-
-/// The end of an operation: a [`Completion`], or the engine's entry, which costs less.
-pub trait Done {
-    /// Its error and its peer, if it failed.
-    fn failure(&mut self) -> Option<(&mut Error, Option<Peer>)>;
-
-    /// Its error, or else its status if it has a peer.
-    fn status(self) -> Result<Option<Status>>;
-}
+pub type Outcome = Result<Option<Entry>>;
 
 /// Where the end of one call's operation arrives.
 pub trait Mailbox {
-    /// What arrives.
-    type Done: Done;
-
     /// The worker, and the call's endpoint in it.
     fn worker(&mut self) -> (&mut Worker, EndpointId);
 
     /// Takes the end, if it has come.
-    fn take(&mut self) -> Option<Self::Done>;
+    fn take(&mut self) -> Option<Entry>;
 
     /// The call gives up: ends its operation, if it has one, as far as its style requires.
     fn end(&mut self, op: Option<OpId>);
 }
 
 /// If the endpoint has a peer event, gives `op` up with its cause.
-pub fn interrupt<M: Mailbox>(mailbox: &mut M, op: OpId) -> Option<Outcome<M::Done>> {
+pub fn interrupt(mailbox: &mut impl Mailbox, op: OpId) -> Option<Outcome> {
     let (worker, id) = mailbox.worker();
     let event = |it: &mut Worker| it.runtime.next_event(id).expect("it was just seen").cause;
     worker.runtime.has_events(id).then(|| give_up(mailbox, Some(op), event))
@@ -40,18 +28,19 @@ pub fn interrupt<M: Mailbox>(mailbox: &mut M, op: OpId) -> Option<Outcome<M::Don
 
 /// Ends the call's operation with the error that `why` makes, unless it has completed by itself.
 #[cold]
-pub fn give_up<M: Mailbox>(
-    mailbox: &mut M,
+pub fn give_up(
+    mailbox: &mut impl Mailbox,
     op: Option<OpId>,
     why: impl FnOnce(&mut Worker) -> Error,
-) -> Outcome<M::Done> {
+) -> Outcome {
     mailbox.end(op);
     let Some(mut done) = mailbox.take() else { return Err(why(mailbox.worker().0)) };
-    if let Some((error, peer)) = done.failure()
-        && error.kind() == ErrorKind::Cancelled
+    if let Err(failure) = &mut done
+        && failure.error.kind() == ErrorKind::Cancelled
     {
         let why = why(mailbox.worker().0);
-        *error = why.peer().or(peer).into_iter().fold(why, Error::about);
+        failure.error =
+            why.peer().or(failure.completion.source).into_iter().fold(why, Error::about);
     }
     Ok(Some(done))
 }
@@ -69,28 +58,5 @@ impl Worker {
             }
             _ => {}
         }
-    }
-}
-
-impl Done for Entry {
-    fn failure(&mut self) -> Option<(&mut Error, Option<Peer>)> {
-        self.as_mut().err().map(|it| (&mut it.error, it.completion.source))
-    }
-
-    #[inline(always)]
-    fn status(self) -> Result<Option<Status>> {
-        let done = self.map_err(|failure| failure.error)?;
-        Ok(done.source.map(|source| Status::new(source, &done.detail)))
-    }
-}
-
-impl Done for Completion {
-    fn failure(&mut self) -> Option<(&mut Error, Option<Peer>)> {
-        Some((self.error.as_mut()?, self.peer))
-    }
-
-    #[inline]
-    fn status(self) -> Result<Option<Status>> {
-        self.error.map_or(Ok(self.peer.map(|source| Status::new(source, &self.detail))), Err)
     }
 }

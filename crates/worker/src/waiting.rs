@@ -6,14 +6,13 @@ use tagwire_engine::{Entry, Report, Started, Target};
 use tagwire_runtime::Runtime;
 
 use crate::borrowed::{Borrowed, Slices};
-use crate::call::{Done, Mailbox, Outcome, give_up, interrupt};
+use crate::call::{Mailbox, Outcome, give_up, interrupt};
 use crate::loans::SIZED;
 use crate::operation::{Request, invalid, op_of};
 use crate::raw::{Mode, span, span_mut};
-use crate::worker::timed_out;
 use crate::{
-    Atomic, Claim, Completion, Count, CounterId, EndpointId, Error, ErrorKind, OpId, Peer,
-    PeerState, RecvOptions, Result, SendOptions, Status, Worker,
+    Atomic, Buffer, Claim, Completion, Count, CounterId, EndpointId, Error, ErrorKind, OpId, Peer,
+    PeerState, RecvOptions, Rejected, Result, SendOptions, Status, Worker,
 };
 
 /// An endpoint that can wait. The provided calls are documented on [`Endpoint`](crate::Endpoint).
@@ -21,9 +20,6 @@ use crate::{
 /// # Safety
 /// Whichever way [`Blocking::block`] returns or unwinds, its operation must have ended.
 pub unsafe trait Blocking {
-    /// The end of an operation.
-    type Done: Done;
-
     /// The endpoint's name in its worker.
     fn id(&self) -> EndpointId;
 
@@ -34,18 +30,18 @@ pub unsafe trait Blocking {
         timeout: Option<Duration>,
         ends_on_event: bool,
         post: impl FnMut(&mut Worker, Report) -> Result<Started>,
-        finish: impl FnOnce(Option<Self::Done>) -> Result<T>,
+        finish: impl FnOnce(Option<Entry>) -> Result<T>,
     ) -> Result<T>;
 
     /// Joins the end of an operation to its buffers.
-    fn complete(&mut self, done: Self::Done) -> Completion;
+    fn complete(&mut self, entry: Entry) -> Result<Completion>;
 
-    /// Waits for what `find` finds; `None` once the time is up.
+    /// Waits for what `find` finds, or fails with `TimedOut`.
     fn watch<T>(
         &mut self,
         timeout: Option<Duration>,
         find: impl FnMut(&mut Worker) -> Option<Result<T>>,
-    ) -> Result<Option<T>>;
+    ) -> Result<T>;
 
     /// Sends a message that is in one piece.
     #[inline(always)]
@@ -86,7 +82,7 @@ pub unsafe trait Blocking {
     }
 
     /// Receives into any target.
-    fn recv_into(&mut self, options: RecvOptions, target: Target) -> Outcome<Self::Done> {
+    fn recv_into(&mut self, options: RecvOptions, target: Target) -> Outcome {
         let cookie = if matches!(target, Target::Sized { .. }) { SIZED } else { 0 };
         let (id, mut target) = (self.id(), Some(target));
         let post = |worker: &mut Worker, report| {
@@ -101,7 +97,7 @@ pub unsafe trait Blocking {
     /// Receives into a new vector.
     fn recv_vec(&mut self, options: RecvOptions, limit: usize) -> Result<(Status, Vec<u8>)> {
         let done = self.recv_into(options, Target::Sized { limit })?;
-        message(self.complete(done.expect("a receive always has a completion")))
+        message(self.complete(done.expect("a receive always has a completion"))?)
     }
 
     /// Describes the message that a receive would match.
@@ -121,7 +117,7 @@ pub unsafe trait Blocking {
     /// Dials `peer`, and waits until that has succeeded or failed.
     fn connect(&mut self, peer: Peer, timeout: Option<Duration>) -> Result<()> {
         let (id, mut dialled) = (self.id(), false);
-        let settled = self.watch(timeout, |Worker { runtime, .. }| {
+        self.watch(timeout, |Worker { runtime, .. }| {
             if !std::mem::replace(&mut dialled, true)
                 && let Err(error) = runtime.parts().and_then(|(engine, _)| engine.connect(id, peer))
             {
@@ -132,13 +128,12 @@ pub unsafe trait Blocking {
                 Ok(PeerState::Lost(error)) | Err(error) => Some(Err(error)),
                 _ => failed_dial(runtime, id, peer).map(Err),
             }
-        });
-        settled?.ok_or_else(timed_out)
+        })
     }
 
     /// Waits until a counter reaches `threshold`.
     fn count(&mut self, id: CounterId, threshold: u64, timeout: Option<Duration>) -> Result<Count> {
-        self.watch(timeout, |worker| worker.counter_outcome(id, threshold))?.ok_or_else(timed_out)
+        self.watch(timeout, |worker| worker.counter_outcome(id, threshold))
     }
 }
 
@@ -157,20 +152,19 @@ fn search<T>(
         ));
     }
     let (id, mut dialled) = (endpoint.id(), false);
-    endpoint.watch(
-        Some(options.common.timeout.unwrap_or_default()),
-        |Worker { runtime, .. }| {
-            let fault = match std::mem::replace(&mut dialled, true) {
-                false => runtime.parts().err(),
-                // Looking again would dial again, and hide that the peer cannot be reached.
-                true => options.wanted.source.and_then(|peer| failed_dial(runtime, id, peer)),
-            };
-            let found = fault.map_or_else(|| find(runtime), Err).transpose();
-            found.or_else(|| {
-                Some(Err(options.ends_on_event.then(|| runtime.next_event(id))??.cause))
-            })
-        },
-    )
+    let look = |Worker { runtime, .. }: &mut Worker| {
+        let fault = match std::mem::replace(&mut dialled, true) {
+            false => runtime.parts().err(),
+            // Looking again would dial again, and hide that the peer cannot be reached.
+            true => options.wanted.source.and_then(|peer| failed_dial(runtime, id, peer)),
+        };
+        let found = fault.map_or_else(|| find(runtime), Err).transpose();
+        found.or_else(|| Some(Err(options.ends_on_event.then(|| runtime.next_event(id))??.cause)))
+    };
+    match endpoint.watch(Some(options.common.timeout.unwrap_or_default()), look) {
+        Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
+        found => found.map(Some),
+    }
 }
 
 /// Why a peer that was dialled is idle again, if it is.
@@ -184,20 +178,35 @@ fn failed_dial(runtime: &Runtime, id: EndpointId, peer: Peer) -> Option<Error> {
 }
 
 #[inline(always)]
-fn succeeded(done: Option<impl Done>) -> Result<()> {
-    done.map_or(Ok(()), |done| done.status().map(drop))
+fn succeeded(done: Option<Entry>) -> Result<()> {
+    done.transpose().map(drop).map_err(|failure| failure.error)
 }
 
 #[inline(always)]
-pub(crate) fn received(done: Option<impl Done>) -> Result<Status> {
-    let status = done.map_or(Ok(None), Done::status)?;
+pub(crate) fn received(done: Option<Entry>) -> Result<Status> {
+    let done = done.transpose().map_err(|failure| failure.error)?;
+    let status = done.and_then(|done| Some(Status::new(done.source?, &done.detail)));
     Ok(status.expect("a receive that succeeds has an entry with its source"))
 }
 
+/// What a receive has got, and its buffer.
+pub fn delivered(done: Completion) -> Result<(Status, Buffer), Rejected> {
+    let status = done.peer.map(|source| Status::new(source, &done.detail));
+    last_buffer(done).map(|buffer| (status.expect("a message has a source"), buffer))
+}
+
+/// The last buffer of an operation that has one.
+pub fn last_buffer(Completion { error, mut buffers, .. }: Completion) -> Result<Buffer, Rejected> {
+    match error {
+        Some(error) => Err(Rejected { error, buffers }),
+        None => Ok(buffers.pop().unwrap_or_else(|| Vec::<u8>::new().into())),
+    }
+}
+
 /// What a receive into a vector of the library's has got.
-pub fn message(mut done: Completion) -> Result<(Status, Vec<u8>)> {
-    let bytes = done.take_buffer().and_then(|buffer| buffer.into_vec().ok());
-    Ok((received(Some(done))?, bytes.unwrap_or_default()))
+pub fn message(done: Completion) -> Result<(Status, Vec<u8>)> {
+    let (status, buffer) = delivered(done)?;
+    Ok((status, buffer.into_vec().unwrap_or_default()))
 }
 
 /// The owner of a worker, who makes progress while it waits.
@@ -205,8 +214,6 @@ pub(crate) struct Owner<'w>(pub(crate) &'w mut Worker, pub(crate) EndpointId);
 
 // SAFETY: `Borrowed` ends its operations when it is dropped.
 unsafe impl Blocking for Owner<'_> {
-    type Done = Entry;
-
     #[inline(always)]
     fn id(&self) -> EndpointId {
         self.1
@@ -256,18 +263,15 @@ unsafe impl Blocking for Owner<'_> {
         }
     }
 
-    fn complete(&mut self, entry: Entry) -> Completion {
-        self.0.complete(entry)
+    fn complete(&mut self, entry: Entry) -> Result<Completion> {
+        Ok(self.0.complete(entry))
     }
 
     fn watch<T>(
         &mut self,
         timeout: Option<Duration>,
         find: impl FnMut(&mut Worker) -> Option<Result<T>>,
-    ) -> Result<Option<T>> {
-        match self.0.wait_for(timeout, find) {
-            Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
-            found => found?.map(Some),
-        }
+    ) -> Result<T> {
+        self.0.wait_for(timeout, find)?
     }
 }

@@ -6,19 +6,20 @@
 mod thread;
 mod wait;
 
+use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::Waker;
 use std::thread::JoinHandle;
 
-use tagwire_engine::{Error, ErrorKind};
-use tagwire_transport::ForkGuard;
+use tagwire_engine::Error;
+use tagwire_transport::{Descriptor, ForkGuard};
 
-use self::thread::{Bed, Posture};
+use self::thread::Posture;
 pub use self::wait::Patience;
 use crate::spin::SpinBudget;
-use crate::{Runtime, system_error};
+use crate::{Runtime, check_origin, system_error};
 
 /// The owner of a shared runtime, which knows who waits for what.
 pub trait Driven: Send + 'static {
@@ -75,8 +76,11 @@ pub struct Shared<T> {
     /// How many have found the lock taken, and how many of those have got it since.
     queued: AtomicUsize,
     admitted: AtomicUsize,
-    bed: Bed,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    /// The thread sleeps on these two. The bell is not on the poller, where a caller's progress
+    /// could take the wake-up away.
+    poller: Descriptor,
+    bell: crate::Waker,
+    /// A forked child has no progress thread, and may have inherited the lock as taken.
     origin: ForkGuard,
 }
 
@@ -86,7 +90,8 @@ struct Inner<T> {
     posture: Posture,
     /// A caller has made progress since the thread last looked, and nobody relies on the thread.
     attended: bool,
-    stopping: bool,
+    /// Taken to end the thread.
+    thread: Option<JoinHandle<()>>,
     callers_spin: SpinBudget,
 }
 
@@ -107,32 +112,34 @@ impl<T: Driven> Inner<T> {
 impl<T: Driven> Shared<T> {
     /// Starts the progress thread.
     pub fn start(mut value: T) -> Result<Arc<Self>, Error> {
-        value.runtime().check_owner()?;
+        value.runtime().parts()?;
         let failed = |error| system_error("start the progress thread", error);
         let shared = Arc::new(Self {
-            bed: Bed::new(value.runtime()).map_err(failed)?,
+            poller: Descriptor::new(value.runtime().as_fd().try_clone_to_owned().map_err(failed)?),
+            bell: crate::Waker::new().map_err(failed)?,
             inner: Mutex::new(Inner {
                 value,
                 posture: Posture::Running,
                 attended: false,
-                stopping: false,
+                thread: None,
                 callers_spin: SpinBudget::default(),
             }),
             queued: AtomicUsize::new(0),
             admitted: AtomicUsize::new(0),
-            thread: Mutex::new(None),
             origin: ForkGuard::new(),
         });
-        let (builder, for_thread) = (std::thread::Builder::new(), Arc::clone(&shared));
-        let thread = builder.name("tagwire".into()).spawn(move || for_thread.run());
-        *shared.thread.lock().unwrap_or_else(PoisonError::into_inner) =
-            Some(thread.map_err(failed)?);
+        let (builder, own) =
+            (std::thread::Builder::new().name("tagwire".into()), Arc::clone(&shared));
+        // The lock keeps the thread from looking for its handle too early.
+        let mut inner = shared.lock();
+        inner.thread = Some(builder.spawn(move || own.run()).map_err(failed)?);
+        drop(inner);
         Ok(shared)
     }
 
     /// Runs `action`, which must not wait, under the lock. Fails only in a forked child.
     pub fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> Result<R, Error> {
-        self.check_origin()?;
+        check_origin(&self.origin)?;
         let mut inner = self.lock();
         let result = action(&mut inner.value);
         self.leave(inner);
@@ -141,24 +148,14 @@ impl<T: Driven> Shared<T> {
 
     /// Ends the progress thread, and waits for that unless it is the caller.
     pub fn stop(&self) {
-        if self.check_origin().is_err() {
+        if self.origin.is_inherited() {
             return;
         }
-        self.lock().stopping = true;
-        self.bed.rouse();
-        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let thread = self.lock().thread.take();
+        self.bell.wake();
         if let Some(thread) = thread.filter(|it| it.thread().id() != std::thread::current().id()) {
             let _panic_was_reported = thread.join();
         }
-    }
-
-    /// A forked child has no progress thread, and may have inherited the lock as taken.
-    fn check_origin(&self) -> Result<(), Error> {
-        if self.origin.is_inherited() {
-            let text = "this endpoint belongs to the parent process; open a new one after a fork";
-            return Err(Error::fixed(ErrorKind::InvalidInput, text));
-        }
-        Ok(())
     }
 
     /// Poison is ignored: after a panic, operations must still be taken back.
@@ -204,7 +201,7 @@ impl<T: Driven> Shared<T> {
         let wakeups = std::mem::take(inner.value.wakeups());
         drop(inner);
         if rouse {
-            self.bed.rouse();
+            self.bell.wake();
         }
         wakeups.run();
     }

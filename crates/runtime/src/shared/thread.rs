@@ -1,15 +1,11 @@
 //! The progress thread.
 
-use std::io;
-use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use tagwire_transport::Descriptor;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Driven, Shared};
-use crate::Runtime;
 use crate::spin::SpinBudget;
 
 /// The longest that peers go unserved after a caller has stopped making progress.
@@ -26,29 +22,9 @@ pub(super) enum Posture {
     Asleep,
 }
 
-/// What the thread sleeps on.
-#[derive(Debug)]
-pub(super) struct Bed {
-    poller: Descriptor,
-    /// Not on the poller, where a caller's progress could take the wake-up away.
-    bell: Descriptor,
-}
-
-impl Bed {
-    pub(super) fn new(runtime: &Runtime) -> io::Result<Self> {
-        Ok(Self {
-            poller: Descriptor::new(runtime.as_fd().try_clone_to_owned()?),
-            bell: Descriptor::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
-        })
-    }
-
-    pub(super) fn rouse(&self) {
-        // A full count means that a wake-up is pending already.
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
-    }
-
+impl<T: Driven> Shared<T> {
     fn rest(&self, posture: Posture) {
-        let mut watched = [&self.bell, &self.poller].map(|fd| PollFd::new(fd, PollFlags::IN));
+        let mut watched = [&*self.bell.0, &self.poller].map(|fd| PollFd::new(fd, PollFlags::IN));
         // An interrupted wait is only an early one.
         let _ = match posture {
             Posture::Running => return,
@@ -56,12 +32,10 @@ impl Bed {
             Posture::Asleep => poll(&mut watched, None),
         };
         if !watched[0].revents().is_empty() {
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            self.bell.drain();
         }
     }
-}
 
-impl<T: Driven> Shared<T> {
     pub(super) fn run(&self) {
         if catch_unwind(AssertUnwindSafe(|| self.drive())).is_err() {
             let mut inner = self.lock();
@@ -77,7 +51,7 @@ impl<T: Driven> Shared<T> {
         loop {
             self.give_way();
             let mut inner = self.lock();
-            if inner.stopping {
+            if inner.thread.is_none() {
                 return;
             }
             if inner.posture == Posture::Asleep {
@@ -109,7 +83,7 @@ impl<T: Driven> Shared<T> {
             };
             inner.posture = posture;
             self.unlock(inner, false);
-            self.bed.rest(posture);
+            self.rest(posture);
         }
     }
 }

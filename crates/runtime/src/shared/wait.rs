@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use tagwire_engine::Error;
 
 use super::{Driven, Posture, Shared};
-use crate::WaitMode;
 use crate::spin::SpinBudget;
+use crate::{WaitMode, check_origin};
 
 /// How long one wait has been spinning: making progress by itself.
 #[doc(alias = "spin")]
@@ -35,12 +35,6 @@ impl Patience {
     }
 }
 
-enum Step<R> {
-    Found(R),
-    Again,
-    Sleep,
-}
-
 impl<T: Driven> Shared<T> {
     /// Polls for what `look` finds. When `look` is given a waker and finds nothing, it must see to
     /// it that the waker is woken once it may find something.
@@ -50,13 +44,12 @@ impl<T: Driven> Shared<T> {
         context: &Context<'_>,
         mut look: impl FnMut(&mut T, Option<Waker>) -> Option<R>,
     ) -> Poll<Result<R, Error>> {
-        match self.step(spin, || context.waker().clone(), &mut look)? {
-            Step::Found(found) => return Poll::Ready(Ok(found)),
+        let found = self.step(spin, || context.waker().clone(), &mut look)?;
+        if found.is_none() && !spin.spent {
             // Through the executor, so that its other tasks run meanwhile.
-            Step::Again => context.waker().wake_by_ref(),
-            Step::Sleep => {}
+            context.waker().wake_by_ref();
         }
-        Poll::Pending
+        found.map(Ok).map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Like [`Shared::poll`], blocking without the lock. `None` once the time is up.
@@ -70,24 +63,24 @@ impl<T: Driven> Shared<T> {
         let mut spin = Patience { mode: Some(mode), ..Patience::default() };
         let unparker = || Arc::new(Unparker(std::thread::current())).into();
         loop {
-            let step = self.step(&mut spin, unparker, &mut look)?;
-            match (step, deadline.map(|at| at.saturating_duration_since(Instant::now()))) {
-                (Step::Found(found), _) => return Ok(Some(found)),
-                (_, Some(Duration::ZERO)) => return Ok(None),
-                (Step::Again, _) => self.give_way(),
-                (Step::Sleep, Some(left)) => std::thread::park_timeout(left),
-                (Step::Sleep, None) => std::thread::park(),
+            let found = self.step(&mut spin, unparker, &mut look)?;
+            match deadline.map(|at| at.saturating_duration_since(Instant::now())) {
+                left if found.is_some() || left == Some(Duration::ZERO) => return Ok(found),
+                _ if !spin.spent => self.give_way(),
+                Some(left) => std::thread::park_timeout(left),
+                None => std::thread::park(),
             }
         }
     }
 
+    /// If it finds nothing and the spin is spent, `look` has been given the waker.
     fn step<R>(
         &self,
         spin: &mut Patience,
         waker: impl FnOnce() -> Waker,
         look: &mut impl FnMut(&mut T, Option<Waker>) -> Option<R>,
-    ) -> Result<Step<R>, Error> {
-        self.check_origin()?;
+    ) -> Result<Option<R>, Error> {
+        check_origin(&self.origin)?;
         let mut inner = self.lock();
         let (mut found, mut lasts) = (look(&mut inner.value, None), false);
         if found.is_none() {
@@ -99,7 +92,7 @@ impl<T: Driven> Shared<T> {
         if lasts {
             let rouse = inner.posture == Posture::Asleep;
             self.unlock(inner, rouse);
-            return Ok(Step::Again);
+            return Ok(None);
         }
         if found.is_none() {
             if !std::mem::replace(&mut spin.spent, true) {
@@ -110,7 +103,7 @@ impl<T: Driven> Shared<T> {
             inner.callers_spin.paid_off();
         }
         self.leave(inner);
-        Ok(found.map_or(Step::Sleep, Step::Found))
+        Ok(found)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use tagwire_engine::{Report, Target, When};
+use tagwire_engine::{Entry, Report, Target, When};
 use tagwire_runtime::Runtime;
 
 use crate::Worker;
@@ -99,10 +99,16 @@ impl Inside {
         self.0.reap_silent()
     }
 
-    /// The next completion of any call.
+    /// The next end of any call's operation.
     #[inline]
-    pub fn pop_any(&mut self) -> Option<Completion> {
-        self.0.worker.pop(self.0.shared)
+    pub fn pop_any(&mut self) -> Option<Entry> {
+        self.0.worker.runtime.engine_mut().pop(self.0.worker.shared)
+    }
+
+    /// Joins an entry to its buffers.
+    #[inline]
+    pub fn complete(&mut self, entry: Entry) -> Completion {
+        self.0.complete(entry)
     }
 
     /// Accepts the message of an [`Owned`] receive, and adds the buffer if the engine made it.
@@ -165,14 +171,4 @@ pub fn with_context(mut done: Completion, context: u64) -> Completion {
 /// An operation that was not accepted.
 pub fn rejected(error: Error, buffers: Buffers) -> Rejected {
     Rejected { error, buffers }
-}
-
-/// A success and, apart from it, its buffers.
-#[inline]
-pub fn accepted(mut done: Completion) -> Result<(Completion, Buffers), Rejected> {
-    let buffers = std::mem::take(&mut done.buffers);
-    match done.error.take() {
-        Some(error) => Err(Rejected { error, buffers }),
-        None => Ok((done, buffers)),
-    }
 }

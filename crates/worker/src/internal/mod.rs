@@ -8,11 +8,11 @@ use tagwire_runtime::{Bound, Config};
 
 pub use self::inside::*;
 pub use crate::borrowed::Slices;
-pub use crate::call::{Done, Mailbox, Outcome, give_up, interrupt};
+pub use crate::call::{Mailbox, Outcome, give_up, interrupt};
 pub use crate::loans::Buffers;
 pub use crate::operation::{Request, invalid};
 pub use crate::owned::one;
-pub use crate::waiting::{Blocking, message};
+pub use crate::waiting::{Blocking, delivered, last_buffer, message};
 pub use crate::worker::{Closing, timed_out};
 use crate::{Endpoint, EndpointId, Result, Worker};
 
