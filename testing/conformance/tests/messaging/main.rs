@@ -13,6 +13,7 @@ mod levels;
 mod matching;
 mod multi_receive;
 mod owned;
+mod owners;
 mod peers;
 mod probes;
 mod queues;
