@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::pair::{CONTROL, Pair};
-use super::rounds::Rounds;
-use super::workload::Workload;
+use super::workload::{Rounds, Workload};
 
 const BATCHES: usize = 5;
 const SHORTEST_BATCH: Duration = Duration::from_millis(10);
@@ -31,7 +30,7 @@ pub(super) struct Spread {
 
 /// Takes the median of five batches of at least 10 ms, after a warm-up.
 pub(super) fn lead(pair: &mut Pair, workload: &Workload, percentiles: bool) -> Result<Measured> {
-    let mut rounds = Rounds::new(workload)?;
+    let mut rounds = (workload.kind.prepare)(workload, pair)?;
     let mut timed = |count| batch(pair, count, |pair| rounds.run(pair, count));
     let mut count = 1;
     timed(count)?;
@@ -42,19 +41,21 @@ pub(super) fn lead(pair: &mut Pair, workload: &Workload, percentiles: bool) -> R
     batches.sort_by_key(|&(time, _)| time);
     let (time, handoff) = batches[BATCHES / 2];
     let per_message = nanos(time) / (count as f64 * workload.count as f64);
-    let wanted = percentiles && workload.is_ping_pong();
-    let spread = wanted.then(|| spread(pair, &mut rounds, count.max(LEAST_SAMPLES))).transpose()?;
+    let wanted = percentiles && workload.kind.is_ping_pong;
+    let spread =
+        wanted.then(|| spread(pair, &mut *rounds, count.max(LEAST_SAMPLES))).transpose()?;
     announce(pair, 0)?;
+    rounds.finish(pair)?;
     Ok(Measured { per_message, handoff, spread })
 }
 
 pub(super) fn follow(pair: &mut Pair, workload: &Workload) -> Result<()> {
-    let mut rounds = Rounds::new(workload)?;
+    let mut rounds = (workload.kind.prepare)(workload, pair)?;
     loop {
         let mut count = [0u64];
         pair.complete(|scope| scope.recv(CONTROL, &mut count).map(drop))?;
         if count == [0] {
-            return Ok(());
+            return rounds.finish(pair);
         }
         rounds.run(pair, count[0])?;
         pair.say_go()?;
@@ -62,7 +63,7 @@ pub(super) fn follow(pair: &mut Pair, workload: &Workload) -> Result<()> {
     }
 }
 
-fn spread(pair: &mut Pair, rounds: &mut Rounds, count: u64) -> Result<Spread> {
+fn spread(pair: &mut Pair, rounds: &mut dyn Rounds, count: u64) -> Result<Spread> {
     let mut trips = Vec::with_capacity(count as usize);
     batch(pair, count, |pair| {
         let mut start = Instant::now();

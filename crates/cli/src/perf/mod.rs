@@ -1,12 +1,13 @@
 //! `tagwire perf`: latency, message rate and bandwidth between two processes.
 
+mod contents;
 #[allow(unsafe_code)]
 mod handoff;
 mod measure;
+mod messages;
 mod pair;
 mod plot;
 mod report;
-mod rounds;
 mod workload;
 
 use std::io::{IsTerminal, Write};
@@ -18,7 +19,7 @@ use tagwire_job::{Job, Launcher};
 
 use self::measure::Measured;
 use self::pair::Pair;
-use self::workload::Workload;
+use self::workload::{Style, Workload};
 
 /// Measure latency, message rate and bandwidth.
 ///
@@ -26,20 +27,10 @@ use self::workload::Workload;
 /// Between two hosts, start it with two ranks under a launcher, or with --listen on one host and
 /// --connect on the other, with the same TAGWIRE_KEY on both.
 #[derive(Debug, clap::Args)]
-#[command(after_help = "\
-Workloads (N is a size such as 8, 64K or 1MiB, or a count):
-  latency:N  ping-pong of N bytes; half the round trip
-  touched:N  the same, writing and reading every byte
-  stream:N   64 messages of N bytes at a time (4 above 64 KiB)
-  match:N    N posted receives with distinct tags, sent to in shuffled order
-  masked:N   the same, with 16 bits of the tag ignored
-
-Examples:
-  tagwire perf --plot speed.svg
-  tagwire perf --transport tcp latency:8 stream:1M
-  srun --mpi=pmi2 -N 2 tagwire perf
-  TAGWIRE_KEY=secret tagwire perf --listen :7000
-  TAGWIRE_KEY=secret tagwire perf --connect node1:7000")]
+#[command(after_help = format!(
+    "Workloads (N is a size such as 8, 64K or 1MiB, or a count):\n{}\n{EXAMPLES}",
+    workload::help()
+))]
 pub(crate) struct Arguments {
     /// What to measure [default: latency and stream from 8 bytes to 1 MiB]
     #[arg(value_name = "WORKLOAD")]
@@ -47,6 +38,9 @@ pub(crate) struct Arguments {
     /// Use only this transport: shm, tcp, verbs, psm2 or psm
     #[arg(short, long, value_name = "NAME")]
     transport: Option<TransportKind>,
+    /// The style of call [default: the workload's own, which for messages is scope]
+    #[arg(long, value_enum, ignore_case = true)]
+    style: Option<Style>,
     /// How to print the results
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: report::Format,
@@ -54,7 +48,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
     /// Wait at HOST:PORT for one `tagwire perf --connect`, which chooses the workloads and prints
-    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["connect", "workloads", "plot"])]
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["connect", "workloads", "style", "plot"])]
     listen: Option<Address>,
     /// Measure against a `tagwire perf --listen`
     #[arg(long, value_name = "ADDRESS")]
@@ -63,6 +57,23 @@ pub(crate) struct Arguments {
     #[arg(long, hide = true)]
     follow: bool,
 }
+
+impl Arguments {
+    fn workloads(&self) -> Result<Vec<Workload>> {
+        let all =
+            if self.workloads.is_empty() { Workload::defaults() } else { self.workloads.clone() };
+        all.into_iter().map(|it| it.in_style(self.style)).collect()
+    }
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  tagwire perf --plot speed.svg
+  tagwire perf --transport tcp latency:8 stream:1M
+  tagwire perf --style owned halo:16K late:8
+  srun --mpi=pmi2 -N 2 tagwire perf
+  TAGWIRE_KEY=secret tagwire perf --listen :7000
+  TAGWIRE_KEY=secret tagwire perf --connect node1:7000";
 
 /// The results on one transport.
 #[derive(Debug)]
@@ -77,6 +88,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         arguments.transport != Some(TransportKind::Loopback),
         "`self` joins an endpoint only to itself; choose shm, tcp, verbs, psm2 or psm"
     );
+    let workloads = arguments.workloads()?;
+    let lead = |pair| lead(pair, &workloads, arguments.format);
     arguments.plot.iter().try_for_each(|path| plot::check(path, &arguments.workloads))?;
     let builder = arguments.transport.into_iter().fold(Builder::new(), Builder::transports);
     let series = if arguments.follow {
@@ -84,17 +97,17 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     } else if let Some(address) = &arguments.listen {
         return follow(Pair::by_listening(builder, address)?);
     } else if let Some(address) = &arguments.connect {
-        vec![lead(Pair::by_connecting(&builder, address)?, arguments)?]
+        vec![lead(Pair::by_connecting(&builder, address)?)?]
     } else if let Some(job) = launched_job(&builder)? {
         match Pair::in_job(job)? {
-            pair if pair.leads => vec![lead(pair, arguments)?],
+            pair if pair.leads => vec![lead(pair)?],
             pair => return follow(pair),
         }
     } else {
         let transports =
             arguments.transport.map_or_else(usable_transports, |only| Ok(vec![only]))?;
         let on = |transport| {
-            let series = Pair::with_child(transport).and_then(|pair| lead(pair, arguments));
+            let series = Pair::with_child(transport).and_then(lead);
             series.with_context(|| format!("measuring {transport}"))
         };
         transports.into_iter().map(on).collect::<Result<_>>()?
@@ -131,22 +144,17 @@ fn usable_transports() -> Result<Vec<TransportKind>> {
     Ok(usable)
 }
 
-fn lead(mut pair: Pair, arguments: &Arguments) -> Result<Series> {
-    let workloads = if arguments.workloads.is_empty() {
-        Workload::defaults()
-    } else {
-        arguments.workloads.clone()
-    };
-    let percentiles = arguments.format != report::Format::Tsv;
+fn lead(mut pair: Pair, workloads: &[Workload], format: report::Format) -> Result<Series> {
+    let percentiles = format != report::Format::Tsv;
     let transport = pair.transport()?;
     let mut rows = Vec::new();
     for (done, workload) in workloads.iter().enumerate() {
         let progress = format!("{transport} {workload} ({} of {})", done + 1, workloads.len());
-        show_progress(&progress, arguments.format);
+        show_progress(&progress, format);
         pair.announce(Some(workload))?;
         rows.push((workload.clone(), measure::lead(&mut pair, workload, percentiles)?));
     }
-    show_progress("", arguments.format);
+    show_progress("", format);
     let remark = pair.remark()?;
     pair.announce(None)?;
     pair.finish()?;

@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use tagwire::{Address, Builder, Endpoint, ErrorKind, Peer, RecvOptions, Tag, TransportKind};
+use tagwire::{Address, Builder, Endpoint, Error, ErrorKind, Peer, PeerEvent, RecvOptions, Scope};
+use tagwire::{Tag, TransportKind};
 use tagwire_job::Job;
 
 use super::handoff::Probe;
 use super::workload::Workload;
 
-/// The workloads use tags from 1 up.
 pub(super) const CONTROL: Tag = Tag(0);
+/// The workloads' own tags are those above it.
+pub(super) const GO: Tag = Tag(1);
 
 #[derive(Debug)]
 pub(super) struct Pair {
@@ -130,15 +132,60 @@ impl Pair {
 
     /// `None` ends the run.
     pub(super) fn announce(&mut self, workload: Option<&Workload>) -> Result<()> {
-        let name = workload.map(Workload::to_string).unwrap_or_default();
+        let name = workload.map(Workload::announcement).unwrap_or_default();
         Ok(self.endpoint.send(self.peer, CONTROL, name.as_bytes())?)
     }
 
     pub(super) fn next_workload(&mut self) -> Result<Option<Workload>> {
         let name = String::from_utf8(self.endpoint.recv_vec((self.peer, CONTROL), 1024)?.1)?;
-        let parse =
-            || name.parse().map_err(|fault| anyhow!("the other side asks for `{name}`: {fault}"));
+        let parse = || {
+            Workload::from_announcement(&name).context(format!("the other side asks for `{name}`"))
+        };
         (!name.is_empty()).then(parse).transpose()
+    }
+
+    /// Posts non-blocking operations and polls until they have all completed.
+    #[inline(always)]
+    pub(super) fn complete<'env>(
+        &mut self,
+        post: impl for<'scope> FnOnce(&mut Scope<'scope, 'env>) -> Result<(), Error>,
+    ) -> Result<()> {
+        let (polls, pause) = (self.polls_per_pause(), self.pause());
+        self.endpoint.scope(|scope| {
+            post(scope)?;
+            while !(0..polls).any(|_| scope.test_all()) {
+                pause(scope.next_event())?;
+            }
+            Ok(())
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn polls_per_pause(&self) -> u32 {
+        if self.polls { 1 << 16 } else { 1 }
+    }
+
+    /// What to do with the endpoint's next event after polling in vain. The receives take any
+    /// source, so only an event tells of the other's death.
+    #[inline(always)]
+    pub(super) fn pause(&self) -> impl Fn(Option<PeerEvent>) -> Result<()> + use<> {
+        let Self { polls, peer, .. } = *self;
+        move |event| {
+            if !polls {
+                std::thread::yield_now();
+            }
+            event.filter(|event| event.peer == peer).map_or(Ok(()), |it| Err(it.cause.into()))
+        }
+    }
+
+    pub(super) fn await_go(&mut self) -> Result<()> {
+        let mut token = [0u64];
+        self.complete(|scope| scope.recv(GO, &mut token).map(drop))
+    }
+
+    pub(super) fn say_go(&mut self) -> Result<()> {
+        let peer = self.peer;
+        self.complete(|scope| scope.send(peer, GO, &[0u64]).map(drop))
     }
 
     pub(super) fn finish(self) -> Result<()> {

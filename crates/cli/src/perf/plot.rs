@@ -7,7 +7,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::Series;
-use super::workload::{Kind, Workload};
+use super::workload::Workload;
 use crate::format;
 
 /// Told apart by people with the common kinds of colour blindness.
@@ -25,9 +25,8 @@ struct Curve {
 
 /// Finds what would spoil the plot before the measuring begins.
 pub(super) fn check(path: &Path, chosen: &[Workload]) -> Result<()> {
-    let is_drawn = |it: &Workload| matches!(it.kind, Kind::Latency | Kind::Stream);
     ensure!(
-        chosen.is_empty() || chosen.iter().any(is_drawn),
+        chosen.is_empty() || chosen.iter().any(Workload::is_plain),
         "--plot draws latency and stream workloads; add one of those"
     );
     let shown = path.display();
@@ -42,8 +41,8 @@ pub(super) fn draw(all: &[Series], path: &Path) -> Result<()> {
     let (mut latency, mut bandwidth) = (Vec::new(), Vec::new());
     for (series, colour) in all.iter().zip(COLOURS.iter().cycle()) {
         let curve =
-            |label: &str, style, kind, value: fn(usize, &super::Measured) -> Option<f64>| {
-                let rows = series.rows.iter().filter(|(workload, _)| workload.kind == kind);
+            |label: &str, style, kind: &str, value: fn(usize, &super::Measured) -> Option<f64>| {
+                let rows = series.rows.iter().filter(|(workload, _)| workload.kind.name == kind);
                 let point = |(it, measured): &(Workload, _)| {
                     Some(((it.size as f64).log2(), value(it.size, measured)?))
                 };
@@ -53,12 +52,11 @@ pub(super) fn draw(all: &[Series], path: &Path) -> Result<()> {
                 (!points.is_empty()).then_some(Curve { label, style, points })
             };
         let (solid, faint) = (colour.stroke_width(2), colour.mix(0.4).stroke_width(1));
-        latency.extend(curve("median", solid, Kind::Latency, |_, it| {
+        latency.extend(curve("median", solid, "latency", |_, it| {
             Some(it.spread.map_or(it.per_message, |it| it.median))
         }));
-        latency
-            .extend(curve("99th percentile", faint, Kind::Latency, |_, it| Some(it.spread?.p99)));
-        bandwidth.extend(curve("", solid, Kind::Stream, |size, it| {
+        latency.extend(curve("99th percentile", faint, "latency", |_, it| Some(it.spread?.p99)));
+        bandwidth.extend(curve("", solid, "stream", |size, it| {
             Some(size as f64 * 1e9 / it.per_message)
         }));
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Series;
 use super::measure::Measured;
-use super::workload::{Kind, Workload};
+use super::workload::Workload;
 use crate::format::{scaled, size, time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -43,6 +43,7 @@ fn to_json(series: &Series) -> serde_json::Value {
     let row = |(workload, it): &(Workload, Measured)| {
         json!({
             "workload": workload.to_string(),
+            "style": workload.style.to_string(),
             "bytes": workload.size,
             "ns_per_message": it.per_message,
             "messages_per_second": 1e9 / it.per_message,
@@ -73,8 +74,7 @@ fn print_table(out: &mut impl Write, series: &Series) -> io::Result<()> {
     // The latency and the stream of one size share a line.
     let mut lines: Vec<(String, [String; 4])> = Vec::new();
     for (workload, it) in &series.rows {
-        let plain = matches!(workload.kind, Kind::Latency | Kind::Stream);
-        let name = if plain { size(workload.size) } else { workload.to_string() };
+        let name = if workload.is_plain() { size(workload.size) } else { workload.to_string() };
         let known = lines.iter().position(|(other, _)| *other == name);
         let at = known.unwrap_or_else(|| {
             lines.push((name, std::array::from_fn(|_| "-".into())));

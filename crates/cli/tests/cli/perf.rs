@@ -41,3 +41,23 @@ fn a_listener_serves_only_a_caller_with_its_key() {
     Outcome::of(tagwire(&words).env("TAGWIRE_KEY", "a")).exits(0).prints("64 B");
     Outcome::of_child(listener).exits(0);
 }
+
+/// Each message is checked by its receiver, so a row that is printed has done its work.
+#[test]
+fn every_style_runs_the_workloads_that_it_allows() {
+    let _watchdog = watchdog();
+    let sequential = "latency:1 touched:13 rotate:3M stream:7 fresh:70001";
+    let concurrent = format!("{sequential} late:65 exchange:9 halo:70001 overlap:1M masked:40");
+    for (style, workloads) in [
+        ("scope", &*concurrent),
+        ("owned", &concurrent),
+        ("Blocking", sequential),
+        ("async", &concurrent),
+    ] {
+        let words = format!("perf -t shm --format tsv --style {style} {workloads}");
+        let outcome = Outcome::of(&mut tagwire(&words)).exits(0);
+        let rows = outcome.out.lines().map(|row| Vec::from_iter(row.split('\t')));
+        let timed = rows.filter(|row| row[1].parse::<f64>().unwrap() > 0.0).map(|row| row[0]);
+        assert_eq!(Vec::from_iter(timed).join(" "), workloads, "{style}");
+    }
+}
