@@ -59,7 +59,7 @@ impl SharedEndpoint {
         access: Access,
     ) -> Result<RegionId, Rejected> {
         let mut buffers = one(buffer);
-        self.with(|endpoint| Ok(endpoint.register(buffers.remove(0), access)))
+        self.with(|endpoint| Ok(endpoint.register(buffers.pop().expect("there is one"), access)))
             .unwrap_or_else(|error| Err(rejected(error, buffers)))
     }
 

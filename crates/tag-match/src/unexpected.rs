@@ -103,7 +103,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     ///
     /// # Panics
     /// As [`push`](Self::push).
-    #[inline]
+    #[inline(always)]
     pub fn restore(
         &mut self,
         arrival: Arrival,
@@ -145,6 +145,18 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         }
         self.emptied = slot;
         self.list.empty(slot)
+    }
+
+    /// Removes the oldest message.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn pop_oldest(&mut self) -> Option<T> {
+        self.unlink_emptied();
+        let oldest = self.list.oldest;
+        if self.any_indexed {
+            self.unindex(oldest);
+        }
+        Some(self.list.remove(oldest)?.1)
     }
 
     /// The pattern comes in pieces, which travel in registers.

@@ -96,8 +96,11 @@ impl Completion {
     }
 
     /// The completion if it succeeded, else its error, for `?`. That drops its buffers.
-    #[inline]
+    #[inline(always)]
     pub fn ok(mut self) -> Result<Self> {
+        if self.error.is_none() {
+            return Ok(self);
+        }
         self.error.take().map_or(Ok(self), Err)
     }
 
@@ -166,9 +169,9 @@ impl Completion {
     }
 
     /// Takes out the first buffer that is left.
-    #[inline]
+    #[inline(always)]
     pub fn take_buffer(&mut self) -> Option<Buffer> {
-        (!self.buffers.is_empty()).then(|| self.buffers.remove(0))
+        self.buffers.take_first()
     }
 }
 
@@ -200,7 +203,7 @@ impl Rejected {
 
     /// Takes out the first buffer that is left.
     pub fn take_buffer(&mut self) -> Option<Buffer> {
-        (!self.buffers.is_empty()).then(|| self.buffers.remove(0))
+        self.buffers.take_first()
     }
 }
 

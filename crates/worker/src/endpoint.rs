@@ -183,20 +183,24 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Takes the endpoint's next completion. If there is none, it makes progress once first.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
         let queues = self.queues;
-        pop_either(self, queues).or_else(|| {
-            self.progress();
-            pop_either(self, queues)
-        })
+        let queue = match self.first_ready(queues) {
+            Some(queue) => queue,
+            None => {
+                self.progress();
+                self.first_ready(queues)?
+            }
+        };
+        self.pop(queue)
     }
 
     /// Waits for the endpoint's next completion, or fails with `TimedOut`.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
         let queues = self.queues;
-        self.wait_for(timeout, |worker| pop_either(worker, queues))
+        self.wait_either(queues, timeout.into())
     }
 
     /// Waits until [`Endpoint::poll`] or [`Endpoint::next_event`] has something, or fails with
@@ -208,13 +212,6 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
                 || worker.runtime.has_events(id)
         })
     }
-}
-
-#[inline]
-fn pop_either(worker: &mut Worker, queues: Queues) -> Option<Completion> {
-    worker
-        .pop(queues.send)
-        .or_else(|| (queues.recv != queues.send).then(|| worker.pop(queues.recv))?)
 }
 
 impl<W: BorrowMut<Worker>> Deref for Endpoint<W> {

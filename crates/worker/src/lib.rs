@@ -15,6 +15,7 @@ mod foreign;
 #[doc(hidden)]
 #[allow(unsafe_code)]
 pub mod internal;
+mod lent;
 #[allow(unsafe_code)]
 mod loans;
 mod operation;

@@ -2,26 +2,24 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use smallvec::SmallVec;
 use tagwire_engine::{Report, When};
 use tagwire_transport::{Span, SpanMut};
 
+pub use crate::lent::Buffers;
 use crate::operation::{Memory, Request};
 use crate::options::Common;
 use crate::raw::{span, span_mut};
 use crate::{
-    Access, Buffer, Completion, OpId, OpKind, QueueId, RegionId, Rejected, RemoteKey, Result,
-    Worker,
+    Access, Buffer, Completion, Error, OpId, OpKind, QueueId, RegionId, Rejected, RemoteKey,
+    Result, Worker,
 };
-
-/// The buffers of one operation.
-pub type Buffers = SmallVec<[Buffer; 1]>;
 
 /// The cookie of a receive whose buffer the engine makes. 0 is that of an operation without one.
 pub(crate) const SIZED: u32 = u32::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Loan {
+    /// `None` only in a free slot.
     pub(crate) buffers: Buffers,
     /// Where a silent operation's error goes.
     queue: QueueId,
@@ -29,33 +27,59 @@ pub(crate) struct Loan {
     pub(crate) serial: u64,
 }
 
+impl Loan {
+    #[inline(always)]
+    fn is_free(&self) -> bool {
+        matches!(self.buffers, Buffers::None)
+    }
+}
+
 /// The buffers of posted operations, by the cookies in their reports.
 #[derive(Debug, Default)]
 pub(crate) struct Loans {
-    pub(crate) table: Vec<Option<Loan>>,
+    pub(crate) table: Vec<Loan>,
     free: Vec<u32>,
 }
 
 impl Loans {
-    #[inline]
-    fn slot(&mut self, cookie: u32) -> Option<&mut Option<Loan>> {
-        self.table.get_mut((cookie as usize).checked_sub(1)?)
+    #[inline(always)]
+    fn get_mut(&mut self, cookie: u32) -> Option<&mut Loan> {
+        self.table.get_mut(cookie.wrapping_sub(1) as usize).filter(|loan| !loan.is_free())
     }
 
-    #[inline]
-    pub(crate) fn take(&mut self, cookie: u32) -> Option<Loan> {
-        let loan = self.slot(cookie)?.take()?;
+    /// Keeps `buffers`, and returns their cookie.
+    #[inline(always)]
+    fn keep(&mut self, buffers: Buffers, queue: QueueId) -> u32 {
+        let cookie = self.free.pop().unwrap_or_else(|| self.grow(queue));
+        let loan = &mut self.table[cookie as usize - 1];
+        // A free slot has nothing to drop.
+        std::mem::forget(std::mem::replace(loan, Loan { buffers, queue, serial: 0 }));
+        cookie
+    }
+
+    #[cold]
+    fn grow(&mut self, queue: QueueId) -> u32 {
+        self.table.push(Loan { buffers: Buffers::None, queue, serial: 0 });
+        self.table.len() as u32
+    }
+
+    /// Ends the loan, if `cookie` names one.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, cookie: u32) -> Buffers {
+        let loan = self.table.get_mut(cookie.wrapping_sub(1) as usize);
+        let Some(loan) = loan.filter(|loan| !loan.is_free()) else { return Buffers::None };
         self.free.push(cookie);
-        Some(loan)
+        loan.serial = 0;
+        std::mem::take(&mut loan.buffers)
     }
 
     pub(crate) fn queue_of(&mut self, cookie: u32) -> Option<QueueId> {
-        Some(self.slot(cookie)?.as_ref()?.queue)
+        Some(self.get_mut(cookie)?.queue)
     }
 
     pub(crate) fn serial(&mut self, cookie: u32) -> u64 {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        let Some(Some(loan)) = self.slot(cookie) else { return 0 };
+        let Some(loan) = self.get_mut(cookie) else { return 0 };
         if loan.serial == 0 {
             loan.serial = NEXT.fetch_add(1, Relaxed);
         }
@@ -112,37 +136,64 @@ impl Worker {
         common: &Common,
         post: impl FnOnce(&mut Self, Lending<'_>, Report) -> Result<OpId>,
     ) -> Result<OpId, Rejected> {
-        let loans = &mut self.loans;
-        let cookie = loans.free.pop().unwrap_or_else(|| {
-            loans.table.push(None);
-            loans.table.len() as u32
-        });
-        // A silent success still has to be seen here, to drop its buffers.
-        let to = if common.silent { self.silent } else { queue };
-        let report = Report { queue: to, context: common.context, cookie, when: When::Always };
         // A panic must not free what the engine may already have been given.
+        let buffers = if buffers.is_empty() { Buffers::Many(Vec::new()) } else { buffers };
         let buffers = std::mem::ManuallyDrop::new(buffers);
+        let report = self.report_loan(Buffers::None, queue, common);
         let posted =
             common.check_non_blocking().and_then(|()| post(self, Lending(&buffers), report));
-        let buffers = std::mem::ManuallyDrop::into_inner(buffers);
-        match posted {
-            Ok(op) => {
-                self.loans.table[cookie as usize - 1] = Some(Loan { buffers, queue, serial: 0 });
-                self.silent_loans += usize::from(common.silent);
-                Ok(op)
-            }
-            Err(error) => {
-                self.loans.free.push(cookie);
-                Err(Rejected { error, buffers })
-            }
-        }
+        self.loans.table[report.cookie as usize - 1].buffers =
+            std::mem::ManuallyDrop::into_inner(buffers);
+        posted.map_err(|error| self.reject(error, report))
+    }
+
+    /// [`Self::lend`] for one buffer, in the fewest steps. `post` gets the buffer's memory, which
+    /// it may write to only if the buffer is `WRITTEN`.
+    #[inline(always)]
+    pub(crate) fn lend_one<const WRITTEN: bool>(
+        &mut self,
+        buffer: Buffer,
+        queue: QueueId,
+        common: &Common,
+        post: impl FnOnce(&mut Self, SpanMut, Report) -> Result<OpId>,
+    ) -> Result<OpId, Rejected> {
+        let may_write = if WRITTEN { buffer.check_writable() } else { Ok(()) };
+        // SAFETY: the loan keeps the buffer, unused, until the operation has completed.
+        let memory = unsafe { span_mut(buffer.memory()) };
+        let report = self.report_loan(Buffers::One(buffer), queue, common);
+        let error = match may_write.and(common.check_non_blocking()) {
+            Ok(()) => match post(self, memory, report) {
+                Ok(op) => return Ok(op),
+                Err(error) => error,
+            },
+            Err(error) => error,
+        };
+        Err(self.reject(error, report))
+    }
+
+    /// Opens a loan, and returns the report that will end it.
+    #[inline(always)]
+    fn report_loan(&mut self, buffers: Buffers, queue: QueueId, common: &Common) -> Report {
+        let cookie = self.loans.keep(buffers, queue);
+        self.silent_loans += usize::from(common.silent);
+        // A silent success still has to be seen here, to drop its buffers.
+        let queue = if common.silent { self.silent } else { queue };
+        Report { queue, context: common.context, cookie, when: When::Always }
+    }
+
+    /// Ends the loan of an operation that was not accepted.
+    #[inline(always)]
+    fn reject(&mut self, error: Error, report: Report) -> Rejected {
+        std::hint::cold_path();
+        self.silent_loans -= usize::from(report.queue == self.silent);
+        Rejected { error, buffers: self.loans.take(report.cookie) }
     }
 
     /// The bytes of one message of a multi-receive, until the completion that releases its buffer
     /// is read. After that they are in that buffer, at [`Completion::offset`].
     pub fn part(&self, message: &Completion) -> Option<&[u8]> {
         let index = (message.detail.cookie as usize).checked_sub(1)?;
-        let loan = self.loans.table.get(index)?.as_ref()?;
+        let loan = self.loans.table.get(index)?;
         if message.kind() != OpKind::RecvPart || loan.serial == 0 || loan.serial != message.serial {
             return None;
         }
@@ -174,7 +225,7 @@ impl Worker {
                 self.regions.entry(region).or_default().buffer = Some(buffer);
                 Ok(region)
             }
-            Err(error) => Err(Rejected { error, buffers: Buffers::from_buf([buffer]) }),
+            Err(error) => Err(Rejected { error, buffers: Buffers::One(buffer) }),
         }
     }
 }

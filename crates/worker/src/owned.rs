@@ -2,7 +2,6 @@
 
 use std::borrow::BorrowMut;
 
-use smallvec::smallvec;
 use tagwire_engine::{Report, Target, When};
 
 use crate::loans::{Buffers, SIZED};
@@ -32,7 +31,7 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// }
     /// # Ok::<(), tagwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn post_send(
         &mut self,
         peer: Peer,
@@ -40,9 +39,15 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         buffer: impl Into<Buffer>,
     ) -> Result<OpId, Rejected> {
         let (to, queue, options) = ((self.id, peer), self.queues.send, options.into());
-        self.lend(one(buffer), queue, &options.common, |worker, lent, report| {
-            worker.start_send(to, options, lent.source(0), report, Mode::Gather).map(op_of)
-        })
+        self.lend_one::<false>(
+            buffer.into(),
+            queue,
+            &options.common,
+            #[inline(always)]
+            |worker, memory, report| {
+                worker.start_send(to, options, memory.view(), report, Mode::Gather).map(op_of)
+            },
+        )
     }
 
     /// Starts a send of one message that is made of several buffers.
@@ -68,17 +73,23 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     }
 
     /// Starts a receive.
-    #[inline]
+    #[inline(always)]
     pub fn post_recv(
         &mut self,
         wanted: impl Into<RecvOptions>,
         buffer: impl Into<Buffer>,
     ) -> Result<OpId, Rejected> {
         let (id, queue, options) = (self.id, self.queues.recv, wanted.into());
-        self.lend(one(buffer), queue, &options.common, |worker, lent, report| {
-            options.check_non_blocking()?;
-            worker.start_recv(id, options, lent.target(0)?, report)
-        })
+        self.lend_one::<true>(
+            buffer.into(),
+            queue,
+            &options.common,
+            #[inline(always)]
+            |worker, memory, report| {
+                options.check_non_blocking()?;
+                worker.start_recv(id, options, memory, report)
+            },
+        )
     }
 
     /// Starts a receive that fills several buffers in order.
@@ -221,7 +232,8 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         operands: Vec<T>,
         old: Vec<T>,
     ) -> Result<OpId, Rejected> {
-        self.post_owned(peer, Request::atomic::<T>(at, op), smallvec![operands.into(), old.into()])
+        let buffers = Buffers::Many(vec![operands.into(), old.into()]);
+        self.post_owned(peer, Request::atomic::<T>(at, op), buffers)
     }
 
     /// Starts an [`Endpoint::compare_atomic`].
@@ -234,7 +246,7 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         comparands: Vec<T>,
         old: Vec<T>,
     ) -> Result<OpId, Rejected> {
-        let buffers = smallvec![operands.into(), comparands.into(), old.into()];
+        let buffers = Buffers::Many(vec![operands.into(), comparands.into(), old.into()]);
         self.post_owned(peer, Request::atomic::<T>(at, op), buffers)
     }
 
@@ -283,5 +295,5 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 /// The buffers of an operation that has one.
 #[inline]
 pub fn one(buffer: impl Into<Buffer>) -> Buffers {
-    Buffers::from_buf([buffer.into()])
+    Buffers::One(buffer.into())
 }

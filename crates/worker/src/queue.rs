@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tagwire_engine::Entry;
+use tagwire_engine::{Detail, Entry, Queues};
 
 use crate::loans::{Buffers, SIZED};
 use crate::{Completion, OpKind, QueueId, Result, Worker};
@@ -43,14 +43,49 @@ impl Worker {
     }
 
     /// Takes a queue's oldest completion, without making progress.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, queue: QueueId) -> Option<Completion> {
-        let entry = self.runtime.engine_mut().pop(queue)?;
         // So many have outgrown a second-level cache.
         if self.loans.table.len() > 8192 {
             self.warm_loans(queue);
         }
+        let is_simple = |it: &Detail| it.cookie != SIZED && it.kind != OpKind::RecvPart;
+        // The completion is put together once, where the caller wants it: moving it would cost
+        // more than the message did.
+        match self.runtime.engine_mut().pop_success_if(queue, is_simple) {
+            Some(entry) => Some(Completion {
+                detail: entry.detail,
+                peer: entry.source,
+                error: None,
+                buffers: self.loans.take(entry.detail.cookie),
+                serial: 0,
+            }),
+            None => self.pop_any(queue),
+        }
+    }
+
+    #[inline(never)]
+    fn pop_any(&mut self, queue: QueueId) -> Option<Completion> {
+        let entry = self.runtime.engine_mut().pop(queue)?;
         Some(self.complete(entry))
+    }
+
+    /// The first of two queues that has a completion.
+    #[inline(always)]
+    pub(crate) fn first_ready(&self, Queues { send, recv }: Queues) -> Option<QueueId> {
+        let is_ready = |queue| self.runtime.engine().queued(queue).0 > 0;
+        if is_ready(send) { Some(send) } else { (recv != send && is_ready(recv)).then_some(recv) }
+    }
+
+    /// Waits until one of two queues has a completion, and takes that.
+    #[inline(always)]
+    pub(crate) fn wait_either(
+        &mut self,
+        queues: Queues,
+        timeout: Option<Duration>,
+    ) -> Result<Completion> {
+        let queue = self.wait_for(timeout, |worker| worker.first_ready(queues))?;
+        Ok(self.pop(queue).expect("the queue has a completion"))
     }
 
     /// Fetches the loans of a queue's next few entries, once for every few that are taken, so that
@@ -61,7 +96,7 @@ impl Worker {
         let Ok(queue) = self.runtime.engine().queue(queue) else { return };
         if queue.len() % FEW == FEW - 1 {
             let slots = queue.iter().take(FEW).flatten().map(|it| it.detail.cookie.wrapping_sub(1));
-            let loans = slots.filter_map(|slot| self.loans.table.get(slot as usize)?.as_ref());
+            let loans = slots.filter_map(|slot| self.loans.table.get(slot as usize));
             let words = loans.map(|loan| loan.serial ^ loan.buffers.len() as u64);
             std::hint::black_box(words.fold(0, u64::wrapping_add));
         }
@@ -85,7 +120,10 @@ impl Worker {
     pub fn read_queue(&mut self, queue: QueueId) -> Result<impl Iterator<Item = Completion>> {
         self.queue_len(queue)?;
         self.progress();
-        Ok(std::iter::from_fn(move || self.pop(queue)))
+        Ok(std::iter::from_fn(
+            #[inline(always)]
+            move || self.pop(queue),
+        ))
     }
 
     /// Waits for a queue's next completion, or fails with `TimedOut`.
@@ -95,7 +133,7 @@ impl Worker {
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Completion> {
         self.queue_len(queue)?;
-        self.wait_for(timeout, |worker| worker.pop(queue))
+        self.wait_either(Queues { send: queue, recv: queue }, timeout.into())
     }
 
     #[inline]
@@ -128,7 +166,7 @@ impl Worker {
                 detail.offset = 0;
             }
             cookie if detail.kind == OpKind::RecvPart => serial = self.loans.serial(cookie),
-            cookie => buffers = self.loans.take(cookie).map_or(buffers, |loan| loan.buffers),
+            cookie => buffers = self.loans.take(cookie),
         }
         Completion { detail, peer: entry.source, error, buffers, serial }
     }

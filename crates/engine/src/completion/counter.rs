@@ -197,6 +197,7 @@ impl Engine {
     }
 
     /// A library's private messages are not counted.
+    #[inline]
     pub(crate) fn count_receives(
         &mut self,
         endpoint: EndpointId,

@@ -245,8 +245,19 @@ impl Engine {
     /// Takes the oldest entry if it is a success whose cookie is 0, in fewer steps than [`Self::pop`].
     #[inline(always)]
     pub fn pop_plain(&mut self, queue: QueueId) -> Option<Completion> {
-        let is_plain = |it: &Completion| it.detail.cookie == 0 && !it.detail.holds_envelope;
-        self.queues.0.get_mut(queue)?.pop_success_if(is_plain)
+        self.pop_success_if(queue, |detail| detail.cookie == 0)
+    }
+
+    /// Takes the oldest entry if it is a success that is `wanted` and that no peer has caused.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn pop_success_if(
+        &mut self,
+        queue: QueueId,
+        wanted: impl FnOnce(&Detail) -> bool,
+    ) -> Option<Completion> {
+        let is_wanted = |it: &Completion| wanted(&it.detail) && !it.detail.holds_envelope;
+        self.queues.0.get_mut(queue)?.pop_success_if(is_wanted)
     }
 
     /// Adds an entry that was taken from another queue.

@@ -70,26 +70,38 @@ impl Engine {
         if !self.links[id].window.covers(cost) {
             self.revive(id);
         }
-        let Link { endpoint, ref mut window, .. } = self.links[id];
-        if !window.covers(cost) {
+        if !self.links[id].window.covers(cost) {
             return Err(Violation("it sent more than its credit allows"));
         }
+        self.spend_covered(id, cost);
+        Ok(())
+    }
+
+    /// [`Engine::spend`], for a cost that the window covers.
+    #[inline(always)]
+    pub(crate) fn spend_covered(&mut self, id: LinkId, cost: Credit) {
+        let Link { endpoint, ref mut window, .. } = self.links[id];
         if window.take(cost, &mut self.endpoints[endpoint].budget) {
             self.widen(id, 0);
         }
         self.feed_later(endpoint);
-        Ok(())
     }
 
     /// Counts an envelope that stays here for a while.
     #[inline]
     pub(crate) fn hold(&mut self, peer: Peer) {
-        if let Some(endpoint) = self.peers.add_held(peer, 1) {
-            self.endpoints[endpoint].budget.held += Credit::ENVELOPE;
+        self.hold_many(peer, 1);
+    }
+
+    #[inline(always)]
+    pub(crate) fn hold_many(&mut self, peer: Peer, count: usize) {
+        if let Some(endpoint) = self.peers.add_held(peer, count as i32) {
+            self.endpoints[endpoint].budget.held += Credit::envelopes(count);
         }
     }
 
     /// Undoes [`Engine::hold`].
+    #[inline]
     pub(crate) fn release(&mut self, peer: Peer) {
         let Some(endpoint) = self.peers.add_held(peer, -1) else { return };
         let at = &mut self.endpoints[endpoint];

@@ -1,4 +1,4 @@
-//! Receiving a message of one frame. If it fits a plain receive, it takes the short path.
+//! Receiving a message of one frame. If it fits a plain receive or finds none, it takes the short path.
 
 use tagwire_tag_match::Envelope;
 use tagwire_transport::{Header, LinkId, SpanMut, View};
@@ -6,6 +6,7 @@ use tagwire_transport::{Header, LinkId, SpanMut, View};
 use crate::credit::Credit;
 use crate::engine::{Endpoint, Link};
 use crate::matching::TakePlain;
+use crate::message::Body;
 use crate::wire::{Arrived, Violation, flag};
 use crate::{Channel, Counted, Detail, Engine, Error, INJECT_SIZE, Report, Tag};
 
@@ -38,7 +39,15 @@ impl Engine {
             (at.matching.plain(channel), |into: SpanMut, _: &Report| into.len() >= len);
         let taken =
             if EASY { receives.take_oldest(envelope, fits) } else { receives.take(envelope, fits) };
-        let Some((into, report)) = taken else { return false };
+        let Some((into, report)) = taken else {
+            if EASY || !at.matching.is_unexpected(channel, envelope) {
+                return false;
+            }
+            let Some(body) = Body::copy_of(payload, &mut at.budget) else { return false };
+            at.matching.queue_whole((channel, envelope), len, data, body);
+            self.count_kept(id, 1, len, cost);
+            return true;
+        };
         let due = link.count_taken(at, 1, len, cost);
         into.fill_from(payload);
         self.queues.succeed(
@@ -66,6 +75,16 @@ impl Engine {
         if is_low {
             self.widen(id, 0);
         }
+    }
+
+    /// Accounts for messages that were queued as unexpected.
+    #[inline(always)]
+    pub(super) fn count_kept(&mut self, id: LinkId, count: usize, bytes: usize, cost: Credit) {
+        let link = &mut self.links[id];
+        link.traffic().count_received(count, bytes);
+        let peer = link.peer;
+        self.spend_covered(id, cost);
+        self.hold_many(peer, count);
     }
 
     /// The general path.

@@ -6,6 +6,7 @@ use tagwire_transport::{Header, LinkId, Run, SpanMut};
 use crate::completion::Queue;
 use crate::credit::Credit;
 use crate::matching::TakePlain;
+use crate::message::{Body, INLINE};
 use crate::wire::{flag, kind};
 use crate::{Channel, Completion, Detail, Engine, INJECT_SIZE, Peer, QueueId, Report, Tag, When};
 
@@ -24,9 +25,14 @@ impl Engine {
             return;
         };
         let Some(at) = self.endpoints.get_mut(link.endpoint) else { return };
-        let mut posted = at.matching.plain(channel);
         let first_envelope = Envelope { source: link.peer, tag: Tag(first.word) };
-        let Some((report, is_in_order)) = posted.oldest(first_envelope) else { return };
+        let oldest = at.matching.plain(channel).oldest(first_envelope);
+        if !matches!(oldest, Some((_, true))) && at.matching.is_unexpected(channel, first_envelope)
+        {
+            return self.keep_run(id, first, channel, run);
+        }
+        let Some((report, is_in_order)) = oldest else { return };
+        let mut posted = at.matching.plain(channel);
         let Some(queue) = self.queues.get_mut(report.queue) else { return };
         let mut most = link.window.envelopes().min(MAX_RUN);
         if !is_in_order {
@@ -50,6 +56,37 @@ impl Engine {
             && let Some(is_low) = link.count_taken(at, messages, bytes, cost)
         {
             self.follow_up(id, channel, messages, is_low);
+        }
+    }
+
+    /// Queues the tiny messages of a run for as long as they are unexpected, as the first is.
+    #[inline(never)]
+    fn keep_run(&mut self, id: LinkId, first: Header, channel: Channel, run: &mut impl Run) {
+        let link = &self.links[id];
+        let (at, most) = (&mut self.endpoints[link.endpoint], link.window.envelopes().min(MAX_RUN));
+        let (has_data, mut unexpected) = (first.flags & flag::DATA != 0, first.word);
+        let (mut messages, mut bytes) = (0, 0);
+        run.take_while(
+            #[inline(always)]
+            |tag, mut payload| {
+                let data = if has_data { payload.read::<u64>() } else { None };
+                let (len, envelope) =
+                    (payload.len(), Envelope { source: link.peer, tag: Tag(tag) });
+                if data.is_some() != has_data
+                    || len > INLINE
+                    || messages == most
+                    || tag != unexpected && !at.matching.is_unexpected(channel, envelope)
+                {
+                    return false;
+                }
+                let Some(body) = Body::copy_of(payload, &mut at.budget) else { return false };
+                at.matching.queue_whole((channel, envelope), len, data, body);
+                (unexpected, messages, bytes) = (tag, messages + 1, bytes + len);
+                true
+            },
+        );
+        if messages > 0 {
+            self.count_kept(id, messages, bytes, Credit::envelopes(messages));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod directed;
 mod give_up;
+mod late;
 mod leftovers;
 mod pending;
 mod plain;

@@ -86,6 +86,11 @@ impl Engine {
             let key = matching.posted.push(wanted.pattern(), PostedRecv::Plain { into, report });
             return Ok(OpId(Op::Posted(endpoint, wanted.channel, key)));
         }
+        let this = &mut *self;
+        if outlined(move || this.take_late(endpoint, wanted, into, &report)) {
+            self.answer_now(wire);
+            return Ok(OpId::FINISHED);
+        }
         let key = outlined(move || self.recv_after_search(wire, endpoint, wanted, into, report))?;
         Ok(key.map_or(OpId::FINISHED, |key| OpId(Op::Posted(endpoint, wanted.channel, key))))
     }

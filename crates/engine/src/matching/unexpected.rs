@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tagwire_tag_match::{Arrival, Envelope, Pattern, Unexpected, UnexpectedKey};
 
-use crate::message::{Message, Payload, Waiting};
+use crate::message::{Body, Message, Payload, Waiting};
 use crate::{Channel, EndpointId, Peer};
 
 /// Names a message in an [`UnexpectedQueue`].
@@ -65,6 +65,33 @@ impl UnexpectedQueue {
         }
         let queued = Queued { len, data, arrival, payload };
         Slot { key: self.part_mut(is_aside).restore(arrival, message.envelope(), queued), is_aside }
+    }
+
+    /// Queues a whole message that has just arrived, and whose sender waits for nothing.
+    #[inline(always)]
+    pub(crate) fn push(&mut self, from: Envelope<Peer>, len: usize, data: Option<u64>, body: Body) {
+        let arrival = self.main.stamp();
+        self.len += 1;
+        self.main.restore(arrival, from, Queued { len, data, arrival, payload: body.into() });
+    }
+
+    /// The oldest of all messages, if `pattern` matches it: its envelope, length, completion data
+    /// and payload.
+    #[inline(always)]
+    pub(crate) fn oldest(
+        &self,
+        pattern: Pattern<Peer>,
+    ) -> Option<(Envelope<Peer>, usize, Option<u64>, &Payload)> {
+        let (_, envelope, queued) = self.main.iter().next()?;
+        let is_next = self.aside.is_empty() && pattern.matches(envelope);
+        is_next.then_some((*envelope, queued.len, queued.data, &queued.payload))
+    }
+
+    /// Removes the message that [`Self::oldest`] has shown.
+    #[inline(always)]
+    pub(crate) fn pop_oldest(&mut self) -> Option<Body> {
+        self.len -= 1;
+        Some(self.main.pop_oldest()?.payload.body)
     }
 
     /// The oldest message that `pattern` matches.

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::io::{Read, Seek, Write};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use tagwire_transport::View;
+use tagwire_transport::{SpanMut, View};
 
 use super::block::Block;
 use crate::{Error, Scatter};
@@ -73,9 +73,15 @@ impl Store {
 
     /// Where the payload lands by itself. Empty unless this is a block.
     pub(crate) fn landing(&self) -> Scatter {
+        self.room().into()
+    }
+
+    /// Its memory, which is empty unless that is a block.
+    #[inline(always)]
+    pub(crate) fn room(&self) -> SpanMut {
         match &self.medium {
-            Medium::Block(block) => block.span().take(self.len).into(),
-            _ => Scatter::default(),
+            Medium::Block(block) => block.span().take(self.len),
+            _ => SpanMut::EMPTY,
         }
     }
 
