@@ -12,19 +12,21 @@ pub(crate) struct Peer {
     /// Reports death even if a child of the peer keeps the lifeline open.
     pidfd: Option<Descriptor>,
     watcher: Watcher,
+    /// Its number in this PID namespace, or 0.
+    pub(crate) pid: i32,
 }
 
 impl Peer {
     pub(crate) fn watch(
         socket: Descriptor,
-        pidfd: Option<Descriptor>,
+        (pid, pidfd): (i32, Option<Descriptor>),
         watcher: &Watcher,
         key: u64,
     ) -> Result<Self, SetupError> {
         // The timeout is for TCP lifelines only.
         let lifeline = Lifeline::new(socket, watcher, key, Duration::MAX)?;
         let pidfd = pidfd.filter(|pidfd| watcher.watch(pidfd, key, Interest::Read).is_ok());
-        Ok(Self { lifeline, pidfd, watcher: watcher.clone() })
+        Ok(Self { lifeline, pidfd, watcher: watcher.clone(), pid })
     }
 
     pub(crate) fn forget(&self) {

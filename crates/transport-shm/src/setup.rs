@@ -29,6 +29,7 @@ pub(crate) struct Joined {
     inbox: Inbox,
     outbox: Outbox,
     bell: Ringer,
+    pid: i32,
     pidfd: Option<Descriptor>,
     cma: Cma,
 }
@@ -79,7 +80,7 @@ impl Greeted {
         let features = Features::of_peer(outbox.control());
         let cma = Cma::new(self.allows_cma, pid, &hello, features, self.inbox.control());
         let bell = Ringer::new(bell, hello.bit as usize);
-        Ok(Joined { inbox: self.inbox, outbox, bell, pidfd, cma })
+        Ok(Joined { inbox: self.inbox, outbox, bell, pid, pidfd, cma })
     }
 }
 
@@ -90,7 +91,7 @@ impl Joined {
         lifeline: Descriptor,
         watcher: &Watcher,
     ) -> Result<Link, SetupError> {
-        let peer = Peer::watch(lifeline, self.pidfd, watcher, id.0.into())?;
+        let peer = Peer::watch(lifeline, (self.pid, self.pidfd), watcher, id.0.into())?;
         let Self { inbox, outbox, bell, cma, .. } = self;
         Ok(Link::new(Wire { inbox, outbox, bell, peer }, cma))
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use tagwire_ring::bell::Rung;
+use tagwire_transport::internal::Reach;
 use tagwire_transport::{
     Descriptor, Event, ForkGuard, Frame, Greeting, Header, LinkId, Offer, Pace, PullId, Sent,
     SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
@@ -339,6 +340,11 @@ impl Transport for Shm {
         {
             link.cma.abandon(&link.wire, id);
         }
+    }
+
+    fn reach(&self, link: LinkId) -> Reach {
+        let link = self.links.get(link.index()).and_then(Option::as_ref);
+        link.map_or(Reach::None, |link| Reach::Process(link.wire.peer.pid))
     }
 
     fn describe(&self, link: LinkId) -> Option<String> {

@@ -1,15 +1,16 @@
 //! One connection to a peer.
 
 use std::io;
+use std::sync::Arc;
 
-use tagwire_transport::internal::take_frame;
+use tagwire_transport::internal::{OneSided, take_frame};
 use tagwire_transport::{Frame, Header, Lifeline, LinkError, LinkId, Pace, Sent, Sink};
 
 use crate::adapter::Adapter;
 use crate::explain::locking;
 use crate::outbox::Outbox;
-use crate::reader::{Reader, Reads};
-use crate::sys::Path;
+use crate::reader::{Landing, Reader, Reads};
+use crate::sys::{Device, Path, Region};
 use crate::wire::Control;
 
 /// What one end of a link has done since it began.
@@ -25,7 +26,7 @@ pub struct Counters {
     pub doorbells: u64,
     /// Offers made.
     pub offers: u64,
-    /// Pulls started.
+    /// Pulls and accesses to windows started.
     pub pulls: u64,
     /// Offers and pulls that had to register their memory.
     pub registrations: u64,
@@ -174,6 +175,16 @@ impl Link {
         sink: &mut S,
     ) -> bool {
         std::mem::take(&mut self.early).iter().all(|message| self.deliver(id, message, reads, sink))
+    }
+
+    /// Registers memory for one pull.
+    pub(crate) fn register(&mut self, device: &Arc<Device>, local: OneSided) -> Option<Landing> {
+        let region = match local {
+            OneSided::Read(into) => Region::writable(device, into),
+            OneSided::Write(from) => Region::source(device, from),
+        };
+        self.counters.registrations += u64::from(region.is_ok());
+        region.map(Landing::Own).map_err(|error| self.complain(error)).ok()
     }
 
     #[cold]

@@ -1,6 +1,6 @@
-//! Pulls, as RDMA reads on a second queue pair.
+//! Pulls and accesses to windows, as RDMA reads and writes on a second queue pair.
 //!
-//! Reading a revoked offer breaks that pair at both ends, and destroying it is the only way to
+//! Reaching for a revoked offer or a freed window breaks that pair at both ends, and destroying it is the only way to
 //! stop a read. So it is expendable: the ends make a new one and trade [`Control`] frames over the
 //! link, and the pulls that were not to blame begin again.
 
@@ -9,10 +9,13 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use tagwire_transport::internal::OneSided;
 use tagwire_transport::{LinkId, PullId, SpanMut};
 
-use crate::sys::{Access, CHAIN, Channel, Completions, Device, Pair, Path, Region, Request, Words};
-use crate::wire::{Control, PairId, Remote, TICKETS, Terms};
+use crate::sys::{
+    Access, Buffer, CHAIN, Channel, Completions, Device, Pair, Path, Pool, Region, Request, Words,
+};
+use crate::wire::{Control, MESSAGE_BYTES, PairId, Remote, TICKETS, Terms};
 
 /// Long enough to hide the cost of a request, short enough for `abandon` to wait for.
 const CHUNK: u32 = 1 << 20;
@@ -30,9 +33,11 @@ const MAX_CONTROLS: usize = 4;
 #[derive(Debug)]
 pub(crate) struct Reads {
     pub(crate) completions: Arc<Completions>,
-    /// Where each pull's copy of its ticket lands. Proofs land behind them.
+    /// Where each pull's copy of its ticket lands. Reads whose data is of no use land behind them.
     stubs: Words,
     free_stubs: Vec<u16>,
+    /// For short accesses to windows. Made by the first.
+    bounce: Option<Pool>,
     chunk: usize,
     pairs_made: u32,
     pub(crate) outstanding: u32,
@@ -52,6 +57,7 @@ impl Reads {
             completions: Completions::new(device, CAPACITY.into(), Some(channel))?,
             stubs: Words::new(device, CAPACITY + PROOF_WORDS, Access::LocalWrite)?,
             free_stubs: (0..CAPACITY).collect(),
+            bounce: None,
             chunk: max_message.clamp(1, CHUNK) as usize,
             pairs_made: 0,
             outstanding: 0,
@@ -59,14 +65,31 @@ impl Reads {
             finished: Vec::new(),
         })
     }
+
+    /// A registered buffer that stands in for `local`, which costs less than registering that.
+    pub(crate) fn bounce(&mut self, device: &Arc<Device>, local: OneSided) -> Option<Landing> {
+        if local.span().len() > MESSAGE_BYTES {
+            return None;
+        }
+        if self.bounce.is_none() {
+            self.bounce = Pool::new(device).ok();
+        }
+        let mut buffer = self.bounce.as_mut()?.take()?;
+        if let OneSided::Write(source) = local {
+            buffer.append(source);
+        }
+        Some(Landing::Bounce(buffer))
+    }
 }
 
-/// The registration that a pull's destination lies in.
+/// The registration that a pull's local memory lies in.
 #[derive(Debug)]
 pub(crate) enum Landing {
     Pinned(Arc<Region>),
     /// Made for this pull, and held in place so that a pull does not allocate.
     Own(Region),
+    /// The data passes through this.
+    Bounce(Buffer),
 }
 
 impl Landing {
@@ -74,6 +97,7 @@ impl Landing {
         match self {
             Self::Pinned(region) => region,
             Self::Own(region) => region,
+            Self::Bounce(buffer) => buffer.region(),
         }
     }
 }
@@ -81,11 +105,13 @@ impl Landing {
 #[derive(Debug)]
 struct Pull {
     id: PullId,
-    terms: Terms,
-    into: SpanMut,
+    remote: Remote,
+    local: OneSided,
     region: Landing,
-    stub: u16,
-    /// A read for each chunk, then one for the ticket.
+    /// For an offer: its terms, and where the copy of its ticket lands.
+    check: Option<(Terms, u16)>,
+    /// A request for each chunk. Then a read of the ticket, which for a write only ensures that the
+    /// data has reached the peer's memory. A read from a window has none.
     reads: usize,
     posted: usize,
     completed: usize,
@@ -207,11 +233,22 @@ impl Reader {
         let Some(stub) = shared.free_stubs.pop() else { return false };
         shared.stubs.get(stub).store(0, Relaxed);
         let reads = into.len().div_ceil(shared.chunk) + 1;
-        let (posted, completed, attempts, abandoned) = (0, 0, 1, false);
-        let pull =
-            Pull { id, terms, into, region, stub, reads, posted, completed, attempts, abandoned };
-        self.pulls.push_back(pull);
+        let pull = Pull::new(id, terms.source, OneSided::Read(into), region, reads);
+        self.pulls.push_back(Pull { check: Some((terms, stub)), ..pull });
         true
+    }
+
+    /// Queues an access to a window.
+    pub(crate) fn add_access(
+        &mut self,
+        id: PullId,
+        (remote, local): (Remote, OneSided),
+        region: Landing,
+        shared: &Reads,
+    ) {
+        let is_write = matches!(local, OneSided::Write(_));
+        let reads = local.span().len().div_ceil(shared.chunk) + usize::from(is_write);
+        self.pulls.push_back(Pull::new(id, remote, local, region, reads));
     }
 
     /// Posts as many reads as there is room for.
@@ -224,6 +261,7 @@ impl Reader {
     fn try_post(&mut self, reads: &mut Reads) -> io::Result<()> {
         let (Some(pair), Some((_, tickets))) = (&self.pair, self.peer) else { return Ok(()) };
         let name = self.name();
+        // Each pull that was passed over has a request outstanding, so there are few.
         for pull in &mut self.pulls {
             while pull.posted < pull.reads {
                 let shared_room = u32::from(CAPACITY) - reads.outstanding;
@@ -237,7 +275,7 @@ impl Reader {
                 reads.outstanding += count as u32;
                 self.requests += count as u64;
                 self.doorbells += 1;
-                pair.post(count, |at| pull.read(first + at, tickets, reads).named(name, true))?;
+                pair.post(count, |at| pull.request(first + at, tickets, reads).named(name, true))?;
             }
         }
         Ok(())
@@ -263,7 +301,9 @@ impl Reader {
             pull.completed == pull.reads
         });
         if let Some(pull) = done {
-            let stood = reads.stubs.get(pull.stub).load(Acquire) == pull.terms.serial;
+            let stands =
+                |(terms, stub): (Terms, u16)| reads.stubs.get(stub).load(Acquire) == terms.serial;
+            let stood = pull.check.is_none_or(stands);
             pull.finish(self.link, stood, reads);
         }
     }
@@ -293,7 +333,7 @@ impl Reader {
             if at == 0 && to_blame || pull.abandoned || pull.attempts > ATTEMPTS {
                 pull.finish(self.link, false, reads);
             } else {
-                reads.stubs.get(pull.stub).store(0, Relaxed);
+                pull.check.iter().for_each(|&(_, stub)| reads.stubs.get(stub).store(0, Relaxed));
                 self.pulls.push_back(Pull { posted: 0, completed: 0, ..pull });
             }
         }
@@ -353,22 +393,42 @@ pub(crate) enum Outcome {
 }
 
 impl Pull {
-    fn read(&self, index: usize, tickets: Remote, shared: &Reads) -> Request {
-        let past = |remote: Remote, offset: usize| Remote {
-            address: remote.address.wrapping_add(offset as u64),
-            ..remote
-        };
-        if index + 1 < self.reads {
-            let offset = index * shared.chunk;
-            let into = self.into.skip(offset).take(shared.chunk);
-            return Request::read(past(self.terms.source, offset), into, self.region.region());
+    fn new(id: PullId, remote: Remote, local: OneSided, region: Landing, reads: usize) -> Self {
+        let (check, posted, completed, attempts, abandoned) = (None, 0, 0, 1, false);
+        Self { id, remote, local, region, check, reads, posted, completed, attempts, abandoned }
+    }
+
+    fn request(&self, index: usize, tickets: Remote, shared: &Reads) -> Request {
+        let (offset, len) = (index * shared.chunk, self.local.span().len());
+        if offset >= len {
+            let (ticket, stub) = self.check.map_or((0, CAPACITY), |(it, stub)| (it.ticket, stub));
+            let ticket = tickets.past(usize::from(ticket) * size_of::<u32>());
+            return Request::read(ticket, shared.stubs.span(stub, 1), shared.stubs.region());
         }
-        let ticket = past(tickets, usize::from(self.terms.ticket) * size_of::<u32>());
-        Request::read(ticket, shared.stubs.span(self.stub, 1), shared.stubs.region())
+        let (remote, region) = (self.remote.past(offset), self.region.region());
+        let local = match (&self.region, self.local) {
+            (Landing::Bounce(it), OneSided::Read(_)) => OneSided::Read(it.span().take(len)),
+            (Landing::Bounce(it), OneSided::Write(_)) => {
+                OneSided::Write(it.span().view().take(len))
+            }
+            (_, local) => local,
+        };
+        match local {
+            OneSided::Read(it) => Request::read(remote, it.skip(offset).take(shared.chunk), region),
+            OneSided::Write(it) => {
+                Request::write(remote, it.skip(offset).take(shared.chunk), region)
+            }
+        }
     }
 
     fn finish(self, link: LinkId, complete: bool, shared: &mut Reads) {
-        shared.free_stubs.push(self.stub);
+        shared.free_stubs.extend(self.check.map(|(_, stub)| stub));
+        if let (Landing::Bounce(buffer), Some(pool)) = (self.region, &mut shared.bounce) {
+            if let (OneSided::Read(into), true) = (self.local, complete && !self.abandoned) {
+                into.fill_from(buffer.span().view());
+            }
+            pool.give(buffer);
+        }
         if !self.abandoned {
             shared.finished.push((link, self.id, complete));
         }

@@ -3,6 +3,7 @@
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use tagwire_transport::internal::{OneSided, Reach, Rights};
 use tagwire_transport::{
     Descriptor, Event, ForkGuard, Frame, Greeting, Interest, Lifeline, LinkError, LinkId, Offer,
     Pace, Pin, PullId, Sent, SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
@@ -18,7 +19,7 @@ use crate::pins::Pins;
 use crate::progress::{FLUSH_TIME, Retired, Sweeps, malformed};
 use crate::reader::{Landing, Proof, Reader};
 use crate::sys::{Batch, Region};
-use crate::wire::{Hello, MAX_24_BITS, MAX_BODY, PairId, Terms};
+use crate::wire::{Hello, MAX_24_BITS, MAX_BODY, PairId, Remote, Terms};
 
 /// The watcher's keys, beyond those of the lifelines, which are the links' numbers.
 const CHANNEL_KEY: u64 = 1 << 32;
@@ -360,11 +361,8 @@ impl Transport for Verbs {
         else {
             return false;
         };
-        let region = self.pins.covering(into.view()).map(Landing::Pinned).or_else(|| {
-            let region = Region::writable(&self.adapter.device, into);
-            link.counters.registrations += u64::from(region.is_ok());
-            region.map(Landing::Own).map_err(|error| link.complain(error)).ok()
-        });
+        let region = (self.pins.covering(into.view()).map(Landing::Pinned))
+            .or_else(|| link.register(&self.adapter.device, OneSided::Read(into)));
         let reads = &mut self.adapter.reads;
         if !region.is_some_and(|region| link.reader.add(pull, terms, into, region, reads)) {
             return false;
@@ -397,6 +395,31 @@ impl Transport for Verbs {
             return None;
         }
         Region::bindable(&self.adapter.device, memory).ok().map(|region| self.pins.add(region))
+    }
+
+    fn reach(&self, id: LinkId) -> Reach {
+        if self.can_transfer(id) { Reach::Adapter } else { Reach::None }
+    }
+
+    fn expose(&mut self, window: SpanMut, rights: Rights) -> Option<(Pin, Offer)> {
+        self.check_usable().ok().filter(|()| !window.is_empty())?;
+        let (region, remote) = Region::window(&self.adapter.device, window, rights).ok()?;
+        Some((Box::new(region), remote.encode_window()))
+    }
+
+    fn access(&mut self, id: LinkId, pull: PullId, at: (Offer, usize), local: OneSided) -> bool {
+        let window = Remote::decode_window(at.0).filter(|_| self.can_transfer(id));
+        let (Some(window), Some(link)) = (window, self.links.get_mut(id)) else { return false };
+        let Adapter { device, reads, .. } = &mut self.adapter;
+        let region = (self.pins.covering(local.span()).map(Landing::Pinned))
+            .or_else(|| reads.bounce(device, local))
+            .or_else(|| link.register(device, local));
+        let Some(region) = region else { return false };
+        link.reader.add_access(pull, (window.past(at.1), local), region, reads);
+        link.counters.pulls += 1;
+        link.reader.post(reads);
+        self.links.review(id);
+        true
     }
 
     fn describe(&self, id: LinkId) -> Option<String> {

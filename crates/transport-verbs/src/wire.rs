@@ -61,11 +61,28 @@ impl PairId {
     }
 }
 
-/// Memory that the peer may read.
+/// Memory that the peer may read or write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Remote {
     pub(crate) address: u64,
     pub(crate) key: u32,
+}
+
+impl Remote {
+    /// The last word of a window's offer.
+    const WINDOW: u64 = u64::from_le_bytes(*b"twvbwin1");
+
+    pub(crate) fn past(self, offset: usize) -> Self {
+        Self { address: self.address.wrapping_add(offset as u64), ..self }
+    }
+
+    pub(crate) fn encode_window(self) -> Offer {
+        Offer([self.address, self.key.into(), Self::WINDOW])
+    }
+
+    pub(crate) fn decode_window(Offer([address, key, mark]): Offer) -> Option<Self> {
+        Some(Self { address, key: key.try_into().ok().filter(|_| mark == Self::WINDOW)? })
+    }
 }
 
 /// The greeting.
@@ -286,6 +303,9 @@ mod tests {
         let offer = Offer([1, 0x3_0004, 0x5_0000_0002]);
         assert_eq!((terms.encode(), Terms::decode(offer)), (offer, Some(terms)));
         assert_eq!(Terms::decode(Offer::default()), None);
+        let window = Offer([1, 2, 0x316e_6977_6276_7774]);
+        assert_eq!(terms.source.encode_window(), window);
+        assert_eq!([window, offer].map(Remote::decode_window), [Some(terms.source), None]);
         assert_eq!(Terms::decode(Offer([u64::MAX; 3])), None);
     }
 }

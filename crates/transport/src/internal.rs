@@ -4,6 +4,7 @@ use zerocopy::FromBytes;
 
 use crate::Header;
 pub use crate::trade::{Enclosed, check_version, send_enclosed, within_limits};
+pub use crate::window::{OneSided, Reach, Rights};
 
 /// A link's turn in a progress call ends after about this many frames. Transports agree on it, so
 /// that senders get comparable shares whatever carries them.

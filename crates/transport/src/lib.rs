@@ -24,6 +24,7 @@ mod poller;
 mod standalone;
 mod trade;
 mod transport;
+mod window;
 
 pub use clock::coarse_now;
 pub use descriptor::{Descriptor, ForkGuard};

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use slab::Slab;
 use zerocopy::IntoBytes;
 
+use crate::window::Reach;
 use crate::{
     Descriptor, Event, Frame, Greeting, Header, LinkId, Offer, Pace, PullId, Sent, SetupError,
     Sink, Sleep, Span, SpanMut, Transport, View,
@@ -176,5 +177,9 @@ impl Transport for Loopback {
 
     fn abandon(&mut self, link: LinkId, id: PullId) {
         self.pulled.retain(|(on, pull, _)| (*on, *pull) != (link, id));
+    }
+
+    fn reach(&self, _link: LinkId) -> Reach {
+        Reach::Process(std::process::id() as i32)
     }
 }

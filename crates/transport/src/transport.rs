@@ -4,6 +4,7 @@ use std::any::Any;
 use std::task::Poll;
 use std::time::Duration;
 
+use crate::window::{OneSided, Reach, Rights};
 use crate::{
     Descriptor, Event, Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Sent, SetupError,
     Span, SpanMut, View,
@@ -199,6 +200,32 @@ pub trait Transport: Send {
     #[doc(alias("memory registration"))]
     fn pin(&mut self, _memory: SpanMut) -> Option<Pin> {
         None
+    }
+
+    /// How the peer's windows can be reached on a started link.
+    #[doc(hidden)]
+    fn reach(&self, _link: LinkId) -> Reach {
+        Reach::None
+    }
+
+    /// Lets any peer that has the offer access `window`, until the pin is dropped. The offer is not
+    /// all zeros, and never comes to name other memory.
+    #[doc(hidden)]
+    fn expose(&mut self, _window: SpanMut, _rights: Rights) -> Option<(Pin, Offer)> {
+        None
+    }
+
+    /// Starts to read or write what the peer has exposed, at an offset. From there on it is like a
+    /// [`pull`](Transport::pull). A write is complete once the peer's processor can see it.
+    #[doc(hidden)]
+    fn access(
+        &mut self,
+        _link: LinkId,
+        _id: PullId,
+        _at: (Offer, usize),
+        _local: OneSided,
+    ) -> bool {
+        false
     }
 
     /// A remark on the link for diagnostics, such as the device in use or a refused shortcut.

@@ -7,7 +7,7 @@ use ibverbs_sys as ffi;
 use tagwire_transport::{SpanMut, View};
 
 use super::memory::Pages;
-use super::{Access, Device, Owned, check, provided};
+use super::{Access, Device, Owned, Region, check, provided};
 use crate::wire::MESSAGE_BYTES;
 
 /// The sole right to fill one send buffer.
@@ -32,9 +32,18 @@ impl Buffer {
     /// Appends as much as fits.
     #[inline]
     pub(crate) fn append(&mut self, bytes: View<'_>) {
-        // SAFETY: the rest of the buffer lies within its pages, and no other `Buffer` names it.
-        let rest = unsafe { SpanMut::from_raw(self.start().add(self.len()), self.room()) };
-        self.len += rest.fill_from(bytes) as u32;
+        self.len += self.span().skip(self.len()).fill_from(bytes) as u32;
+    }
+
+    /// All its room, for use while it is held.
+    #[inline]
+    pub(crate) fn span(&self) -> SpanMut {
+        // SAFETY: the buffer lies within its pages, and no other `Buffer` names it.
+        unsafe { SpanMut::from_raw(self.start(), MESSAGE_BYTES) }
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        &self.pages.region
     }
 
     #[inline]

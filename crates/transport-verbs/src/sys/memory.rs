@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use ibverbs_sys::{self as ffi, ibv_access_flags as flags};
+use tagwire_transport::internal::Rights;
 use tagwire_transport::{Span, SpanMut};
 
 use super::{Device, Owned};
@@ -45,13 +46,49 @@ impl Region {
         Self::new(device, memory.as_mut_ptr(), memory.len(), flags::IBV_ACCESS_LOCAL_WRITE | bind)
     }
 
+    /// Lets our own writes take their data from `source`. Peers get no access.
+    pub(crate) fn source(device: &Arc<Device>, source: Span) -> io::Result<Self> {
+        Self::new(device, source.as_ptr().cast_mut(), source.len(), flags(0))
+    }
+
+    /// Opens a window to peers. Adapters soon reuse a key, and the system an address, so peers know
+    /// it by a random address: a late access to a freed window then finds no other.
+    pub(crate) fn window(
+        device: &Arc<Device>,
+        memory: SpanMut,
+        rights: Rights,
+    ) -> io::Result<(Self, Remote)> {
+        /// These bits of an address stay, so that pages of up to 2 MiB keep their bounds.
+        const WITHIN_PAGE: u64 = (1 << 21) - 1;
+        let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        let (start, len) = (memory.as_mut_ptr(), memory.len());
+        let address = (random >> 2) & !WITHIN_PAGE | start as u64 & WITHIN_PAGE;
+        let read = if rights.read { flags::IBV_ACCESS_REMOTE_READ } else { flags(0) };
+        let write = flags::IBV_ACCESS_REMOTE_WRITE | flags::IBV_ACCESS_LOCAL_WRITE;
+        let access = (read | if rights.write { write } else { flags(0) }).0 as i32;
+        // SAFETY: the kernel checks the range, and registering does not touch it.
+        let region = unsafe {
+            let raw = ffi::ibv_reg_mr_iova(device.domain, start.cast(), len, address, access);
+            Self::adopt(device, raw)?
+        };
+        let key = region.remote_key;
+        Ok((region, Remote { address, key }))
+    }
+
     fn new(device: &Arc<Device>, start: *mut u8, len: usize, access: flags) -> io::Result<Self> {
         // SAFETY: the kernel checks the range, and registering does not touch it.
-        let (raw, keys) = unsafe {
-            let raw = ffi::ibv_reg_mr(device.domain, start.cast(), len, access.0 as i32);
-            (Owned::new(device, raw, ffi::ibv_dereg_mr)?, *raw)
-        };
-        Ok(Self { raw, local_key: keys.lkey, remote_key: keys.rkey, start: start as usize, len })
+        unsafe {
+            Self::adopt(device, ffi::ibv_reg_mr(device.domain, start.cast(), len, access.0 as i32))
+        }
+    }
+
+    /// # Safety
+    /// `raw` must be null, or newly made on `device`.
+    unsafe fn adopt(device: &Arc<Device>, raw: *mut ffi::ibv_mr) -> io::Result<Self> {
+        // SAFETY: the caller vouches for it, and a null one gets no further than the first step.
+        let (raw, made) = unsafe { (Owned::new(device, raw, ffi::ibv_dereg_mr)?, *raw) };
+        let (start, len) = (made.addr as usize, made.length);
+        Ok(Self { raw, local_key: made.lkey, remote_key: made.rkey, start, len })
     }
 
     pub(crate) fn covers(&self, span: Span) -> bool {

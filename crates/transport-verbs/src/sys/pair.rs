@@ -9,7 +9,7 @@ use ibverbs_sys::{
     self as ffi, ibv_access_flags as rights, ibv_qp_attr_mask as mask, ibv_qp_state as state,
     ibv_send_flags as flags, ibv_wr_opcode as opcode,
 };
-use tagwire_transport::SpanMut;
+use tagwire_transport::{Span, SpanMut};
 
 use super::buffers::SharedQueue;
 use super::{Buffer, Completions, Inbox, Owned, Region, check, provided};
@@ -81,6 +81,13 @@ impl Request {
         Self { opcode: opcode::IBV_WR_RDMA_READ, element, remote, ..Self::probe() }
     }
 
+    /// Copies `from`, which lies in `region`, until the request completes or its pair is dropped.
+    pub(crate) fn write(remote: Remote, from: Span, region: &Region) -> Self {
+        let (addr, length) = (from.as_ptr() as u64, from.len() as u32);
+        let element = ffi::ibv_sge { addr, length, lkey: region.local_key };
+        Self { element, remote, ..Self::probe() }
+    }
+
     /// Sets the id of its completion. One that is not `signalled` completes only if it fails.
     #[inline]
     pub(crate) fn named(self, id: u64, signalled: bool) -> Self {
@@ -108,7 +115,7 @@ impl Pair {
         inbox: &Inbox,
         receives: &Arc<Completions>,
     ) -> io::Result<Self> {
-        // Probes need this. No region allows a remote write.
+        // Probes need this.
         let access = rights::IBV_ACCESS_REMOTE_WRITE;
         let with_inline = |bytes| {
             let receives = (Arc::clone(&inbox.queue), Arc::clone(receives));
@@ -118,9 +125,10 @@ impl Pair {
         with_inline(220).or_else(|_| with_inline(92)).or_else(|_| with_inline(0))
     }
 
-    /// A pair that issues and serves reads.
+    /// A pair that issues and serves reads, and writes to windows.
     pub(crate) fn for_reads(completions: &Arc<Completions>, depth: u32) -> io::Result<Self> {
-        Self::new(completions, depth, 0, rights::IBV_ACCESS_REMOTE_READ, None)
+        let access = rights::IBV_ACCESS_REMOTE_READ | rights::IBV_ACCESS_REMOTE_WRITE;
+        Self::new(completions, depth, 0, access, None)
     }
 
     pub(super) fn new(
