@@ -29,6 +29,10 @@ pub const OPEN_MPI: Environment = Environment {
     packages: &["openmpi=5.0", "libfabric=2.6", "mpi4py=4.1.2", "numpy"],
 };
 
+/// PyTorch 2.14 without GPU support, with `torchrun`, NumPy and pytest.
+pub const PYTORCH: Environment =
+    Environment { name: "pytorch", packages: &["pytorch-cpu=2.14", "numpy", "pytest", "pip"] };
+
 const MPI4PY_VERSION: &str = "4.1.2";
 
 /// mpi4py's source, which has its tests. List it after [`MPICH`].
