@@ -5,7 +5,7 @@ use crate::{ClaimId, Engine, Trigger, Wanted};
 
 pub use crate::link::inject::*;
 pub use crate::memory::{MakeSpill, Spill};
-pub use crate::rma::{PING_KEY, set_origin};
+pub use crate::rma::{ListAccess, Local, PING_KEY, set_origin};
 pub use crate::wire::Features;
 
 /// How a receive departs from the usual.

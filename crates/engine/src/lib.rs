@@ -29,7 +29,7 @@ pub use link::{Notice, PeerState};
 pub use matching::Probed;
 pub use memory::{Gather, Scatter};
 pub use request::{Action, Channel, Conduct, Level, OpId, Outgoing, Started, Target, Wanted};
-pub use rma::{Access, AtomicOp, RemoteKey, Scalar};
+pub use rma::{Access, AtomicOp, RangePair, Ranges, RemoteKey, Scalar};
 pub use slab::{ClaimId, CounterId, EndpointId, QueueId, RegionId};
 pub use tagwire_tag_match::{Ignore, Tag};
 pub use tagwire_types::{Error, ErrorKind, Peer};

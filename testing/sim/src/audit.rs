@@ -122,7 +122,7 @@ impl World {
                 continue;
             }
             let seen = op.access.as_ref().is_none_or(|it| it.seen_by_target == it.with_data);
-            assert!(seen, "the target was not told of {op:?}");
+            assert!(seen || self.is_interrupted_read(op), "the target was not told of {op:?}");
             let Some(message) = op.message else { continue };
             let cut_off = from.crashed || self.dropped.contains(&(op.to, op.life.node));
             let may_be_lost = message.level == Level::Reusable && (cut_off || to.closing_endpoint);
@@ -219,19 +219,20 @@ impl World {
         }
     }
 
+    /// A target learns that a read's data was taken some time after its initiator, or never.
+    fn is_interrupted_read(&self, op: &Outbound) -> bool {
+        let (from, to) = (op.life.node, op.to);
+        let revoked = op.access.as_ref().is_some_and(|it| self.regions[it.region].last.is_some());
+        let dropped = self.dropped.contains(&(from, to)) || self.dropped.contains(&(to, from));
+        op.is_read() && (revoked || dropped || !self.nodes[from].alive)
+    }
+
     /// A target counts every access that succeeded, and perhaps some whose initiator gave up.
     fn check_count(&self, count: u64, counts: impl Fn(&Outbound) -> bool) {
         let allowed = |op: &&Outbound| op.access.as_ref().is_some_and(|it| it.refusal.is_none());
         let ops = || self.outbound.iter().filter(|op| counts(op)).filter(allowed);
-        // It counts a read when it learns that the data was taken, which it may never do.
-        let interrupted = |op: &Outbound| {
-            let (from, to) = (op.life.node, op.to);
-            let revoked =
-                op.access.as_ref().is_some_and(|it| self.regions[it.region].last.is_some());
-            let dropped = self.dropped.contains(&(from, to)) || self.dropped.contains(&(to, from));
-            op.kind == OpKind::Read && (revoked || dropped || !self.nodes[from].alive)
-        };
-        let least = ops().filter(|op| op.life.succeeded && !interrupted(op)).count() as u64;
+        let least =
+            ops().filter(|op| op.life.succeeded && !self.is_interrupted_read(op)).count() as u64;
         let most = ops().filter(|op| !op.life.void).count() as u64;
         assert!((least..=most).contains(&count), "a target counted {count}, not {least} to {most}");
     }
@@ -269,8 +270,8 @@ fn counter_of(op: &Outbound) -> Option<Counted> {
         OpKind::Send => {
             op.message.filter(|it| it.channel != Channel::Private).map(|_| Counted::Send)
         }
-        OpKind::Write | OpKind::Atomic => Some(Counted::Write),
-        OpKind::Read | OpKind::FetchAtomic => Some(Counted::Read),
+        OpKind::Write | OpKind::WriteRanges | OpKind::Atomic => Some(Counted::Write),
+        OpKind::Read | OpKind::ReadRanges | OpKind::FetchAtomic => Some(Counted::Read),
         _ => None,
     }
 }

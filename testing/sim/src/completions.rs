@@ -42,7 +42,9 @@ impl World {
                 assert!(receive.life.ended.is_none(), "{receive:?} completed again");
                 self.complete_receive(index, source, &detail, error);
             }
-            (_, OpKind::RemoteWrite, Some(from)) => self.remote_write_seen(node, from, &detail),
+            (_, OpKind::RemoteWrite | OpKind::RemoteRead, Some(from)) => {
+                self.remote_access_seen(node, from, &detail)
+            }
             _ => panic!("nothing explains {detail:?}"),
         }
     }

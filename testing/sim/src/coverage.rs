@@ -33,6 +33,9 @@ cases! {
     WholeTaken: "messages for receives that take only whole ones",
     Discarded: "waiting messages dropped",
     LockoutEnded: "lockouts ended",
+    ListInPieces: "lists of ranges that took several pieces",
+    ListRefused: "lists with a range beyond their region",
+    ListGivenUp: "lists given up",
     ReplyDropped: "replies dropped because their receive was given up",
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use tagwire_engine::internal::{Features, Habits, Sought};
+use tagwire_engine::internal::{Features, Habits, ListAccess, Local, Sought};
 use tagwire_engine::{
     Access, Action, AtomicOp, Channel, Conduct, EndpointId, Engine, Error, ErrorKind, Gather,
-    Ignore, Level, Limits, Notice, OpId, OpKind, Outgoing, Peer, QueueId, Queues, RemoteKey,
-    Report, Scalar, Tag, Target, Wanted, When, Wire,
+    Ignore, Level, Limits, Notice, OpId, OpKind, Outgoing, Peer, QueueId, Queues, Ranges,
+    RemoteKey, Report, Scalar, Tag, Target, Wanted, When, Wire,
 };
 use tagwire_transport::{
     Frame, Header, LinkId, Offer, Pace, PullId, Sent, Sink, Span, SpanMut, View,
@@ -34,6 +34,7 @@ pub fn faulty_peer(script: &[u8]) -> usize {
                 victim.take_frame(&mut script);
                 taken += 1;
             }
+            8 if script.byte() < 100 => victim.submit_list(&mut script),
             8 | 9 => victim.submit(&mut script),
             10 | 11 => victim.receive(&mut script),
             12 => victim.take_back(&mut script),
@@ -93,7 +94,7 @@ impl Wire for Recorder {
         }
         // Reading it shows a sanitizer whether it may be read.
         frame.lent.to_vec();
-        if (2..=6).contains(&frame.header.kind) {
+        if matches!(frame.header.kind, 2..=6 | 19 | 20) {
             self.transfers.extend(View::from(frame.bytes).read::<[u64; 2]>());
         }
         Sent::Gone
@@ -181,7 +182,7 @@ impl Victim {
 
     fn take_frame(&mut self, script: &mut Script<'_>) {
         let names: Vec<_> = self.wire.transfers.iter().map(|&[name, _]| name).collect();
-        let (kind, wild) = (1 + script.byte() % 19, script.byte() < 40);
+        let (kind, wild) = (1 + script.byte() % 21, script.byte() < 40);
         let mut header = Header { kind, flags: script.byte(), ..Header::default() };
         header.short = u16::from_le_bytes([script.byte(), script.byte()]);
         header.id = script.number(&[]) as u32;
@@ -189,7 +190,9 @@ impl Victim {
         let mut words = [(); 7].map(|()| script.number(&names));
         let mut len = script.len();
         let mut prefix = usize::from(script.byte()) % (size_of_val(&words) + 1);
-        if !wild {
+        if !wild && matches!(kind, 19 | 20) {
+            return self.take_piece(header, words, script);
+        } else if !wild {
             // Most frames are well formed, or the link would end before it had any state.
             let (held, offered) = (header.flags & 2 != 0, header.flags & 4 != 0);
             let own = self.wire.transfers.iter().rev().nth(usize::from(script.byte() % 3));
@@ -219,6 +222,41 @@ impl Victim {
         }
         let body = [&words.as_bytes()[..prefix], noise(1, len)].concat();
         self.deliver(header, body[..].into(), script);
+    }
+
+    /// A piece of a list of ranges, with one wrong number at most.
+    fn take_piece(&mut self, mut header: Header, words: [u64; 7], script: &mut Script<'_>) {
+        let [name, extent, data, offset, total, wrong, _] = words;
+        (header.short, header.word) = (script.pick(&[0, 1, 2, 13, 60]), 1 + header.word % 2);
+        let (start, len) = (script.len() as u64, script.len() as u64);
+        let range = [start.min(extent), len.min(extent.saturating_sub(start))];
+        let len = range[1] * u64::from(header.short);
+        let mut words = vec![name, len, data, offset, extent, total];
+        words.extend(range.repeat(header.short.into()));
+        words.extend([0; 3].iter().filter(|_| header.flags & 4 != 0));
+        if let Some(word) = words.get_mut(usize::from(script.byte())) {
+            *word = wrong;
+        }
+        let is_eager = header.kind == 19 && header.flags & 2 == 0;
+        let payload = noise(1, if is_eager { script.len().min(len as usize) } else { 0 });
+        self.deliver(header, [words.as_bytes(), payload].concat()[..].into(), script);
+    }
+
+    fn submit_list(&mut self, script: &mut Script<'_>) {
+        let (count, len) = (script.pick(&[0, 1, 3, 70, 200]), script.len());
+        let ranges = Ranges::packed((0..count).rev().map(|nth| nth * len..(nth + 1) * len));
+        let (ranges, buffer) = (ranges.expect("they are small"), Buffer::blank(count * len));
+        let local =
+            script.pick(&[Local::Source(buffer.span().view()), Local::Target(buffer.span())]);
+        let data = script.pick(&[None, Some(1)]);
+        let (access, report) =
+            (ListAccess { key: KEY, offset: 0, data, ranges, local }, self.report());
+        let conduct =
+            Conduct { report, pace: Pace::Now, inject: false, fence: false, trigger: None };
+        self.reads += count.max(1);
+        let to = (self.endpoint, self.faulty);
+        let id = self.engine.submit_list(&mut self.wire, to, access, conduct, false);
+        self.record(id, buffer);
     }
 
     fn deliver(&mut self, header: Header, body: View<'_>, script: &mut Script<'_>) {
@@ -323,7 +361,7 @@ impl Victim {
     fn check(&mut self) {
         while let Some(entry) = self.engine.pop(self.queue) {
             let detail = entry.unwrap_or_else(|failure| failure.completion).detail;
-            if !matches!(detail.kind, OpKind::RecvPart | OpKind::RemoteWrite) {
+            if !matches!(detail.kind, OpKind::RecvPart | OpKind::RemoteWrite | OpKind::RemoteRead) {
                 assert!(self.open.remove(&detail.context), "an operation completed twice");
                 let buffer = &mut self.ops[detail.context as usize].1;
                 let memory = addresses(buffer.span().view());

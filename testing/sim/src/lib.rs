@@ -8,6 +8,7 @@ mod drops;
 mod faults;
 mod faulty;
 mod give_up;
+mod lists;
 #[allow(unsafe_code)]
 mod memory;
 mod model;

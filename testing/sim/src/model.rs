@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use tagwire_engine::internal::Habits;
 use tagwire_engine::{
-    Access, Channel, ClaimId, CounterId, OpId, OpKind, Outgoing, QueueId, RegionId, RemoteKey, Tag,
-    Trigger, Wanted,
+    Access, Channel, ClaimId, CounterId, ErrorKind, OpId, OpKind, Outgoing, QueueId, RegionId,
+    RemoteKey, Tag, Trigger, Wanted,
 };
 
+use crate::lists::List;
 use crate::memory::Buffer;
 
 /// The `cookie` of a report tells which table its `context` indexes.
@@ -81,6 +82,21 @@ pub(crate) struct Outbound {
     pub(crate) awaited_by: Option<usize>,
 }
 
+impl Outbound {
+    pub(crate) fn list(&self) -> Option<&List> {
+        self.access.as_ref()?.list.as_ref()
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        matches!(self.kind, OpKind::Read | OpKind::ReadRanges)
+    }
+
+    /// The most transfers that it has under way at once.
+    pub(crate) fn transfers(&self) -> usize {
+        self.list().map_or(1, List::pieces)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
     pub(crate) receive: usize,
@@ -110,9 +126,11 @@ pub(crate) struct RemoteAccess {
     pub(crate) change: Change,
     pub(crate) fetches: bool,
     /// The error that its key, rights or range must give.
-    pub(crate) refusal: Option<tagwire_engine::ErrorKind>,
+    pub(crate) refusal: Option<ErrorKind>,
     pub(crate) with_data: bool,
     pub(crate) seen_by_target: bool,
+    /// If it is a list, which touches only some of `range`.
+    pub(crate) list: Option<List>,
 }
 
 pub(crate) struct Region {
@@ -131,6 +149,24 @@ pub(crate) struct Region {
 }
 
 impl Region {
+    /// The error for an access that ends at `end`.
+    pub(crate) fn refusal(
+        &self,
+        key: RemoteKey,
+        (changes, fetches): (bool, bool),
+        end: usize,
+    ) -> Option<ErrorKind> {
+        let denied = changes && !self.access.allows(Access::WRITE)
+            || fetches && !self.access.allows(Access::READ);
+        if key != self.key || self.last.is_some() {
+            Some(ErrorKind::UnknownKey)
+        } else if denied {
+            Some(ErrorKind::Denied)
+        } else {
+            (end > self.expected.len()).then_some(ErrorKind::OutOfRange)
+        }
+    }
+
     pub(crate) fn contents(&self) -> &[u8] {
         self.last.as_deref().unwrap_or_else(|| self.memory.bytes())
     }

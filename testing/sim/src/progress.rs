@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tagwire_engine::{Level, OpKind, Pending, Wanted};
+use tagwire_engine::{Level, Pending, Wanted};
 
 use crate::coverage::Case;
+use crate::lists::PIECE_ENVELOPES;
 use crate::model::{Receive, Room};
 use crate::world::{Standing, World};
 
@@ -91,15 +92,16 @@ impl World {
     fn stalled_transfers(&self) -> Vec<usize> {
         let mut stalled = vec![0; self.nodes.len()];
         for op in &self.outbound {
-            let (from, to, is_read) = (op.life.node, op.to, op.kind == OpKind::Read);
+            let (from, to, is_read) = (op.life.node, op.to, op.is_read());
             // The rest of a message that is not wanted still takes an envelope.
             let is_unlisted = op.message.is_none() || op.may_be_cut || self.is_unwanted(op);
             // A read ends at its initiator before its target hears of that.
             if self.nodes[from].is_paused() && is_unlisted && (is_read || !op.life.succeeded) {
-                stalled[to] += 1;
+                stalled[to] += op.transfers() * op.list().map_or(1, |_| PIECE_ENVELOPES);
             }
             stalled[from] +=
-                usize::from(is_read && !op.life.succeeded && self.nodes[to].is_paused());
+                usize::from(is_read && !op.life.succeeded && self.nodes[to].is_paused())
+                    * op.transfers();
         }
         stalled
     }

@@ -4,6 +4,7 @@ use tagwire_engine::{
     Access, Action, AtomicOp, Detail, Error, ErrorKind, OpKind, RemoteKey, Scalar,
 };
 
+use crate::lists::List;
 use crate::memory::{Buffer, addresses, noise, overlap};
 use crate::model::{Change, Region, RemoteAccess};
 use crate::plan::{chance, pick};
@@ -46,7 +47,7 @@ impl World {
     }
 
     /// A region of `node` and a place in it that no other access is using.
-    fn free_range(&mut self, node: usize, len: usize) -> (usize, usize) {
+    pub(crate) fn free_range(&mut self, node: usize, len: usize) -> (usize, usize) {
         for attempt in 0.. {
             let known = self.rng.choice(self.nodes[node].regions.iter().copied());
             let index = known.filter(|_| attempt < 4).unwrap_or_else(|| self.register(node));
@@ -73,6 +74,9 @@ impl World {
         if self.nodes[to].crashed {
             return;
         }
+        if self.has_lists && matches!(kind, Write | Read) && self.rng.bool() {
+            return self.access_by_list(node, to, kind == Read);
+        }
         let (op, scalar, change) =
             pick(&mut self.rng, &ATOMICS[..if kind == Atomic { 3 } else { 4 }]);
         let len = self.plan.len(&mut self.rng);
@@ -88,15 +92,7 @@ impl World {
             pick(&mut self.rng, &[(target.expected.len() + 1).saturating_sub(len), usize::MAX]);
         let offset = if chance(&mut self.rng, 4) { beyond } else { start };
         let key = if chance(&mut self.rng, 4) { RemoteKey::from_bits(0) } else { target.key };
-        let denied = changes && !target.access.allows(Access::WRITE)
-            || fetches && !target.access.allows(Access::READ);
-        let refusal = if key != target.key || target.last.is_some() {
-            Some(ErrorKind::UnknownKey)
-        } else if denied {
-            Some(ErrorKind::Denied)
-        } else {
-            (offset.saturating_add(len) > target.expected.len()).then_some(ErrorKind::OutOfRange)
-        };
+        let refusal = target.refusal(key, (changes, fetches), offset.saturating_add(len));
 
         let mask_len = if change == Change::ReplaceMasked { len } else { 0 };
         let source = Buffer::of(noise(index, if changes { len } else { 0 }));
@@ -125,6 +121,7 @@ impl World {
             refusal,
             with_data,
             seen_by_target: false,
+            list: None,
         });
         if self.post(op, action) && refusal.is_none() {
             self.regions[region].unknown.push(range);
@@ -133,18 +130,25 @@ impl World {
 
     /// Checks the effect of an access that has ended. Returns whether its region explains `error`.
     pub(crate) fn end_access(&mut self, index: usize, error: Option<&Error>) -> bool {
+        self.count_list(index, error.map(Error::kind));
         let op = &self.outbound[index];
         let Some(access) = &op.access else { return false };
         let (region, range) = (&mut self.regions[access.region], access.range.clone());
         let kind = error.map(Error::kind);
         if kind.is_none() {
             assert_eq!(access.refusal, None, "{op:?} succeeded");
-            let expected = &mut region.expected[range.clone()];
-            let results = op.life.buffers[2].bytes();
-            assert!(!access.fetches || results == expected, "{op:?} fetched wrong bytes");
-            apply(access.change, expected, noise(index, op.len), noise(index + 1, op.len));
+            if let Some(list) = &access.list {
+                list.apply(op, region, index);
+            } else {
+                let expected = &mut region.expected[range.clone()];
+                let results = op.life.buffers[2].bytes();
+                assert!(!access.fetches || results == expected, "{op:?} fetched wrong bytes");
+                apply(access.change, expected, noise(index, op.len), noise(index + 1, op.len));
+            }
             let landed = region.contents()[range.clone()] == region.expected[range.clone()];
             assert!(landed, "{op:?} completed, but its region holds other bytes");
+        } else if access.list.is_some() && access.refusal.is_some() {
+            List::check_untouched(op);
         }
         if access.refusal.is_none() && matches!(kind, None | Some(ErrorKind::Cancelled)) {
             let position = region.unknown.iter().position(|it| *it == range);
@@ -153,13 +157,20 @@ impl World {
         kind == access.refusal || kind == Some(ErrorKind::UnknownKey) && region.last.is_some()
     }
 
-    pub(crate) fn remote_write_seen(&mut self, node: usize, from: usize, detail: &Detail) {
-        let op = &mut self.outbound[detail.data().expect("a remote write has data") as usize];
-        let access = op.access.as_mut().expect("a remote write was posted");
+    pub(crate) fn remote_access_seen(&mut self, node: usize, from: usize, detail: &Detail) {
+        let index = detail.data().expect("a notice has data") as usize;
+        let op = &mut self.outbound[index];
+        assert_eq!(op.is_read(), detail.kind == OpKind::RemoteRead);
+        let access = op.access.as_mut().expect("an access was posted");
         assert!(access.with_data && access.refusal.is_none() && !op.life.void);
         assert_eq!((from, node), (op.life.node, op.to));
-        assert_eq!(detail.offset..detail.offset + detail.len, access.range);
-        assert!(!std::mem::replace(&mut access.seen_by_target, true), "a write was reported twice");
+        let lowest = access.list.as_ref().map_or(access.range.start, List::lowest);
+        assert_eq!((detail.offset, detail.len), (lowest, op.len));
+        // Once its end has been read, another access may have its bytes.
+        if let (Some(list), OpKind::WriteRanges, None) = (&access.list, op.kind, op.life.ended) {
+            assert!(list.has_landed(&self.regions[access.region], index), "a notice came early");
+        }
+        assert!(!std::mem::replace(&mut access.seen_by_target, true), "a notice came twice");
     }
 
     fn registered(&mut self, node: usize) -> Option<usize> {

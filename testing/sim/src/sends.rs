@@ -98,7 +98,7 @@ impl World {
         }
     }
 
-    /// Returns whether the engine accepted it.
+    /// Returns whether the engine accepted it. A list has no use for `action`.
     pub(crate) fn post(&mut self, mut op: Outbound, action: Action) -> bool {
         let (node, index) = (op.life.node, self.outbound.len());
         let peer = self.peer(node, op.to);
@@ -115,6 +115,11 @@ impl World {
         let (wire, source) = (&mut self.net.port(node), &op.life.buffers[0]);
         let in_turn = chance(rng, 5);
         let started = match action {
+            _ if op.list().is_some() => {
+                let list = op.list().expect("it was just seen");
+                let (to, access) = ((at.endpoint, peer), list.access.clone());
+                at.engine.submit_list(wire, to, access, conduct, in_turn).map(Started::Pending)
+            }
             Action::Send(message) if !in_turn && chance(rng, 70) => {
                 at.engine.send(wire, at.endpoint, peer, message, source.span().view(), conduct)
             }
@@ -134,6 +139,7 @@ impl World {
         let has_short_queue = at.limits.send_queue < Limits::default().send_queue && !in_turn;
         self.note(format_args!("operation {index} {op:?}: {started:?}"));
         if let Ok(Started::Pending(id)) = started
+            && op.list().is_none()
             && chance(&mut self.rng, self.plan.late_injects)
             && !self.free_source(&mut op, id)
         {
@@ -160,7 +166,7 @@ impl World {
                 return false;
             }
         }
-        self.nodes[node].reads += usize::from(op.kind == OpKind::Read);
+        self.nodes[node].reads += usize::from(op.is_read()) * op.transfers();
         self.nodes[node].outbound.push(index);
         self.outbound.push(op);
         if started == Ok(Started::Done) && when != When::Always {

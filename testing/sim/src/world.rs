@@ -51,6 +51,7 @@ pub(crate) struct Node {
     pub(crate) paused_until: Option<usize>,
     /// It lets credit lapse that a peer does not give back.
     pub(crate) lapses: bool,
+    pub(crate) has_features: bool,
     pub(crate) closing_endpoint: bool,
     pub(crate) closing_links: Vec<usize>,
     pub(crate) peers: BTreeMap<usize, Peer>,
@@ -100,13 +101,16 @@ pub(crate) struct World {
     pub(crate) unreachable: BTreeSet<(usize, usize)>,
     /// Fences and flushes that succeeded since the queues were last empty.
     pub(crate) barriers: Vec<usize>,
+    /// Some reads and writes are of lists of ranges, as they are for odd seeds.
+    pub(crate) has_lists: bool,
 }
 
 impl Node {
     fn new(rng: &mut Rng, limits: Limits) -> Self {
         let mut engine = new_engine(pick(rng, &[0, 77, u32::MAX - 1]));
         let (counts, lapses) = (chance(rng, 60), chance(rng, 85));
-        engine.offer_features(pick(rng, &[Features::ALL, Features::ALL, Features::NONE]));
+        let has_features = pick(rng, &[true, true, false]);
+        engine.offer_features(if has_features { Features::ALL } else { Features::NONE });
         if lapses {
             engine.allow_lapses();
         }
@@ -132,6 +136,7 @@ impl Node {
             crashed: false,
             paused_until: None,
             lapses,
+            has_features,
             closing_endpoint: false,
             closing_links: Vec::new(),
             peers: BTreeMap::new(),
@@ -190,6 +195,7 @@ impl World {
             removed: BTreeSet::new(),
             unreachable: BTreeSet::new(),
             barriers: Vec::new(),
+            has_lists: seed % 2 == 1,
         }
     }
 

@@ -29,6 +29,12 @@ pub enum OpKind {
     Flush,
     /// A peer wrote to this side's memory, with data.
     RemoteWrite,
+    /// A write of a list of ranges to a peer's memory.
+    WriteRanges,
+    /// A read of a list of ranges from a peer's memory.
+    ReadRanges,
+    /// A peer read a list of ranges from this side's memory, with data.
+    RemoteRead,
 }
 
 /// Which outcomes of an operation get an entry. An error always does.

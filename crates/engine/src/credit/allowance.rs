@@ -26,6 +26,10 @@ impl Allowance {
         self.credit -= cost;
     }
 
+    pub(crate) fn envelopes(&self) -> usize {
+        self.credit.envelopes
+    }
+
     pub(super) fn add(&mut self, more: Credit) {
         self.credit += more;
         self.credit.envelopes = self.credit.envelopes.min(u32::MAX as usize);

@@ -2,6 +2,7 @@
 
 mod answer;
 pub(crate) mod inject;
+mod list;
 mod outbound;
 mod peer;
 mod pending;

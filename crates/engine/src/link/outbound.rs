@@ -2,11 +2,12 @@
 
 use tagwire_transport::{LinkId, Offer, outlined};
 
+use super::list::List;
 use super::state::{Links, Phase};
 use crate::completion::Armed;
 use crate::engine::Endpoint;
 use crate::memory::Block;
-use crate::rma::PING_KEY;
+use crate::rma::{PING_KEY, Served};
 use crate::slab::{Handle, InKey, OutKey, Slab};
 use crate::wire::{Status, header, kind, status_header};
 use crate::{
@@ -17,8 +18,10 @@ use crate::{
 pub(super) enum Job {
     /// This side's user asked for it.
     User { action: Action, report: Report, fence: bool },
-    /// Answers the peer's read named `to`.
-    Reply { to: u64 },
+    /// Answers the peer's read named `to`, which has cost so many envelopes.
+    Reply { to: u64, served: Option<Served>, envelopes: usize },
+    /// Moves some of a list's ranges.
+    Piece { action: Action, of: OutKey },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +37,8 @@ pub(super) enum Stage {
     Sent,
     /// A read whose data is arriving.
     Answered(InKey),
+    /// A list of ranges whose pieces do its work.
+    InPieces,
 }
 
 #[derive(Debug)]
@@ -47,6 +52,7 @@ pub(crate) struct Outbound {
     pub(super) source: Gather,
     /// The memory behind `source`, for an inject.
     pub(super) copy: Option<Block>,
+    pub(super) list: Option<Box<List>>,
     pub(super) len: usize,
     /// Bytes still to go in frames.
     pub(super) unsent: usize,
@@ -63,7 +69,8 @@ impl Outbound {
     #[inline(always)]
     pub(super) fn new(endpoint: EndpointId, peer: Peer, job: Job, source: Gather) -> Self {
         let len = match &job {
-            Job::User { action: Action::Read { into, .. }, .. } => into.capacity(),
+            Job::User { action: Action::Read { into, .. }, .. }
+            | Job::Piece { action: Action::Read { into, .. }, .. } => into.capacity(),
             Job::User { action: Action::Atomic { fetch: Some(into), .. }, .. } => into.capacity(),
             _ => source.len(),
         };
@@ -75,6 +82,7 @@ impl Outbound {
             stage: Stage::Queued,
             source,
             copy: None,
+            list: None,
             len,
             unsent: len,
             awaits_answer: false,
@@ -86,14 +94,14 @@ impl Outbound {
 
     pub(crate) fn action(&self) -> Option<&Action> {
         match &self.job {
-            Job::User { action, .. } => Some(action),
+            Job::User { action, .. } | Job::Piece { action, .. } => Some(action),
             Job::Reply { .. } => None,
         }
     }
 
     pub(crate) fn action_mut(&mut self) -> Option<&mut Action> {
         match &mut self.job {
-            Job::User { action, .. } => Some(action),
+            Job::User { action, .. } | Job::Piece { action, .. } => Some(action),
             Job::Reply { .. } => None,
         }
     }
@@ -157,9 +165,11 @@ impl Outbound {
 }
 
 impl Action {
-    pub(crate) fn kind(&self) -> OpKind {
+    pub(crate) fn kind(&self, is_list: bool) -> OpKind {
         match self {
             Self::Send(_) => OpKind::Send,
+            Self::Write { .. } if is_list => OpKind::WriteRanges,
+            Self::Read { .. } if is_list => OpKind::ReadRanges,
             Self::Write { .. } => OpKind::Write,
             Self::Read { .. } => OpKind::Read,
             Self::Atomic { fetch: None, .. } => OpKind::Atomic,
@@ -253,14 +263,14 @@ impl Engine {
         why: Status,
         error: Error,
     ) {
+        self.withdraw_pieces(wire, key, why);
         let Some(op) = self.outbound.get(key) else { return };
+        let is_read = matches!(op.action(), Some(Action::Read { .. }));
         match (op.link, &op.job, op.stage) {
             (Some(id), Job::Reply { to, .. }, Stage::Queued) => {
                 self.links.tell(id, status_header(kind::DONE, *to, why), &[]);
             }
-            (Some(id), Job::User { action: Action::Read { .. }, .. }, Stage::Sent) => {
-                self.links[id].accesses.orphan_read();
-            }
+            (Some(id), _, Stage::Sent) if is_read => self.links[id].accesses.orphan_read(),
             (Some(id), ..) if op.named => {
                 self.links.tell(id, status_header(kind::WITHDRAW, key.bits(), why), &[]);
             }
@@ -295,13 +305,11 @@ impl Engine {
         }
         op.leave(&mut self.links, &mut self.endpoints);
         let Job::User { action, report, .. } = &op.job else {
-            self.outbound.discard(key);
-            self.count(endpoint, Counted::RemoteRead, succeeded);
-            return self.release(peer);
+            return self.finish_unreported(key, outcome);
         };
         let detail = match action {
             Action::Send(message) => Detail::sent(report, message, op.len),
-            _ => Detail::new(report, action.kind(), op.len),
+            _ => Detail::new(report, action.kind(op.list.is_some()), op.len),
         };
         match outcome {
             Ok(()) => self.queues.succeed(report, Some(peer), detail),
@@ -315,5 +323,20 @@ impl Engine {
         if let Some(counted) = counted {
             self.count(endpoint, counted, succeeded);
         }
+    }
+
+    /// Ends an operation that no user of this side has posted.
+    #[inline(never)]
+    fn finish_unreported(&mut self, key: OutKey, outcome: Result<(), Error>) {
+        let Outbound { endpoint, peer, ref job, .. } = self.outbound[key];
+        match *job {
+            Job::Reply { served, envelopes, .. } => {
+                self.finish_access((endpoint, peer), served, outcome.is_ok());
+                (0..envelopes).for_each(|_| self.release(peer));
+            }
+            Job::Piece { of, .. } => self.end_piece(of, key, outcome),
+            Job::User { .. } => {}
+        }
+        self.outbound.discard(key);
     }
 }

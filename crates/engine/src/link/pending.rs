@@ -6,6 +6,9 @@ use crate::engine::Link;
 use crate::inspect::A_COUNTER;
 use crate::{Action, Channel, EndpointId, Engine, Pending, Tag};
 
+const CREDIT: &str =
+    "credit; the peer must make progress, or receive something if at its envelope limit";
+
 impl Engine {
     pub(crate) fn pending_outbound(&self, endpoint: EndpointId) -> impl Iterator<Item = Pending> {
         let ops = self.outbound.sorted().filter(move |(_, op)| op.endpoint == endpoint);
@@ -21,6 +24,12 @@ impl Engine {
                 "the connection; the peer must make progress"
             }
             (Stage::Queued | Stage::Streaming, Some(link), _) => self.holdup(link),
+            (Stage::InPieces, Some(link), _)
+                if op.list.as_ref().is_some_and(|list| list.is_queued)
+                    && !link.allowance.covers(Credit::ENVELOPE) =>
+            {
+                CREDIT
+            }
             (Stage::AwaitsCts(_), _, Action::Send(_)) => "the peer to post a matching receive",
             (Stage::Sent, ..) if !op.awaits_answer => "the transport to take its last bytes",
             (Stage::Sent, _, Action::Send(_)) => "the peer to take delivery or match it",
@@ -31,7 +40,7 @@ impl Engine {
             _ => (Channel::Untagged, Tag(0)),
         };
         Some(Pending::new(
-            Some(action.kind()),
+            Some(action.kind(op.list.is_some())),
             (Some(op.peer), channel, tag),
             Some(op.len),
             waits_for,
@@ -49,9 +58,7 @@ impl Engine {
                 "earlier operations (fence)"
             }
             Job::User { action: Action::Flush, .. } => "earlier remote accesses (flush)",
-            _ if !link.allowance.covers(Credit::ENVELOPE) => {
-                "credit; the peer must make progress, or receive something if at its envelope limit"
-            }
+            _ if !link.allowance.covers(Credit::ENVELOPE) => CREDIT,
             _ => ROOM,
         }
     }

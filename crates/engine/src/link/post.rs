@@ -1,10 +1,11 @@
 //! Posting operations towards peers.
 
-use tagwire_transport::{LinkId, Pace, Span};
+use tagwire_transport::{LinkId, Pace};
 
 use super::outbound::{Job, Outbound, Stage};
 use crate::credit::{Budget, Credit};
 use crate::request::Op;
+use crate::rma::Served;
 use crate::slab::OutKey;
 use crate::{
     Action, Conduct, EndpointId, Engine, Error, ErrorKind, Gather, INJECT_SIZE, OpId, Outgoing,
@@ -77,16 +78,27 @@ impl Engine {
         conduct: Conduct,
     ) -> Result<OutKey, Error> {
         validate(&action, &source, &conduct)?;
-        let id = self.connect(endpoint, peer)?;
+        let job = Job::User { action, report: conduct.report, fence: conduct.fence };
+        self.post_outbound(wire, Outbound::new(endpoint, peer, job, source), conduct, IS_LIMITED)
+    }
+
+    #[inline(always)]
+    pub(super) fn post_outbound(
+        &mut self,
+        wire: &mut impl Wire,
+        mut op: Outbound,
+        conduct: Conduct,
+        is_limited: bool,
+    ) -> Result<OutKey, Error> {
+        let id = self.connect(op.endpoint, op.peer)?;
         match conduct.trigger {
             Some(trigger) => self.counters.check(trigger.counter)?,
-            None if IS_LIMITED => self.make_room(wire, id)?,
+            None if is_limited => self.make_room(wire, id)?,
             None => {}
         }
-        let job = Job::User { action, report: conduct.report, fence: conduct.fence };
-        let mut op = Outbound::new(endpoint, peer, job, source);
         if conduct.inject {
-            op.copy_source(&mut self.endpoints[endpoint].budget)?;
+            let budget = &mut self.endpoints[op.endpoint].budget;
+            op.copy_source(budget)?;
         }
         let key = self.outbound.insert(op);
         if let Some(trigger) = conduct.trigger {
@@ -111,15 +123,22 @@ impl Engine {
         }
     }
 
-    /// Queues the answer to the peer's read named `to`. It takes up an envelope.
-    pub(crate) fn post_reply(&mut self, id: LinkId, to: u64, source: Span) -> OutKey {
+    /// Queues the answer to the peer's read named `to`. It takes up the envelopes of that read.
+    pub(crate) fn post_reply(
+        &mut self,
+        (id, to): (LinkId, u64),
+        source: Gather,
+        served: Option<Served>,
+        envelopes: usize,
+    ) -> OutKey {
         let link = &mut self.links[id];
-        let reply = Outbound::new(link.endpoint, link.peer, Job::Reply { to }, source.into());
+        let job = Job::Reply { to, served, envelopes };
+        let reply = Outbound::new(link.endpoint, link.peer, job, source);
         let (peer, key) = (link.peer, self.outbound.insert(Outbound { link: Some(id), ..reply }));
         link.state.streams.push_back(key);
         link.state.unfinished += 1;
         self.links.list(id);
-        self.hold(peer);
+        (0..envelopes).for_each(|_| self.hold(peer));
         key
     }
 

@@ -52,6 +52,10 @@ pub(crate) struct LinkState {
     pub(super) turn_bytes: usize,
     /// The next frame is a stream's, if it has one. Else it is an ordered operation's.
     pub(super) is_streams_turn: bool,
+    /// Lists of ranges that can send another piece. They take turns.
+    pub(super) lists: VecDeque<OutKey>,
+    /// The next request is a list's, if it has one.
+    pub(super) is_lists_turn: bool,
     /// Operations that have begun and may come to be in none of the queues.
     pub(super) awaiting: Roster<OutKey>,
     /// The link is on the engine's list for the next pump.
@@ -139,6 +143,8 @@ pub(crate) struct Links {
     pub(super) listed: VecDeque<LinkId>,
     /// Where a frame's copied bytes are put together.
     pub(super) scratch: Vec<u8>,
+    /// The same for the ranges of a list's piece.
+    pub(super) ranges: Vec<u8>,
 }
 
 impl Links {

@@ -87,7 +87,7 @@ impl<W: Wire> Sender<'_, W> {
     fn take_turns(&mut self) -> Step {
         let streams_first = self.engine.links[self.id].state.is_streams_turn;
         for is_stream in [streams_first, !streams_first] {
-            match if is_stream { self.stream() } else { self.ordered() } {
+            match if is_stream { self.stream() } else { self.requests() } {
                 Step::Idle => {}
                 Step::Full => return Step::Full,
                 Step::Moved => {
@@ -97,6 +97,26 @@ impl<W: Wire> Sender<'_, W> {
             }
         }
         self.when_idle()
+    }
+
+    /// Lists and the ordered operations take turns, so that neither gets all of the credit.
+    fn requests(&mut self) -> Step {
+        let state = &self.engine.links[self.id].state;
+        if state.lists.is_empty() {
+            return self.ordered();
+        }
+        for is_list in [state.is_lists_turn, !state.is_lists_turn] {
+            let envelopes = self.engine.links[self.id].allowance.envelopes();
+            let step = if is_list { self.list() } else { self.ordered() };
+            let link = &mut self.engine.links[self.id];
+            if link.allowance.envelopes() < envelopes {
+                link.state.is_lists_turn = !is_list;
+            }
+            if step != Step::Idle {
+                return step;
+            }
+        }
+        Step::Idle
     }
 
     fn control(&mut self) -> Step {
@@ -134,7 +154,7 @@ impl<W: Wire> Sender<'_, W> {
         let unsent = |engine: &Engine| engine.outbound.get(key).map_or(0, |op| op.unsent);
         let before = unsent(self.engine);
         let step = match self.engine.outbound.get(key).map(|op| (op.stage, &op.job)) {
-            Some((Stage::Queued, &Job::Reply { to })) => {
+            Some((Stage::Queued, &Job::Reply { to, .. })) => {
                 self.announce(key, header(kind::REPLY, to), Transfer::default(), Credit::NONE, true)
             }
             Some(_) => self.data(key),
@@ -194,6 +214,7 @@ impl<W: Wire> Sender<'_, W> {
         }
         match *action {
             Action::Send(message) => self.message(key, message),
+            _ if op.list.is_some() => self.begin_list(key),
             Action::Write { key: region, offset, data } => self.write(key, region, offset, data),
             Action::Read { key: region, offset, .. } => self.read(key, region, offset),
             Action::Atomic { .. } => self.atomic(key),
@@ -265,7 +286,9 @@ impl<W: Wire> Sender<'_, W> {
         if let Some(action) = op.action().filter(|_| !op.has_begun()) {
             link.state.begun += 1;
             link.state.begun_rma += usize::from(action.is_rma());
-            link.state.traffic.count_sent(op.len);
+            if let Job::User { .. } = op.job {
+                link.state.traffic.count_sent(op.len);
+            }
         }
         (op.stage, op.awaits_answer) = (Stage::Streaming, awaits_answer);
     }

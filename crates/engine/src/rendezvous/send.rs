@@ -1,6 +1,7 @@
 //! The sender's side: the request to send.
 
-use tagwire_transport::{Header, Offer};
+use smallvec::SmallVec;
+use tagwire_transport::Header;
 use zerocopy::IntoBytes;
 
 use crate::Wire;
@@ -16,26 +17,36 @@ impl<W: Wire> Sender<'_, W> {
     pub(crate) fn announce(
         &mut self,
         key: OutKey,
-        mut header: Header,
+        header: Header,
         transfer: Transfer,
         eager_cost: Credit,
         may_be_eager: bool,
     ) -> Step {
+        self.announce_with(key, (header, transfer, &[]), eager_cost, may_be_eager, true)
+    }
+
+    /// [`Sender::announce`], with `more` bytes behind the transfer.
+    pub(crate) fn announce_with(
+        &mut self,
+        key: OutKey,
+        (mut header, transfer, more): (Header, Transfer, &[u8]),
+        eager_cost: Credit,
+        may_be_eager: bool,
+        may_be_offered: bool,
+    ) -> Step {
         let (op, max_body) = (&self.engine.outbound[key], self.engine.links[self.id].max_body());
         let transfer = Transfer { id: key.bits(), len: op.len(), ..transfer };
-        let long = op.source().contiguous().filter(|span| span.len() > max_body);
+        let long = op.source().contiguous().filter(|span| may_be_offered && span.len() > max_body);
         let offer = long.and_then(|span| self.wire.offer(self.id, span));
         let is_eager = may_be_eager && offer.is_none();
-        let whole = is_eager && op.fits(size_of::<Transfer>(), max_body);
+        let whole = is_eager && op.fits(size_of::<Transfer>() + more.len(), max_body);
         header.flags |= if is_eager { 0 } else { flag::RENDEZVOUS };
         header.flags |= if offer.is_some() { flag::OFFERED } else { 0 };
 
-        let mut prefix = [0; size_of::<Transfer>() + size_of::<Offer>()];
-        let (front, back) = prefix.split_at_mut(size_of::<Transfer>());
-        front.copy_from_slice(transfer.as_bytes());
-        back.copy_from_slice(offer.unwrap_or_default().as_bytes());
-        let prefix = if offer.is_some() { &prefix[..] } else { &prefix[..size_of::<Transfer>()] };
-        if !self.emit(key, header, prefix, if whole { transfer.len } else { 0 }) {
+        let mut prefix = SmallVec::<[u8; 128]>::from_slice(transfer.as_bytes());
+        prefix.extend_from_slice(more);
+        offer.iter().for_each(|offer| prefix.extend_from_slice(offer.as_bytes()));
+        if !self.emit(key, header, &prefix, if whole { transfer.len } else { 0 }) {
             if let Some(offer) = offer {
                 self.wire.revoke(self.id, offer);
             }

@@ -7,9 +7,10 @@ use crate::engine::Deferred;
 use crate::matching::Receiver;
 use crate::memory::{Block, Store};
 use crate::message::{Ack, Body, Message, Payload, Place, Waiting};
+use crate::rma::Served;
 use crate::slab::{self, Handle, InKey, OutKey};
 use crate::wire::{Arrived, Status, header, kind};
-use crate::{Counted, EndpointId, Engine, Error, Peer, RegionId, Scatter, Wire};
+use crate::{EndpointId, Engine, Error, Peer, Scatter, Wire};
 
 /// Where the data is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,17 +27,14 @@ pub(super) enum Flow {
 pub(crate) enum Purpose {
     Unmatched(Place),
     Matched(Message, Receiver),
-    Write {
-        region: RegionId,
-        offset: usize,
-        data: Option<u64>,
-    },
+    /// Without [`Served`], it is a piece of a list that has more.
+    Write(Option<Served>),
     Reply(OutKey),
     /// Nobody wants the data. The sender gets this status.
     Dropped(Status),
 }
 
-/// It takes up an envelope for as long as it exists.
+/// It takes up its envelopes for as long as it exists.
 #[derive(Debug)]
 pub(crate) struct Inbound {
     pub(super) endpoint: EndpointId,
@@ -57,6 +55,8 @@ pub(crate) struct Inbound {
     /// A receive has given it up, and the next may too. So it stays in its store until it is whole.
     pub(super) was_given_up: bool,
     pub(super) is_early_fetch: bool,
+    /// One, unless it is a piece of a list.
+    pub(super) envelopes: usize,
     pub(super) purpose: Purpose,
 }
 
@@ -73,7 +73,7 @@ impl Inbound {
     }
 
     pub(crate) fn is_write(&self) -> bool {
-        matches!(self.purpose, Purpose::Write { .. })
+        matches!(self.purpose, Purpose::Write(_))
     }
 
     fn capacity(&self) -> usize {
@@ -110,6 +110,7 @@ impl Engine {
             store: None,
             was_given_up: false,
             is_early_fetch: false,
+            envelopes: 1,
             purpose: Purpose::Dropped(Status::Ok),
         });
         match name {
@@ -144,6 +145,13 @@ impl Engine {
             self.endpoints[message.endpoint].budget.release(store);
         }
         Waiting { message, payload: Payload { name, ack: Some(ack), body: Body::AtSender(offer) } }
+    }
+
+    /// Makes a new transfer take up this many envelopes in all.
+    pub(crate) fn hold_for(&mut self, key: InKey, envelopes: usize) {
+        let inbound = &mut self.inbound[key];
+        let (peer, held) = (inbound.peer, std::mem::replace(&mut inbound.envelopes, envelopes));
+        (held..envelopes).for_each(|_| self.hold(peer));
     }
 
     /// Lands the transfer that `frame` has opened in `memory`.
@@ -299,8 +307,8 @@ impl Engine {
                 self.finish_receive(receiver, &message, Ok(inbound.landed));
                 Status::Ok
             }
-            (Purpose::Write { region, offset, data }, _) => {
-                self.finish_write((endpoint, peer), region, offset..offset + inbound.len, data);
+            (Purpose::Write(served), _) => {
+                self.finish_access((endpoint, peer), served, true);
                 Status::Ok
             }
             (Purpose::Reply(op), _) => {
@@ -313,7 +321,7 @@ impl Engine {
         if let Some(name) = name {
             self.untie(peer, name, ack, status);
         }
-        self.release(peer);
+        (0..inbound.envelopes).for_each(|_| self.release(peer));
     }
 
     /// An unmatched message has landed, and needs its transfer no more.
@@ -355,10 +363,10 @@ impl Engine {
             Purpose::Matched(message, receiver) => {
                 self.finish_receive(receiver, &message, Err(error))
             }
-            Purpose::Write { .. } => self.count(endpoint, Counted::RemoteWrite, false),
+            Purpose::Write(served) => self.finish_access((endpoint, peer), served, false),
             Purpose::Reply(op) => self.finish_outbound(op, Err(error)),
             Purpose::Dropped(_) => {}
         }
-        self.release(peer);
+        (0..inbound.envelopes).for_each(|_| self.release(peer));
     }
 }

@@ -44,10 +44,15 @@ impl<W: Wire> Sender<'_, W> {
     pub(crate) fn read(&mut self, key: OutKey, region: RemoteKey, offset: usize) -> Step {
         let transfer =
             Transfer { id: key.bits(), len: self.engine.outbound[key].len(), data: 0, offset };
-        if !self.emit(key, header(kind::READ, region.to_bits()), transfer.as_bytes(), 0) {
+        self.ask(key, header(kind::READ, region.to_bits()), transfer.as_bytes(), Credit::ENVELOPE)
+    }
+
+    /// Sends the one frame of a read.
+    pub(crate) fn ask(&mut self, key: OutKey, header: Header, body: &[u8], cost: Credit) -> Step {
+        if !self.emit(key, header, body, 0) {
             return Step::Full;
         }
-        self.begin(key, Credit::ENVELOPE, true);
+        self.begin(key, cost, true);
         self.engine.all_sent(self.id, key);
         Step::Moved
     }

@@ -1,12 +1,17 @@
-//! One-sided access to peers' memory: regions and their rkeys, reads, writes and atomics.
+//! One-sided access to peers' memory: regions and their rkeys, reads, writes, lists and atomics.
 
 mod atomic;
 mod initiator;
+mod piece;
+mod ranges;
 mod region;
 mod target;
 
 pub use self::atomic::{AtomicOp, Scalar};
 pub(crate) use self::initiator::Accesses;
+pub use self::piece::{ListAccess, Local};
+pub use self::ranges::{RangePair, Ranges};
 pub(crate) use self::region::Regions;
 pub use self::region::{Access, RemoteKey, set_origin};
 pub use self::target::PING_KEY;
+pub(crate) use self::target::Served;

@@ -1,8 +1,6 @@
 //! Serves peers' writes, reads and atomics.
 
-use std::ops::Range;
-
-use tagwire_transport::View;
+use tagwire_transport::{LinkId, View};
 use zerocopy::TryFromBytes;
 
 use crate::credit::Credit;
@@ -11,13 +9,37 @@ use crate::wire::{
     ATOMIC_PIECE, Arrived, MAX_EAGER, Status, Transfer, Violation, flag, kind, status_header,
 };
 use crate::{
-    Access, AtomicOp, Channel, Counted, Detail, EndpointId, Engine, OpKind, Peer, RegionId,
+    Access, AtomicOp, Channel, Counted, Detail, EndpointId, Engine, Gather, OpKind, Peer, RegionId,
     RemoteKey, Report, Scalar, Scatter, Tag, When,
 };
 
 /// An empty read with this key only asks for an answer, so no counter counts it. Its offset is
 /// the bytes of credit that its sender lacks.
 pub const PING_KEY: RemoteKey = RemoteKey::from_bits(u64::from_be_bytes(*b"tw-ping?"));
+
+/// A peer's read or write, as this side's program sees it once it has ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Served {
+    /// `None` for a read.
+    written: Option<RegionId>,
+    offset: usize,
+    len: usize,
+    data: Option<u64>,
+}
+
+impl Served {
+    pub(super) fn new(
+        region: RegionId,
+        frame: &Arrived<'_>,
+        transfer: Transfer,
+        len: usize,
+    ) -> Self {
+        let written =
+            matches!(frame.header.kind, kind::WRITE | kind::WRITE_RANGES).then_some(region);
+        let has_data = frame.has(flag::DATA) && frame.header.kind != kind::READ;
+        Self { written, offset: transfer.offset, len, data: has_data.then_some(transfer.data) }
+    }
+}
 
 impl Engine {
     /// Reads the front of an RMA request and charges it to its sender's credit.
@@ -31,32 +53,58 @@ impl Engine {
     }
 
     pub(crate) fn on_write(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
-        let transfer = self.admit_access(&mut frame)?;
-        let Transfer { offset, len, .. } = transfer;
+        let transfer @ Transfer { offset, len, .. } = self.admit_access(&mut frame)?;
+        let located = self.regions.locate(frame.header.word, offset, len, Access::WRITE);
+        let served = |region| Some(Served::new(region, &frame, transfer, len));
+        let to = located.map(|(region, memory)| (region, memory.into(), served(region)));
+        self.serve_write(frame, transfer, to, 1)
+    }
+
+    /// Lands a write whose envelopes are spent, or drops it if it was refused.
+    pub(super) fn serve_write(
+        &mut self,
+        mut frame: Arrived<'_>,
+        transfer: Transfer,
+        to: Result<(RegionId, Scatter, Option<Served>), Status>,
+        envelopes: usize,
+    ) -> Result<(), Violation> {
         let key = self.open_transfer(&mut frame, transfer)?;
-        match self.regions.locate(frame.header.word, offset, len, Access::WRITE) {
-            Ok((region, memory)) => {
+        match to {
+            Ok((region, memory, served)) => {
                 let state = &mut self.regions.table[region];
                 state.pulled_into |= frame.has(flag::OFFERED);
                 state.writes.add(key, |key| self.inbound.get(key).is_some_and(Inbound::is_write));
-                let data = frame.has(flag::DATA).then_some(transfer.data);
-                self.land_for(key, Purpose::Write { region, offset, data }, memory.into(), frame);
+                self.hold_for(key, envelopes);
+                self.land_for(key, Purpose::Write(served), memory, frame);
             }
             Err(status) => self.land_for(key, Purpose::Dropped(status), Scatter::default(), frame),
         }
         Ok(())
     }
 
+    /// Answers the read with this name, whose envelopes are spent.
+    pub(super) fn serve_read(
+        &mut self,
+        read: (LinkId, u64),
+        region: RegionId,
+        source: Gather,
+        served: Option<Served>,
+        envelopes: usize,
+    ) {
+        let key = self.post_reply(read, source, served, envelopes);
+        self.regions.table[region].reads.add(key, |key| self.outbound.get(key).is_some());
+    }
+
     pub(crate) fn on_read(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
-        let Transfer { id: to, offset, len, .. } = self.admit_access(&mut frame)?;
+        let transfer @ Transfer { id: to, offset, len, .. } = self.admit_access(&mut frame)?;
         let id = frame.link;
         if frame.header.word == PING_KEY.to_bits() && len == 0 {
             self.widen(id, offset.min(MAX_EAGER));
         }
         match self.regions.locate(frame.header.word, offset, len, Access::READ) {
             Ok((region, memory)) => {
-                let key = self.post_reply(id, to, memory.view());
-                self.regions.table[region].reads.add(key, |key| self.outbound.get(key).is_some());
+                let served = Served::new(region, &frame, transfer, len);
+                self.serve_read((id, to), region, memory.view().into(), Some(served), 1);
             }
             Err(status) => self.links.tell(id, status_header(kind::DONE, to, status), &[]),
         }
@@ -117,21 +165,27 @@ impl Engine {
         Ok(())
     }
 
-    /// Counts a peer's write that has landed, and queues its completion if it has data.
-    pub(crate) fn finish_write(
+    /// Counts a peer's read or write that has ended, and queues its completion if it has data.
+    pub(crate) fn finish_access(
         &mut self,
         (endpoint, peer): (EndpointId, Peer),
-        region: RegionId,
-        range: Range<usize>,
-        data: Option<u64>,
+        served: Option<Served>,
+        succeeded: bool,
     ) {
-        self.count_access(endpoint, Counted::RemoteWrite, Some(region));
+        let Some(Served { written, offset, len, data }) = served else { return };
+        let (counted, kind) = match written {
+            Some(_) => (Counted::RemoteWrite, OpKind::RemoteWrite),
+            None => (Counted::RemoteRead, OpKind::RemoteRead),
+        };
+        if !succeeded {
+            return self.count(endpoint, counted, false);
+        }
+        self.count_access(endpoint, counted, written);
         if data.is_some() {
             let queue = self.endpoints[endpoint].queues.recv;
             let report = Report { queue, context: 0, cookie: 0, when: When::Always };
-            let mut detail =
-                Detail::received(&report, Channel::Untagged, Tag(0), range.len(), data);
-            (detail.kind, detail.offset) = (OpKind::RemoteWrite, range.start);
+            let mut detail = Detail::received(&report, Channel::Untagged, Tag(0), len, data);
+            (detail.kind, detail.offset) = (kind, offset);
             self.hold_until_read(peer, &mut detail);
             self.queues.succeed(&report, Some(peer), detail);
         }

@@ -43,6 +43,9 @@ pub(crate) mod kind {
     pub(crate) const RETURN: u8 = 16;
     pub(crate) const CLOSE: u8 = 17;
     pub(crate) const HELLO: u8 = 18;
+    // Requests of `Features::RANGES`: one piece of a list each.
+    pub(crate) const WRITE_RANGES: u8 = 19;
+    pub(crate) const READ_RANGES: u8 = 20;
 }
 
 pub(crate) mod flag {
@@ -56,6 +59,8 @@ pub(crate) mod flag {
     pub(crate) const ACK_MATCH: u8 = 16;
     /// An atomic returns the old values.
     pub(crate) const FETCHING: u8 = 32;
+    /// A piece ends its list of ranges.
+    pub(crate) const LAST: u8 = 32;
 }
 
 /// Extensions of the protocol. Each side announces its own in `HELLO`, and a link uses those that
@@ -68,15 +73,17 @@ impl Features {
     pub const NONE: Self = Self(0);
     /// `DONE` may say that the receiver had no memory for a message.
     pub const NO_MEMORY: Self = Self(1);
+    /// Reads and writes may be of lists of ranges.
+    pub const RANGES: Self = Self(1 << 1);
     /// All that this release knows.
-    pub const ALL: Self = Self::NO_MEMORY;
+    pub const ALL: Self = Self(Self::NO_MEMORY.0 | Self::RANGES.0);
 
     pub(crate) fn has(self, feature: Self) -> bool {
         self.0 & feature.0 == feature.0
     }
 }
 
-/// Begins the body of `LONG`, `WRITE`, `READ`, `ATOMIC` and `REPLY`.
+/// Begins the body of `LONG`, `WRITE`, `READ`, `ATOMIC`, `REPLY` and the pieces of a list.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Transfer {

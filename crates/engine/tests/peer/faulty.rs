@@ -34,7 +34,7 @@ fn violations() -> Vec<(&'static str, Vec<Raw>)> {
     };
     vec![
         ("no known kind", vec![frame(0, 0, 0, 0, &[])]),
-        ("no known kind", vec![frame(19, 0, 0, 0, &[])]),
+        ("no known kind", vec![frame(99, 0, 0, 0, &[])]),
         ("no known kind", vec![frame(18, 0, 1, 0, &[])]),
         ("no known channel", vec![frame(1, 0, 3, 0, &[])]),
         ("no known status", vec![frame(10, 0, 6, HELD_SEND, &[])]),

@@ -10,7 +10,7 @@ use crate::rig::{KEY, Rig, credit, frame, memory, message, with_payload};
 
 /// Checks the frames sent to `peer`, in hexadecimal. Spaces are for the reader.
 #[track_caller]
-fn expect(rig: &mut Rig, peer: Peer, golden: &[&str]) {
+pub(crate) fn expect(rig: &mut Rig, peer: Peer, golden: &[&str]) {
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let sent: Vec<_> = rig.sent(peer).iter().map(|it| hex(it.0.as_bytes()) + &hex(&it.1)).collect();
     assert_eq!(sent, golden.iter().map(|it| it.replace(' ', "")).collect::<Vec<_>>());
@@ -50,7 +50,7 @@ fn a_feature_is_announced_and_used_only_if_the_peer_has_it_too() {
     // Bits that this release does not know change nothing.
     for (theirs, status) in [(0, "0000"), (!1, "0000"), (1, "0600"), (!0, "0600")] {
         let mut rig = Rig::new();
-        rig.engine.offer_features(Features::ALL);
+        rig.engine.offer_features(Features::NO_MEMORY);
         let peer = rig.silent_peer();
         let hello = "12 00 0100 00000000 0100000000000000";
         expect(&mut rig, peer, &[hello, "0d 00 0000 20000000 0020000000000000"]);

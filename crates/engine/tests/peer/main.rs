@@ -5,4 +5,5 @@ mod credit;
 mod faulty;
 mod golden;
 mod loss;
+mod ranges;
 mod rig;
