@@ -111,6 +111,14 @@ impl Runtime {
         self.wires.arm().min(until_deadline.map_or(Sleep::UntilWoken, Sleep::AtMost))
     }
 
+    /// Ends any sleep after `limit` at the latest, unless an earlier timer does and is forgotten.
+    #[doc(hidden)]
+    pub fn wake_within(&mut self, limit: Duration) {
+        if let Err(error) = self.alarm.ring_within(limit) {
+            tracing::warn!(%error, "cannot set a timer");
+        }
+    }
+
     /// Prepares for an outside event loop to wait on the descriptor. If this returns `false`, make
     /// progress instead.
     pub fn arm(&mut self) -> Result<bool, Error> {

@@ -4,12 +4,15 @@
 //! memory. The only code of the user's that runs here is a waker's `clone`, a `tracing` subscriber
 //! and the destructor of a buffer's elements. A call that one of them unwinds ends its operation.
 
+mod task;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use foldhash::HashMap;
 use tagwire_engine::Entry;
 use tagwire_runtime::{Driven, Runtime, Wakeups};
+use tagwire_worker::internal::foreign::{Demand, poll_task, task_demand};
 use tagwire_worker::internal::{Buffers, Inside, Owned};
 use tagwire_worker::{Endpoint, Error, ErrorKind, OpId, Result};
 
@@ -35,6 +38,8 @@ pub(crate) enum Interest {
     Event,
     /// Any change.
     Change,
+    /// News of the worker's task.
+    Task,
 }
 
 pub(crate) struct Hub {
@@ -42,7 +47,7 @@ pub(crate) struct Hub {
     /// By call, until they are taken; `None` while the operation is under way.
     outcomes: HashMap<CallId, Option<Entry>>,
     /// By [`Interest`].
-    sleepers: [HashMap<CallId, Waker>; 3],
+    sleepers: [HashMap<CallId, Waker>; 4],
     pub(crate) callbacks: Callbacks,
     pub(crate) wakeups: Wakeups,
     /// The counters' changes that sleepers have been told of.
@@ -135,6 +140,7 @@ impl Hub {
         self.closed = Some(closed.clone());
         self.collect(true);
         self.wake_all(Interest::Event);
+        self.wake_all(Interest::Task);
         self.callbacks.rouse(&mut self.wakeups);
         closed
     }
@@ -149,6 +155,9 @@ impl Driven for Hub {
         let changes = self.endpoint.runtime().engine().counter_changes();
         moved |= std::mem::replace(&mut self.counter_changes, changes) != changes;
         moved |= self.endpoint.reap_silent();
+        if poll_task(&mut self.endpoint) {
+            self.wake_all(Interest::Task);
+        }
         while let Some(done) = self.endpoint.pop_any() {
             let call = CallId(done.as_ref().unwrap_or_else(|it| &it.completion).detail.context);
             moved = true;
@@ -177,6 +186,7 @@ impl Driven for Hub {
         !self.sleepers[Interest::Completion as usize].is_empty()
             || !self.sleepers[Interest::Change as usize].is_empty()
             || self.callbacks.is_awaited()
+            || task_demand(&self.endpoint) == Demand::Busy
     }
 
     fn halt(&mut self) {

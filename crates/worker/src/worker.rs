@@ -1,5 +1,7 @@
 //! The owner of endpoints, queues, counters and regions.
 
+pub(crate) mod task;
+
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
@@ -8,6 +10,7 @@ use foldhash::HashMap;
 use tagwire_engine::Entry;
 use tagwire_runtime::{Runtime, Waiter};
 
+use self::task::{TaskSlot, poll_task};
 use crate::loans::Loans;
 use crate::region::Exposed;
 use crate::{
@@ -47,6 +50,7 @@ pub struct Worker {
     /// Gets the completions of a shared endpoint's calls. Opened with the worker, so that no user
     /// has ever had a handle of its slot: a stray entry would end a call that still lends memory.
     pub(crate) shared: QueueId,
+    pub(crate) task: TaskSlot,
     pub(crate) closing: HashMap<EndpointId, Closing>,
     pub(crate) wait_mode: WaitMode,
 }
@@ -66,7 +70,7 @@ impl Worker {
         // SAFETY: this crate only calls the engine with its own wires, and shows users neither.
         let mut runtime = unsafe { Runtime::new() }?;
         let engine = runtime.engine_mut();
-        let [borrowed, silent, shared] = [(); 3].map(|()| engine.open_queue());
+        let [borrowed, silent, shared, task] = [(); 4].map(|()| engine.open_queue());
         Ok(Self {
             runtime,
             loans: Loans::default(),
@@ -76,6 +80,7 @@ impl Worker {
             silent,
             silent_loans: 0,
             shared,
+            task: TaskSlot::new(task),
             closing: HashMap::default(),
             wait_mode: WaitMode::default(),
         })
@@ -92,6 +97,7 @@ impl Worker {
     pub fn progress(&mut self) -> bool {
         let moved = self.runtime.progress();
         self.reap_silent();
+        self.advance_task();
         moved
     }
 
@@ -118,6 +124,7 @@ impl Worker {
             return Err(timed_out());
         }
         self.reap_silent();
+        self.advance_task();
         Ok(())
     }
 
@@ -156,8 +163,9 @@ impl Worker {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn arm(&mut self) -> Result<bool> {
+        let had_news = poll_task(self);
         let may_sleep = self.runtime.arm()?;
-        Ok(may_sleep & !self.reap_silent())
+        Ok(may_sleep & !had_news & !self.reap_silent())
     }
 
     /// Lets another thread end this worker's sleep.
