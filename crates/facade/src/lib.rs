@@ -9,5 +9,5 @@ mod settings;
 pub use builder::Builder;
 pub use tagwire_connect::Error as SettingError;
 pub use tagwire_connect::{Address, AddressError, Key, TransportKind, TransportSet};
-pub use tagwire_shared::{CallbackId, SharedEndpoint};
+pub use tagwire_shared::{CallbackId, MultiRecv, Reactor, SharedEndpoint};
 pub use tagwire_worker::*;

@@ -14,9 +14,9 @@ use crate::{Config, Runtime};
 /// Peer events beyond this many push the oldest out, so that a program may ignore them.
 const MAX_EVENTS: usize = 16_384;
 
-/// How many ended peers that were never inserted are remembered, so that a late reply or insert
+/// How many ended peers that no address leads to are remembered, so that a late reply or insert
 /// still learns how they ended.
-const MAX_ENDED_CALLERS: usize = 256;
+const MAX_ENDED: usize = 256;
 
 /// A connection has ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +59,12 @@ pub(crate) struct Choice {
     pub(crate) passed_over: Vec<(TransportKind, String)>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ended {
+    Caller,
+    ReplacedService,
+}
+
 #[derive(Debug)]
 pub(crate) struct EndpointState {
     pub(crate) endpoint: EndpointId,
@@ -69,7 +75,10 @@ pub(crate) struct EndpointState {
     /// Why the transports that this machine lacks are left out.
     absent: Vec<(TransportKind, String)>,
     events: VecDeque<PeerEvent>,
-    ended_callers: VecDeque<Peer>,
+    /// Callers that were never inserted, and services that were inserted anew, with which is which.
+    ended: VecDeque<(Peer, Ended)>,
+    /// The services whose links were lost, until their addresses are inserted again.
+    lost_services: HashMap<Address, Peer>,
     /// What ended links carried, by transport.
     past_traffic: BTreeMap<TransportKind, Traffic>,
 }
@@ -102,7 +111,8 @@ impl Runtime {
             choices: HashMap::default(),
             absent,
             events: VecDeque::new(),
-            ended_callers: VecDeque::new(),
+            ended: VecDeque::new(),
+            lost_services: HashMap::default(),
             past_traffic: Default::default(),
         };
         self.states.insert(number as usize, state);
@@ -147,8 +157,15 @@ impl Runtime {
     /// The endpoint's handle for `address`. Nothing connects yet.
     pub fn insert(&mut self, endpoint: EndpointId, address: &Address) -> Result<Peer, Error> {
         self.act_on_notices();
-        let (connector, mut linker) = self.linker(self.state_index(endpoint)?);
-        Ok(connector.insert(address, || linker.new_peer())?)
+        let index = self.state_index(endpoint)?;
+        let (connector, mut linker) = self.linker(index);
+        let peer = connector.insert(address, || linker.new_peer())?;
+        if let Some(old) =
+            self.states[index].lost_services.remove(address).filter(|&old| old != peer)
+        {
+            self.remember(index, old, Ended::ReplacedService);
+        }
+        Ok(peer)
     }
 
     /// Takes the endpoint's oldest peer event.
@@ -230,7 +247,11 @@ impl Runtime {
         if let Some(choice) = &choice {
             *state.past_traffic.entry(choice.kind).or_default() += traffic;
         }
-        let inserted = state.connector.is_inserted(peer);
+        let address = state.connector.address_of(peer);
+        let inserted = address.is_some();
+        if cause.kind() != ErrorKind::Unreachable {
+            state.lost_services.extend(address.filter(Address::is_service).map(|it| (it, peer)));
+        }
         if cause.kind() != ErrorKind::Aborted && (inserted || choice.is_some()) {
             if state.events.len() == MAX_EVENTS {
                 state.events.pop_front();
@@ -238,21 +259,26 @@ impl Runtime {
             state.events.push_back(PeerEvent { peer, cause });
         }
         if !inserted {
-            state.ended_callers.push_back(peer);
-            // Two, so that the list shrinks again after callers whose messages waited.
-            (0..2).for_each(|_| self.forget_oldest_caller(index));
+            self.remember(index, peer, Ended::Caller);
         }
     }
 
-    fn forget_oldest_caller(&mut self, index: usize) {
+    fn remember(&mut self, index: usize, peer: Peer, ended: Ended) {
+        self.states[index].ended.push_back((peer, ended));
+        // Two, so that the list shrinks again after peers whose messages waited.
+        (0..2).for_each(|_| self.forget_oldest(index));
+    }
+
+    fn forget_oldest(&mut self, index: usize) {
         let state = &mut self.states[index];
-        let too_many = state.ended_callers.len() > MAX_ENDED_CALLERS;
-        let Some(peer) = state.ended_callers.pop_front_if(|_| too_many) else { return };
-        if state.connector.is_inserted(peer) || self.engine.link_of(peer).is_some() {
+        let too_many = state.ended.len() > MAX_ENDED;
+        let Some((peer, ended)) = state.ended.pop_front_if(|_| too_many) else { return };
+        let is_inserted = ended == Ended::Caller && state.connector.is_inserted(peer);
+        if is_inserted || self.engine.link_of(peer).is_some() {
             return;
         }
         if self.engine.holds_from(peer) {
-            state.ended_callers.push_back(peer);
+            state.ended.push_back((peer, ended));
         } else {
             self.forget(index, peer);
         }
@@ -260,6 +286,12 @@ impl Runtime {
 
     /// Aborts a peer and frees its entries.
     pub(crate) fn forget(&mut self, index: usize, peer: Peer) {
+        let state = &mut self.states[index];
+        if let Some(address) = state.connector.address_of(peer)
+            && state.lost_services.get(&address) == Some(&peer)
+        {
+            state.lost_services.remove(&address);
+        }
         let (connector, mut linker) = self.linker(index);
         connector.remove(peer, &mut linker);
         self.engine.remove_peer(&mut self.wires, peer);

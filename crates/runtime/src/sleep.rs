@@ -15,6 +15,7 @@ use crate::{Runtime, system_error};
 
 /// Turns between readings of the clock.
 const TURNS_PER_READING: u32 = 16;
+const LONGEST_TIMER: Duration = Duration::from_secs(3600);
 
 /// How a blocking call waits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,7 +115,7 @@ impl Runtime {
     /// Ends any sleep after `limit` at the latest, unless an earlier timer does and is forgotten.
     #[doc(hidden)]
     pub fn wake_within(&mut self, limit: Duration) {
-        if let Err(error) = self.alarm.ring_within(limit) {
+        if let Err(error) = self.ring_at(Instant::now() + limit.min(LONGEST_TIMER)) {
             tracing::warn!(%error, "cannot set a timer");
         }
     }
@@ -126,9 +127,14 @@ impl Runtime {
         let sleep = self.prepare_to_sleep();
         self.look_soon();
         if let Sleep::AtMost(limit) = sleep {
-            self.alarm.ring_within(limit).map_err(|error| system_error("set a timer", error))?;
+            self.ring_at(Instant::now() + limit.min(LONGEST_TIMER))?;
         }
         Ok(sleep != Sleep::Never)
+    }
+
+    /// Makes the descriptor readable at `due`, unless it will be sooner.
+    pub(crate) fn ring_at(&mut self, due: Instant) -> Result<(), Error> {
+        self.alarm.ring_at(due).map_err(|error| system_error("set a timer", error))
     }
 }
 
@@ -153,17 +159,22 @@ impl Alarm {
         Ok(Self { timer, due: None })
     }
 
-    fn ring_within(&mut self, limit: Duration) -> std::io::Result<()> {
-        // Zero would switch the timer off.
-        let limit = limit.clamp(Duration::from_nanos(1), Duration::from_secs(3600));
-        let due = Instant::now() + limit;
+    pub(crate) fn ring_at(&mut self, due: Instant) -> std::io::Result<()> {
         if self.due.is_none_or(|earlier| due < earlier) {
+            // Zero would switch the timer off.
+            let limit = (due - Instant::now()).clamp(Duration::from_nanos(1), LONGEST_TIMER);
             let it_value = Timespec::try_from(limit).map_err(std::io::Error::other)?;
             let once = Itimerspec { it_value, it_interval: Timespec::default() };
             timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)?;
             self.due = Some(due);
         }
         Ok(())
+    }
+
+    pub(crate) fn silence_if_due(&mut self) {
+        if self.due.is_some() && rustix::io::read(&self.timer, &mut [0; 8]).is_ok() {
+            self.due = None;
+        }
     }
 
     pub(crate) fn silence(&mut self) {

@@ -7,8 +7,8 @@ use tagwire_engine::{Entry, Report, Started};
 use tagwire_worker::Endpoint;
 use tagwire_worker::internal::{Blocking, Request, Slices};
 use tagwire_worker::{
-    Atomic, AtomicOp, Claim, Completion, Count, CounterId, EndpointId, Peer, RecvOptions, Result,
-    RmaOptions, SendOptions, Status, Worker,
+    Atomic, AtomicOp, Claim, Completion, EndpointId, Peer, RecvOptions, Result, RmaOptions,
+    SendOptions, Status, Worker,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -84,9 +84,6 @@ impl SharedEndpoint {
 
         Endpoint::connect(peer: Peer, timeout: impl Into<Option<Duration>>)
             -> () => connect(peer, timeout.into());
-
-        Worker::wait_counter(counter: CounterId, threshold: u64, timeout: impl Into<Option<Duration>>)
-            -> Count => count(counter, threshold, timeout.into());
     }
 }
 
@@ -95,10 +92,12 @@ struct Caller<'a>(&'a SharedEndpoint);
 
 // SAFETY: a `Call` that ends by recall does so when it is dropped at the latest.
 unsafe impl Blocking for Caller<'_> {
+    #[inline]
     fn id(&self) -> EndpointId {
         self.0.id
     }
 
+    #[inline(always)]
     fn block<T>(
         &mut self,
         timeout: Option<Duration>,

@@ -1,6 +1,7 @@
 //! One blocking call or future, from its post to its outcome or its abandonment.
 
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use tagwire_engine::{Entry, Started};
 use tagwire_runtime::{Driven, Shared};
@@ -16,60 +17,94 @@ pub(crate) enum Ending {
     Recall,
     /// At once, and its message goes to the next receive even if it has landed.
     Retract,
-    /// It is cancelled if it can be, and else finishes unobserved.
+    /// It is cancelled if it can be, and else finishes unobserved. A timeout recalls it.
     Cancel,
 }
 
 /// Leaves nothing behind in the hub when it is dropped.
 pub(crate) struct Call<'a> {
     shared: &'a Shared<Hub>,
-    id: CallId,
+    /// While it has a place in the hub.
+    id: Option<CallId>,
     ending: Ending,
     ends_on_event: bool,
     pub(crate) op: Option<OpId>,
-    /// The hub may have an operation or a waker of this call.
-    is_known: bool,
+    /// A future's. A thread keeps its own time.
+    deadline: Option<Instant>,
+    has_looked: bool,
+    has_listened: bool,
 }
 
 impl<'a> Call<'a> {
+    #[inline]
     pub(crate) fn new(shared: &'a Shared<Hub>, ending: Ending, ends_on_event: bool) -> Self {
-        Self { shared, id: CallId::new(), ending, ends_on_event, op: None, is_known: false }
+        let (id, op, deadline) = (None, None, None);
+        Self {
+            shared,
+            id,
+            ending,
+            ends_on_event,
+            op,
+            deadline,
+            has_looked: false,
+            has_listened: false,
+        }
+    }
+
+    /// Has the hub wake the call, and end it with `TimedOut`, after `timeout`.
+    #[inline]
+    pub(crate) fn within(mut self, timeout: Option<Duration>) -> Self {
+        self.deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        self
     }
 
     /// Posts the operation once there is room for it, and looks for its outcome.
+    #[inline(always)]
     pub(crate) fn advance(
         &mut self,
         hub: &mut Hub,
         waker: Option<Waker>,
         post: impl FnOnce(&mut Hub, CallId) -> Result<Started>,
     ) -> Option<Outcome> {
-        // Set first, in case the post panics half-way.
-        self.is_known = true;
-        let op = match self.op {
-            Some(op) => op,
-            None => match post(hub, self.id) {
-                Ok(Started::Pending(op)) => {
-                    self.op = Some(op);
-                    hub.expect(self.id);
-                    op
-                }
+        // Noted first, in case the post panics half-way.
+        let id = *self.id.get_or_insert_with(|| hub.admit());
+        if self.op.is_none() {
+            match post(hub, id) {
+                Ok(Started::Pending(op)) => self.op = Some(op),
                 Err(error) if error.kind() == ErrorKind::TryAgain => {
-                    hub.listen(self.id, Interest::Change, waker);
-                    return None;
+                    return self.wait_on(hub, waker);
                 }
-                over => return Some(self.finish(hub, over.map(|_| None))),
-            },
-        };
-        if let Some(done) = hub.take(self.id) {
-            return Some(self.finish(hub, Ok(Some(done))));
-        }
-        if self.ends_on_event {
-            if let Some(outcome) = interrupt(&mut Locked(self, hub), op) {
-                return Some(self.finish(hub, outcome));
+                over => {
+                    self.finish(hub);
+                    return Some(over.map(|_| None));
+                }
             }
-            hub.listen(self.id, Interest::Event, waker.clone());
+            hub.collect(false);
         }
-        hub.listen(self.id, Interest::Completion, waker);
+        if let Some(entry) = hub.take(id) {
+            self.finish(hub);
+            return Some(Ok(Some(entry)));
+        }
+        if waker.is_none() && !self.ends_on_event && self.deadline.is_none() {
+            return None;
+        }
+        self.wait_on(hub, waker)
+    }
+
+    /// Sees whether the wait must end without the operation's own outcome, and else listens.
+    #[inline(never)]
+    fn wait_on(&mut self, hub: &mut Hub, waker: Option<Waker>) -> Option<Outcome> {
+        if let Some(op) = self.op.filter(|_| self.ends_on_event) {
+            if let Some(outcome) = interrupt(&mut Locked(self, hub), op) {
+                return Some(self.finish_early(hub, outcome, waker));
+            }
+            self.listen(hub, Interest::Event, waker.clone());
+        }
+        if self.is_late() {
+            hub.wakeups.discard(waker);
+            return Some(self.time_out(hub));
+        }
+        self.listen(hub, self.op.map_or(Interest::Change, |_| Interest::Completion), waker);
         None
     }
 
@@ -80,34 +115,91 @@ impl<'a> Call<'a> {
         (interest, waker): (Interest, Option<Waker>),
         find: impl FnOnce(&mut Hub) -> Option<Result<T>>,
     ) -> Option<Result<T>> {
-        if let Some(found) = hub.check_open().err().map(Err).or_else(|| find(hub)) {
-            return Some(self.finish(hub, found));
+        let found = hub.check_open().err().map(Err).or_else(|| find(hub));
+        let found = found.or_else(|| self.is_late().then(|| Err(timed_out())));
+        match found {
+            Some(_) => {
+                hub.wakeups.discard(waker);
+                self.finish(hub);
+            }
+            None => self.listen(hub, interest, waker),
         }
-        self.is_known = true;
-        hub.listen(self.id, interest, waker);
-        None
+        found
     }
 
     pub(crate) fn time_out(&mut self, hub: &mut Hub) -> Outcome {
+        if self.ending == Ending::Cancel {
+            self.ending = Ending::Recall;
+        }
         let outcome = give_up(&mut Locked(self, hub), self.op, |_| timed_out());
-        self.finish(hub, outcome)
+        self.finish_early(hub, outcome, None)
     }
 
-    fn finish<T>(&mut self, hub: &mut Hub, outcome: T) -> T {
-        hub.forget(self.id);
-        self.is_known = false;
+    /// Never at the first look, which comes before any progress.
+    fn is_late(&mut self) -> bool {
+        std::mem::replace(&mut self.has_looked, true)
+            && self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    fn listen(&mut self, hub: &mut Hub, interest: Interest, waker: Option<Waker>) {
+        let Some(waker) = waker else { return };
+        let id = *self.id.get_or_insert_with(|| hub.admit());
+        self.has_listened = true;
+        if let Some(deadline) = self.deadline {
+            hub.wake_at(id, deadline, waker.clone());
+        }
+        hub.listen(id, interest, waker);
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, hub: &mut Hub) {
+        if let Some(id) = self.leave(hub) {
+            hub.dismiss(id);
+        }
+    }
+
+    /// An error in place of an entry means that the entry, if there is to be one, has yet to come.
+    fn finish_early(&mut self, hub: &mut Hub, outcome: Outcome, waker: Option<Waker>) -> Outcome {
+        hub.wakeups.discard(waker);
+        match outcome {
+            Ok(_) => self.finish(hub),
+            Err(_) => self.abandon(hub),
+        }
         outcome
+    }
+
+    fn abandon(&mut self, hub: &mut Hub) {
+        match (self.leave(hub), self.op) {
+            (Some(id), Some(_)) => hub.abandon(id),
+            (Some(id), None) => hub.dismiss(id),
+            (None, _) => {}
+        }
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, hub: &mut Hub) -> Option<CallId> {
+        let id = self.id.take()?;
+        if self.has_listened {
+            hub.stop_listening(id, self.deadline);
+        }
+        Some(id)
+    }
+
+    #[cold]
+    fn give_up_unfinished(&mut self) {
+        // In a forked child nothing runs that could touch the memory.
+        let _forked = self.shared.visit(|hub| {
+            Locked(self, hub).end(self.op);
+            self.abandon(hub);
+        });
     }
 }
 
 impl Drop for Call<'_> {
+    #[inline]
     fn drop(&mut self) {
-        if self.is_known {
-            // In a forked child nothing runs that could touch the memory.
-            let _forked = self.shared.visit(|hub| {
-                Locked(self, hub).end(self.op);
-                hub.forget(self.id);
-            });
+        if self.id.is_some() {
+            self.give_up_unfinished();
         }
     }
 }
@@ -122,17 +214,17 @@ impl Mailbox for Locked<'_, '_> {
     }
 
     fn take(&mut self) -> Option<Entry> {
-        self.1.take(self.0.id)
+        self.1.take(self.0.id?)
     }
 
     fn end(&mut self, op: Option<OpId>) {
-        let Self(call, hub) = self;
-        match (call.ending, op) {
-            (Ending::Recall, op) => hub.endpoint.recall(call.id.0, op),
+        let Self(Call { id: Some(id), ending, .. }, hub) = self else { return };
+        match (ending, op) {
+            // Without `op` there is one only if its post has panicked. It must not outlive the slot.
+            (Ending::Recall, _) | (_, None) => hub.endpoint.recall(id.0, op),
             (Ending::Retract, Some(op)) => hub.retract(op),
             (Ending::Cancel, Some(op)) => drop(hub.endpoint.cancel(op)),
-            (_, None) => {}
         }
-        hub.collect(call.ending == Ending::Recall);
+        hub.collect(*ending == Ending::Recall);
     }
 }

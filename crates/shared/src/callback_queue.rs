@@ -52,6 +52,7 @@ impl Callbacks {
         wakeups.wake(self.sleeper.take());
     }
 
+    #[inline]
     pub(crate) fn is_awaited(&self) -> bool {
         self.sleeper.is_some() && !self.posted.is_empty()
     }

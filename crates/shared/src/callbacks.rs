@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tagwire_worker::internal::{
-    Buffers, Owned, Request, check_non_blocking, invalid, message, rejected, terms, with_context,
+    Buffers, Owned, Request, invalid, message, rejected, terms, with_context,
 };
 use tagwire_worker::{
     Buffer, Completion, Error, ErrorKind, Peer, RecvOptions, Rejected, Result, SendOptions, Status,
@@ -145,9 +145,7 @@ impl SharedEndpoint {
         lent: &mut Buffers,
         callback: Callback,
     ) -> Result<CallbackId> {
-        if let Owned::RecvVec(options, _) = &owned {
-            check_non_blocking(options)?;
-        }
+        owned.check_non_blocking()?;
         // Taken only on success, since it must not be dropped under the lock.
         let mut callback = Some(callback);
         self.shared.visit(|hub| {
@@ -161,7 +159,7 @@ impl SharedEndpoint {
                 })?;
                 hub.callbacks.runner = Some(runner);
             }
-            let id = CallId::new();
+            let id = CallId::of_new_callback();
             let op = hub.lend(id, owned, lent)?;
             let posted = Posted { op, owned, is_retracted: false, callback: callback.take() };
             hub.callbacks.posted.insert(id, posted);

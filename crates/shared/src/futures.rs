@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use tagwire_engine::Started;
 use tagwire_runtime::Patience;
 use tagwire_worker::internal::{
-    Buffers, Owned, Request, delivered, last_buffer, message, one, rejected, terms,
+    Buffers, Owned, Request, all_buffers, delivered, last_buffer, message, one, rejected, terms,
 };
 use tagwire_worker::{
     Atomic, AtomicOp, Buffer, Completion, Peer, RecvOptions, Rejected, Result, RmaOptions,
@@ -18,7 +18,8 @@ use crate::call::{Call, Ending};
 use crate::hub::Hub;
 
 /// The futures are `Send` and work on any executor. An operation starts at its future's first
-/// poll, and keeps that place in the order however many wait. For a timeout, use the executor's.
+/// poll, and keeps that place in the order however many wait. One whose options have a
+/// `timeout` then fails with `TimedOut`, as its blocking form does, and gives its buffer back.
 ///
 /// ```
 /// use tagwire::{SharedEndpoint, Tag};
@@ -69,6 +70,31 @@ impl SharedEndpoint {
     ) -> Result<Buffer, Rejected> {
         let send = Owned::InTurn(peer, Request::Send(options.into()));
         self.run(send, one(buffer)).await.and_then(last_buffer)
+    }
+
+    /// Like [`SharedEndpoint::send_async`], for one message that is made of several buffers.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let endpoint = SharedEndpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// let sending = endpoint.send_vectored_async(peer, Tag(1), [b"head".to_vec(), b"body".to_vec()]);
+    /// assert_eq!(futures_lite::future::block_on(sending)?.len(), 2);
+    /// assert_eq!(endpoint.recv_vec(Tag(1), 100)?.1, b"headbody");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub async fn send_vectored_async(
+        &self,
+        peer: Peer,
+        options: impl Into<SendOptions>,
+        parts: impl IntoIterator<Item = impl Into<Buffer>>,
+    ) -> Result<Vec<Buffer>, Rejected> {
+        let send = Owned::InTurn(peer, Request::Send(options.into()));
+        let parts = parts.into_iter().map(Into::into).collect();
+        let mut parts = all_buffers(self.run(send, parts).await?)?;
+        let mut all = Vec::from_iter(std::iter::from_fn(|| parts.pop()));
+        all.reverse();
+        Ok(all)
     }
 
     /// Receives a message into `buffer`. If the future is dropped, even after the message has
@@ -215,13 +241,17 @@ impl SharedEndpoint {
     }
 
     /// Fails only if the operation is not accepted; otherwise its completion has its error.
-    async fn run(&self, op: Owned, mut buffers: Buffers) -> Result<Completion, Rejected> {
+    pub(crate) async fn run(
+        &self,
+        op: Owned,
+        mut buffers: Buffers,
+    ) -> Result<Completion, Rejected> {
         let (ending, ends_on_event) = match &op {
             Owned::Recv(it) | Owned::RecvVec(it, _) => (Ending::Retract, terms(it).ends_on_event),
             Owned::InTurn(_, Request::Send(_)) => (Ending::Recall, false),
             _ => (Ending::Cancel, false),
         };
-        let mut call = Call::new(&self.shared, ending, ends_on_event);
+        let mut call = Call::new(&self.shared, ending, ends_on_event).within(op.timeout());
         let mut look = |hub: &mut Hub, waker| {
             let post = |hub: &mut Hub, id| hub.lend(id, op, &mut buffers).map(Started::Pending);
             Some(call.advance(hub, waker, post)?.map(|entry| {

@@ -2,14 +2,19 @@
 //!
 //! The user never gets the worker, which could be swapped for another while it holds borrowed
 //! memory. The only code of the user's that runs here is a waker's `clone`, a `tracing` subscriber
-//! and the destructor of a buffer's elements. A call that one of them unwinds ends its operation.
+//! and the destructor of a buffer that was posted before sharing. A call that one of them unwinds
+//! ends its operation.
 
 mod task;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::Waker;
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+use std::time::Instant;
 
 use foldhash::HashMap;
+use slab::Slab;
 use tagwire_engine::Entry;
 use tagwire_runtime::{Driven, Runtime, Wakeups};
 use tagwire_worker::internal::foreign::{Demand, poll_task, task_demand};
@@ -18,15 +23,22 @@ use tagwire_worker::{Endpoint, Error, ErrorKind, OpId, Result};
 
 use crate::callback_queue::Callbacks;
 
-/// Names a call or a callback, uniquely in the process. It is its operation's context.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Names a call by its slot, or a callback uniquely in the process. It is its operation's context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct CallId(pub(crate) u64);
 
 impl CallId {
-    pub(crate) fn new() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self(NEXT.fetch_add(1, Relaxed))
+    pub(crate) fn of_new_callback() -> Self {
+        static BEYOND_SLOTS: AtomicU64 = AtomicU64::new(1 << 63);
+        Self(BEYOND_SLOTS.fetch_add(1, Relaxed))
     }
+}
+
+enum Slot {
+    Waiting,
+    Done(Entry),
+    /// The call has gone. Its operation has not, so the slot cannot be used again yet.
+    Abandoned,
 }
 
 /// What a sleeper waits for.
@@ -44,8 +56,9 @@ pub(crate) enum Interest {
 
 pub(crate) struct Hub {
     pub(crate) endpoint: Inside,
-    /// By call, until they are taken; `None` while the operation is under way.
-    outcomes: HashMap<CallId, Option<Entry>>,
+    calls: Slab<Slot>,
+    /// The sleeping futures that have a timeout.
+    deadlines: BTreeMap<(Instant, CallId), Waker>,
     /// By [`Interest`].
     sleepers: [HashMap<CallId, Waker>; 4],
     pub(crate) callbacks: Callbacks,
@@ -61,7 +74,8 @@ impl Hub {
         Self {
             // SAFETY: only the progress thread and the calls here use the runtime, with its own wires.
             endpoint: unsafe { Inside::new(endpoint) },
-            outcomes: HashMap::default(),
+            calls: Slab::new(),
+            deadlines: BTreeMap::new(),
             sleepers: Default::default(),
             callbacks: Callbacks::default(),
             wakeups: Wakeups::default(),
@@ -70,6 +84,7 @@ impl Hub {
         }
     }
 
+    #[inline]
     pub(crate) fn check_open(&self) -> Result<()> {
         match self.closed {
             None => Ok(()),
@@ -78,21 +93,59 @@ impl Hub {
     }
 
     /// Posts an operation on `buffers`, which stay where they are if it is not accepted.
+    #[inline]
     pub(crate) fn lend(&mut self, call: CallId, op: Owned, buffers: &mut Buffers) -> Result<OpId> {
         self.check_open()?;
         self.endpoint.lend(call.0, op, buffers)
     }
 
-    /// Keeps the completion of the operation that `call` has just posted.
-    pub(crate) fn expect(&mut self, call: CallId) {
-        self.outcomes.insert(call, None);
-        self.collect(false);
+    /// Makes a place for the end of a call's operation.
+    #[inline]
+    pub(crate) fn admit(&mut self) -> CallId {
+        CallId(self.calls.insert(Slot::Waiting) as u64)
     }
 
+    #[inline]
     pub(crate) fn take(&mut self, call: CallId) -> Option<Entry> {
-        let done = self.outcomes.get_mut(&call)?.take()?;
-        self.outcomes.remove(&call);
-        Some(done)
+        let slot = &mut self.calls[call.0 as usize];
+        if matches!(slot, Slot::Waiting) {
+            return None;
+        }
+        let Slot::Done(entry) = std::mem::replace(slot, Slot::Waiting) else { return None };
+        Some(entry)
+    }
+
+    /// Frees the place of a call whose operation, if it had one, has been taken.
+    #[inline]
+    pub(crate) fn dismiss(&mut self, call: CallId) {
+        self.calls.remove(call.0 as usize);
+    }
+
+    /// Frees a call's place, and its buffers, once its operation has ended.
+    pub(crate) fn abandon(&mut self, call: CallId) {
+        match std::mem::replace(&mut self.calls[call.0 as usize], Slot::Abandoned) {
+            Slot::Done(entry) => self.bury(call, entry),
+            Slot::Waiting | Slot::Abandoned => {}
+        }
+    }
+
+    #[cold]
+    fn bury(&mut self, call: CallId, entry: Entry) {
+        self.dismiss(call);
+        let done = self.endpoint.complete(entry);
+        if !done.buffers().is_empty() {
+            self.drop_later(done);
+        }
+    }
+
+    /// The destructor of a buffer's owner may be slow, or use the endpoint. So it runs when a
+    /// waker's would: once the lock is free.
+    pub(crate) fn drop_later(&mut self, value: impl Send + 'static) {
+        struct Holder<T>(Mutex<T>);
+        impl<T> Wake for Holder<T> {
+            fn wake(self: Arc<Self>) {}
+        }
+        self.wakeups.discard([Arc::new(Holder(Mutex::new(value))).into()]);
     }
 
     pub(crate) fn retract(&mut self, op: OpId) {
@@ -102,19 +155,50 @@ impl Hub {
         self.wake_all(Interest::Change);
     }
 
-    pub(crate) fn listen(&mut self, call: CallId, interest: Interest, waker: Option<Waker>) {
-        if let Some(waker) = waker {
-            self.wakeups.discard(self.sleepers[interest as usize].insert(call, waker));
+    pub(crate) fn listen(&mut self, call: CallId, interest: Interest, waker: Waker) {
+        self.wakeups.discard(self.sleepers[interest as usize].insert(call, waker));
+    }
+
+    pub(crate) fn wake_at(&mut self, call: CallId, deadline: Instant, waker: Waker) {
+        self.wakeups.discard(self.deadlines.insert((deadline, call), waker));
+    }
+
+    /// Drops the call's wakers.
+    pub(crate) fn stop_listening(&mut self, call: CallId, deadline: Option<Instant>) {
+        self.wakeups.discard(deadline.and_then(|at| self.deadlines.remove(&(at, call))));
+        for sleepers in self.sleepers.iter_mut().filter(|sleepers| !sleepers.is_empty()) {
+            self.wakeups.discard(sleepers.remove(&call));
         }
     }
 
-    /// Drops the call's wakers, and its completion whenever that comes.
-    pub(crate) fn forget(&mut self, call: CallId) {
-        if let Some(Some(entry)) = self.outcomes.remove(&call) {
-            drop(self.endpoint.complete(entry));
+    #[inline(never)]
+    fn hand_out(&mut self) {
+        while let Some(entry) = self.endpoint.pop_any() {
+            let call = CallId(entry.as_ref().unwrap_or_else(|it| &it.completion).detail.context);
+            match usize::try_from(call.0).ok().and_then(|at| self.calls.get_mut(at)) {
+                Some(Slot::Abandoned) => self.bury(call, entry),
+                Some(slot) => {
+                    *slot = Slot::Done(entry);
+                    let sleepers = &mut self.sleepers[Interest::Completion as usize];
+                    if !sleepers.is_empty() {
+                        self.wakeups.wake(sleepers.remove(&call));
+                    }
+                }
+                None => {
+                    self.callbacks.complete(call, self.endpoint.complete(entry), &mut self.wakeups)
+                }
+            }
         }
-        for sleepers in self.sleepers.iter_mut().filter(|sleepers| !sleepers.is_empty()) {
-            self.wakeups.discard(sleepers.remove(&call));
+    }
+
+    #[inline(never)]
+    fn wake_watchers(&mut self, moved: bool) {
+        if moved {
+            self.wake_all(Interest::Change);
+        }
+        let id = self.endpoint.id();
+        if !self.sleepers[Interest::Event as usize].is_empty() && self.runtime().has_events(id) {
+            self.wake_all(Interest::Event);
         }
     }
 
@@ -147,10 +231,12 @@ impl Hub {
 }
 
 impl Driven for Hub {
+    #[inline]
     fn runtime(&mut self) -> &mut Runtime {
         self.endpoint.runtime()
     }
 
+    #[inline]
     fn collect(&mut self, mut moved: bool) {
         let changes = self.endpoint.runtime().engine().counter_changes();
         moved |= std::mem::replace(&mut self.counter_changes, changes) != changes;
@@ -158,30 +244,23 @@ impl Driven for Hub {
         if poll_task(&mut self.endpoint) {
             self.wake_all(Interest::Task);
         }
-        while let Some(done) = self.endpoint.pop_any() {
-            let call = CallId(done.as_ref().unwrap_or_else(|it| &it.completion).detail.context);
+        if self.endpoint.has_entries() {
             moved = true;
-            if let Some(outcome) = self.outcomes.get_mut(&call) {
-                *outcome = Some(done);
-                self.wakeups.wake(self.sleepers[Interest::Completion as usize].remove(&call));
-            } else {
-                self.callbacks.complete(call, self.endpoint.complete(done), &mut self.wakeups);
-            }
+            self.hand_out();
         }
-        if moved {
-            self.wake_all(Interest::Change);
-        }
-        let id = self.endpoint.id();
-        if !self.sleepers[Interest::Event as usize].is_empty() && self.runtime().has_events(id) {
-            self.wake_all(Interest::Event);
+        let [_, for_events, for_changes, _] = &self.sleepers;
+        if !(for_events.is_empty() && for_changes.is_empty()) {
+            self.wake_watchers(moved);
         }
     }
 
+    #[inline]
     fn wakeups(&mut self) -> &mut Wakeups {
         &mut self.wakeups
     }
 
     /// A peer event can wait for the end of the thread's nap.
+    #[inline]
     fn is_awaited(&self) -> bool {
         !self.sleepers[Interest::Completion as usize].is_empty()
             || !self.sleepers[Interest::Change as usize].is_empty()
@@ -191,5 +270,20 @@ impl Driven for Hub {
 
     fn halt(&mut self) {
         let _nobody_to_tell = self.close(false);
+    }
+
+    fn expire(&mut self) -> Option<Instant> {
+        loop {
+            let first = self.deadlines.first_entry()?;
+            if first.key().0 > Instant::now() {
+                return Some(first.key().0);
+            }
+            self.wakeups.wake([first.remove()]);
+        }
+    }
+
+    #[inline]
+    fn is_crowded(&self) -> bool {
+        self.calls.len() > 1 + self.sleepers.iter().map(HashMap::len).sum::<usize>()
     }
 }

@@ -5,9 +5,14 @@ mod blocking;
 mod call;
 mod callback_queue;
 mod callbacks;
+mod closing;
 mod futures;
 #[allow(unsafe_code)]
 mod hub;
+mod injects;
+#[allow(unsafe_code)]
+mod multi_recv;
+mod reactor;
 mod tables;
 mod waits;
 
@@ -19,7 +24,10 @@ use tagwire_worker::internal::{Composition, Defaults, Inside};
 use tagwire_worker::{Endpoint, EndpointId, Result, WaitMode};
 
 pub use self::callbacks::CallbackId;
+use self::closing::KeepsOpen;
 use self::hub::{Hub, Interest};
+pub use self::multi_recv::MultiRecv;
+pub use self::reactor::Reactor;
 
 /// A cloneable handle to an endpoint that any thread or task can use. A thread of its own makes
 /// progress in the background, so peers' accesses finish while the program computes.
@@ -51,8 +59,6 @@ pub struct SharedEndpoint {
     _keeps_open: Option<Arc<KeepsOpen>>,
 }
 
-struct KeepsOpen(Arc<Shared<Hub>>);
-
 impl SharedEndpoint {
     /// Shares a new endpoint that has the default settings and those of the environment. `C` is
     /// always inferred, as for [`Endpoint::open`].
@@ -72,19 +78,14 @@ impl SharedEndpoint {
 
     /// Shares `endpoint`, and starts its progress thread. Its peers, regions and counters stay valid.
     pub fn new(endpoint: Endpoint) -> Result<Self> {
-        let (id, wait_mode) = (endpoint.id(), endpoint.wait_mode());
-        let shared = Shared::start(Hub::new(endpoint))?;
-        let _keeps_open = Some(Arc::new(KeepsOpen(Arc::clone(&shared))));
-        Ok(Self { shared, id, wait_mode, _keeps_open })
+        Self::share(endpoint, Shared::start)
     }
 
-    /// Closes the endpoint for every clone, as [`Endpoint::close`] does, and ends its threads once
-    /// the last callbacks have run. Calls that are left, and later ones, fail with `Aborted`;
-    /// regions and counters can still be read.
-    ///
-    /// Dropping the last clone does the same, but cannot tell whether everything was delivered.
-    pub fn close(&self) -> Result<()> {
-        close(&self.shared, true)
+    fn share(endpoint: Endpoint, start: fn(Hub) -> Result<Arc<Shared<Hub>>>) -> Result<Self> {
+        let (id, wait_mode) = (endpoint.id(), endpoint.wait_mode());
+        let shared = start(Hub::new(endpoint))?;
+        let _keeps_open = Some(Arc::new(KeepsOpen(Arc::clone(&shared))));
+        Ok(Self { shared, id, wait_mode, _keeps_open })
     }
 
     /// Runs a call that does not wait. Regions and counters outlast a close.
@@ -93,21 +94,6 @@ impl SharedEndpoint {
             hub.wake_all(Interest::Change);
             action(&mut hub.endpoint).map_err(|error| hub.check_open().err().unwrap_or(error))
         })?
-    }
-}
-
-fn close(shared: &Shared<Hub>, orderly: bool) -> Result<()> {
-    let (closed, runner) = shared.visit(|hub| (hub.close(orderly), hub.callbacks.runner.take()))?;
-    shared.stop();
-    if let Some(runner) = runner.filter(|it| it.thread().id() != std::thread::current().id()) {
-        let _panic_was_reported = runner.join();
-    }
-    closed
-}
-
-impl Drop for KeepsOpen {
-    fn drop(&mut self) {
-        let _nobody_to_tell = close(&self.0, !std::thread::panicking());
     }
 }
 

@@ -4,8 +4,8 @@ use tagwire_engine::{Pending, Traffic, Usage};
 use tagwire_runtime::PeerInfo;
 use tagwire_worker::internal::{invalid, one, rejected};
 use tagwire_worker::{
-    Access, Address, Buffer, Count, CounterId, Error, Peer, PeerState, Plain, RegionId, Rejected,
-    RemoteKey, Result, TransportKind,
+    Access, Address, Buffer, Count, Counted, CounterId, Error, Peer, PeerState, Plain, RegionId,
+    Rejected, RemoteKey, Result, TransportKind,
 };
 #[cfg(doc)]
 use tagwire_worker::{Endpoint, Worker};
@@ -35,6 +35,9 @@ impl SharedEndpoint {
         Endpoint::report() -> String;
         Worker::key(region: RegionId) -> RemoteKey;
         Worker::deregister(region: RegionId) -> Buffer;
+        Endpoint::bind_counter(counted: Counted, counter: CounterId) -> ();
+        Worker::close_counter(counter: CounterId) -> ();
+        Worker::add_to_counter_errors(counter: CounterId, amount: u64) -> ();
         Worker::count(counter: CounterId) -> Count;
         Worker::add_to_counter(counter: CounterId, amount: u64) -> ();
         Worker::set_counter(counter: CounterId, new: u64) -> ();
@@ -50,6 +53,25 @@ impl SharedEndpoint {
     /// As [`Endpoint::pending`]; empty once it is closed.
     pub fn pending(&self) -> Vec<Pending> {
         self.with(|endpoint| Ok(endpoint.pending())).unwrap_or_default()
+    }
+
+    /// As [`Worker::open_counter`]. It fails only in a forked child.
+    pub fn open_counter(&self) -> Result<CounterId> {
+        self.with(|endpoint| Ok(endpoint.open_counter()))
+    }
+
+    /// As [`Worker::register_with_key`].
+    pub fn register_with_key(
+        &self,
+        buffer: impl Into<Buffer>,
+        access: Access,
+        key: RemoteKey,
+    ) -> Result<RegionId, Rejected> {
+        let mut buffers = one(buffer);
+        self.with(|endpoint| {
+            Ok(endpoint.register_with_key(buffers.pop().expect("it has one"), access, key))
+        })
+        .unwrap_or_else(|error| Err(rejected(error, buffers)))
     }
 
     /// As [`Worker::register`]. Peers' accesses need no call of this side's.

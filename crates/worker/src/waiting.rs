@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use tagwire_engine::{Entry, Report, Started, Target};
-use tagwire_runtime::Runtime;
 
 use crate::borrowed::{Borrowed, Slices};
 use crate::call::{Mailbox, Outcome, give_up, interrupt};
-use crate::loans::SIZED;
-use crate::operation::{Request, invalid, op_of};
+use crate::internal::watches::{self, if_in_time, search_time};
+use crate::loans::{Buffers, SIZED};
+use crate::operation::{Request, op_of};
 use crate::raw::{Mode, span, span_mut};
 use crate::{
-    Atomic, Buffer, Claim, Completion, Count, CounterId, EndpointId, Error, ErrorKind, OpId, Peer,
-    PeerState, RecvOptions, Rejected, Result, SendOptions, Status, Worker,
+    Atomic, Buffer, Claim, Completion, EndpointId, ErrorKind, OpId, Peer, RecvOptions, Rejected,
+    Result, SendOptions, Status, Worker,
 };
 
 /// An endpoint that can wait. The provided calls are documented on [`Endpoint`](crate::Endpoint).
@@ -102,79 +102,18 @@ pub unsafe trait Blocking {
 
     /// Describes the message that a receive would match.
     fn peek(&mut self, options: RecvOptions) -> Result<Option<Status>> {
-        let id = self.id();
-        let found = search(self, options, |it| it.engine_mut().peek(id, options.wanted))?;
-        Ok(found.map(Status::of_probed))
+        if_in_time(self.watch(search_time(&options), watches::peek(self.id(), options)))
     }
 
     /// Reserves that message.
     fn claim(&mut self, options: RecvOptions) -> Result<Option<Claim>> {
-        let id = self.id();
-        let found = search(self, options, |it| it.engine_mut().claim(id, options.wanted))?;
-        Ok(found.map(|(id, probed)| Claim { id, status: Status::of_probed(probed) }))
+        if_in_time(self.watch(search_time(&options), watches::claim(self.id(), options)))
     }
 
     /// Dials `peer`, and waits until that has succeeded or failed.
     fn connect(&mut self, peer: Peer, timeout: Option<Duration>) -> Result<()> {
-        let (id, mut dialled) = (self.id(), false);
-        self.watch(timeout, |Worker { runtime, .. }| {
-            if !std::mem::replace(&mut dialled, true)
-                && let Err(error) = runtime.parts().and_then(|(engine, _)| engine.connect(id, peer))
-            {
-                return Some(Err(error));
-            }
-            match runtime.engine().peer_state(id, peer) {
-                Ok(PeerState::Connected) => Some(Ok(())),
-                Ok(PeerState::Lost(error)) | Err(error) => Some(Err(error)),
-                _ => failed_dial(runtime, id, peer).map(Err),
-            }
-        })
+        self.watch(timeout, watches::connection(self.id(), peer))
     }
-
-    /// Waits until a counter reaches `threshold`.
-    fn count(&mut self, id: CounterId, threshold: u64, timeout: Option<Duration>) -> Result<Count> {
-        self.watch(timeout, |worker| worker.counter_outcome(id, threshold))
-    }
-}
-
-/// Waits for a message in the unexpected queue.
-fn search<T>(
-    endpoint: &mut (impl Blocking + ?Sized),
-    options: RecvOptions,
-    mut find: impl FnMut(&mut Runtime) -> Result<Option<T>>,
-) -> Result<Option<T>> {
-    if options.claim.is_some() || options.common.trigger.is_some() {
-        return Err(invalid("a peek takes neither a claim nor a trigger"));
-    }
-    if options.habits.only_whole {
-        return Err(invalid(
-            "a peek sees a message before it is whole; use `when_whole` to receive",
-        ));
-    }
-    let (id, mut dialled) = (endpoint.id(), false);
-    let look = |Worker { runtime, .. }: &mut Worker| {
-        let fault = match std::mem::replace(&mut dialled, true) {
-            false => runtime.parts().err(),
-            // Looking again would dial again, and hide that the peer cannot be reached.
-            true => options.wanted.source.and_then(|peer| failed_dial(runtime, id, peer)),
-        };
-        let found = fault.map_or_else(|| find(runtime), Err).transpose();
-        found.or_else(|| Some(Err(options.ends_on_event.then(|| runtime.next_event(id))??.cause)))
-    };
-    match endpoint.watch(Some(options.common.timeout.unwrap_or_default()), look) {
-        Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
-        found => found.map(Some),
-    }
-}
-
-/// Why a peer that was dialled is idle again, if it is.
-fn failed_dial(runtime: &Runtime, id: EndpointId, peer: Peer) -> Option<Error> {
-    (runtime.engine().peer_state(id, peer) == Ok(PeerState::Idle)).then(|| {
-        runtime.last_event_about(id, peer).unwrap_or_else(|| {
-            let text = "no connection could be made; the peer event that was taken says why";
-            Error::fixed(ErrorKind::Unreachable, text).about(peer)
-        })
-    })
 }
 
 #[inline(always)]
@@ -189,18 +128,32 @@ pub(crate) fn received(done: Option<Entry>) -> Result<Status> {
     Ok(status.expect("a receive that succeeds has an entry with its source"))
 }
 
+/// Describes the message of a receive that has succeeded.
+#[inline]
+pub fn status_of(done: &Completion) -> Status {
+    Status::new(done.peer.expect("a message has a source"), &done.detail)
+}
+
 /// What a receive has got, and its buffer.
+#[inline]
 pub fn delivered(done: Completion) -> Result<(Status, Buffer), Rejected> {
     let status = done.peer.map(|source| Status::new(source, &done.detail));
     last_buffer(done).map(|buffer| (status.expect("a message has a source"), buffer))
 }
 
-/// The last buffer of an operation that has one.
-pub fn last_buffer(Completion { error, mut buffers, .. }: Completion) -> Result<Buffer, Rejected> {
+/// The buffers of an operation.
+#[inline]
+pub fn all_buffers(Completion { error, buffers, .. }: Completion) -> Result<Buffers, Rejected> {
     match error {
         Some(error) => Err(Rejected { error, buffers }),
-        None => Ok(buffers.pop().unwrap_or_else(|| Vec::<u8>::new().into())),
+        None => Ok(buffers),
     }
+}
+
+/// The last buffer of an operation that has one.
+#[inline]
+pub fn last_buffer(done: Completion) -> Result<Buffer, Rejected> {
+    Ok(all_buffers(done)?.pop().unwrap_or_else(|| Vec::<u8>::new().into()))
 }
 
 /// What a receive into a vector of the library's has got.

@@ -111,15 +111,20 @@ impl<const N: usize> Samples<N> {
     pub(crate) fn row(&self, what: &str, value: f64, unit: &'static str) -> Row {
         Row::new(what, value, unit).note(format!("hand-off {:.0} ns", self.hand_off))
     }
+
+    /// The median, over the rounds, of one side's nanoseconds to another's.
+    pub(crate) fn ratio_of(&self, what: &str, other: usize, base: usize) -> Row {
+        let ratio = median(self.kept.iter().map(|round| round[other] / round[base]));
+        let [base, other] = [base, other].map(|side| number(self.median(side)));
+        let note = format!("{other} ns against {base} ns; hand-off {:.0} ns", self.hand_off);
+        Row::new(what, ratio, "x").note(note)
+    }
 }
 
 impl Samples<2> {
-    /// The median, over the rounds, of the second side's nanoseconds to the first's.
+    /// The second side against the first.
     pub(crate) fn ratio(&self, what: &str) -> Row {
-        let ratio = median(self.kept.iter().map(|[base, other]| other / base));
-        let [base, other] = [0, 1].map(|side| number(self.median(side)));
-        let note = format!("{other} ns against {base} ns; hand-off {:.0} ns", self.hand_off);
-        Row::new(what, ratio, "x").note(note)
+        self.ratio_of(what, 1, 0)
     }
 }
 

@@ -2,7 +2,10 @@
 //!
 //! A caller that waits first makes progress itself, which spares it a hop between threads. The
 //! progress thread naps meanwhile, and takes over when a caller goes to sleep or none has come by.
+//! An outside event loop can take the thread's place.
 
+mod background;
+mod reactor;
 mod thread;
 mod wait;
 
@@ -12,11 +15,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::Waker;
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use tagwire_engine::Error;
 use tagwire_transport::{Descriptor, ForkGuard};
 
-use self::thread::Posture;
+use self::background::{Background, Posture};
+use self::reactor::Reactor;
 pub use self::wait::Patience;
 use crate::spin::SpinBudget;
 use crate::{Runtime, check_origin, system_error};
@@ -37,6 +42,16 @@ pub trait Driven: Send + 'static {
 
     /// The progress thread has panicked: ends every wait.
     fn halt(&mut self);
+
+    /// Wakes those whose time is up, and tells when the next one's is.
+    fn expire(&mut self) -> Option<Instant> {
+        None
+    }
+
+    /// Whether several tasks are polling, so that each should be brief.
+    fn is_crowded(&self) -> bool {
+        true
+    }
 }
 
 /// Wakers that must not run or be dropped under the lock, since their code may take it.
@@ -55,6 +70,11 @@ impl Wakeups {
     /// Drops these later.
     pub fn discard(&mut self, wakers: impl IntoIterator<Item = Waker>) {
         self.spare.extend(wakers);
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.due.is_empty() && self.spare.is_empty()
     }
 
     fn run(self) {
@@ -80,6 +100,8 @@ pub struct Shared<T> {
     /// could take the wake-up away.
     poller: Descriptor,
     bell: crate::Waker,
+    /// `None` if there is a thread.
+    reactor: Option<Reactor>,
     /// A forked child has no progress thread, and may have inherited the lock as taken.
     origin: ForkGuard,
 }
@@ -87,23 +109,18 @@ pub struct Shared<T> {
 #[derive(Debug)]
 struct Inner<T> {
     value: T,
-    posture: Posture,
+    background: Background,
     /// A caller has made progress since the thread last looked, and nobody relies on the thread.
     attended: bool,
-    /// Taken to end the thread.
+    is_stopped: bool,
     thread: Option<JoinHandle<()>>,
     callers_spin: SpinBudget,
 }
 
 impl<T: Driven> Inner<T> {
-    fn turn(&mut self) -> bool {
-        let moved = self.value.runtime().progress();
-        self.value.collect(moved);
-        moved
-    }
-
     fn arm(&mut self) -> Result<bool, Error> {
-        let may_sleep = self.value.runtime().arm();
+        let (due, runtime) = (self.value.expire(), self.value.runtime());
+        let may_sleep = due.map_or(Ok(()), |due| runtime.ring_at(due)).and_then(|()| runtime.arm());
         self.value.collect(may_sleep != Ok(true));
         may_sleep
     }
@@ -111,30 +128,34 @@ impl<T: Driven> Inner<T> {
 
 impl<T: Driven> Shared<T> {
     /// Starts the progress thread.
-    pub fn start(mut value: T) -> Result<Arc<Self>, Error> {
+    pub fn start(value: T) -> Result<Arc<Self>, Error> {
+        let shared = Arc::new(Self::new(value)?);
+        let (builder, own) = (std::thread::Builder::new(), Arc::clone(&shared));
+        let thread = builder.name("tagwire".into()).spawn(move || own.run());
+        shared.lock().thread =
+            Some(thread.map_err(|it| system_error("start the progress thread", it))?);
+        Ok(shared)
+    }
+
+    fn new(mut value: T) -> Result<Self, Error> {
         value.runtime().parts()?;
-        let failed = |error| system_error("start the progress thread", error);
-        let shared = Arc::new(Self {
+        let failed = |error| system_error("share the endpoint", error);
+        Ok(Self {
             poller: Descriptor::new(value.runtime().as_fd().try_clone_to_owned().map_err(failed)?),
             bell: crate::Waker::new().map_err(failed)?,
+            reactor: None,
             inner: Mutex::new(Inner {
                 value,
-                posture: Posture::Running,
+                background: Background::default(),
                 attended: false,
+                is_stopped: false,
                 thread: None,
                 callers_spin: SpinBudget::default(),
             }),
             queued: AtomicUsize::new(0),
             admitted: AtomicUsize::new(0),
             origin: ForkGuard::new(),
-        });
-        let (builder, own) =
-            (std::thread::Builder::new().name("tagwire".into()), Arc::clone(&shared));
-        // The lock keeps the thread from looking for its handle too early.
-        let mut inner = shared.lock();
-        inner.thread = Some(builder.spawn(move || own.run()).map_err(failed)?);
-        drop(inner);
-        Ok(shared)
+        })
     }
 
     /// Runs `action`, which must not wait, under the lock. Fails only in a forked child.
@@ -151,7 +172,10 @@ impl<T: Driven> Shared<T> {
         if self.origin.is_inherited() {
             return;
         }
-        let thread = self.lock().thread.take();
+        let mut inner = self.lock();
+        inner.is_stopped = true;
+        let thread = inner.thread.take();
+        drop(inner);
         self.bell.wake();
         if let Some(thread) = thread.filter(|it| it.thread().id() != std::thread::current().id()) {
             let _panic_was_reported = thread.join();
@@ -159,17 +183,26 @@ impl<T: Driven> Shared<T> {
     }
 
     /// Poison is ignored: after a panic, operations must still be taken back.
+    #[inline]
     fn lock(&self) -> MutexGuard<'_, Inner<T>> {
         match self.inner.try_lock() {
             Ok(inner) => inner,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => {
-                self.queued.fetch_add(1, Relaxed);
-                let inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
-                self.admitted.fetch_add(1, Relaxed);
-                inner
-            }
+            Err(TryLockError::WouldBlock) => self.queue_for_lock(),
         }
+    }
+
+    #[cold]
+    fn queue_for_lock(&self) -> MutexGuard<'_, Inner<T>> {
+        self.queued.fetch_add(1, Relaxed);
+        let inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
+        self.admitted.fetch_add(1, Relaxed);
+        inner
+    }
+
+    #[inline]
+    fn is_lock_wanted(&self) -> bool {
+        self.queued.load(Relaxed) != self.admitted.load(Relaxed)
     }
 
     /// The mutex is not fair, so whoever polls in a loop lets one that has queued go first.
@@ -181,11 +214,12 @@ impl<T: Driven> Shared<T> {
     }
 
     /// Unlocks for a caller that may not come back, leaving the thread fit to carry on.
+    #[inline]
     fn leave(&self, mut inner: MutexGuard<'_, Inner<T>>) {
         inner.value.collect(false);
         let is_awaited = inner.value.is_awaited();
         inner.attended &= !is_awaited;
-        let rouse = match inner.posture {
+        let rouse = match inner.background.posture {
             Posture::Running => false,
             Posture::Napping => is_awaited,
             // Whatever the caller did may have undone the arming.
@@ -194,9 +228,17 @@ impl<T: Driven> Shared<T> {
         self.unlock(inner, rouse);
     }
 
+    #[inline]
     fn unlock(&self, mut inner: MutexGuard<'_, Inner<T>>, rouse: bool) {
+        if rouse || !inner.value.wakeups().is_empty() {
+            self.unlock_and_wake(inner, rouse);
+        }
+    }
+
+    #[inline(never)]
+    fn unlock_and_wake(&self, mut inner: MutexGuard<'_, Inner<T>>, rouse: bool) {
         if rouse {
-            inner.posture = Posture::Running;
+            inner.background.posture = Posture::Running;
         }
         let wakeups = std::mem::take(inner.value.wakeups());
         drop(inner);

@@ -1,15 +1,22 @@
 //! How threads and tasks wait: they make progress briefly, then leave it to the progress thread.
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use tagwire_engine::Error;
 
-use super::{Driven, Posture, Shared};
+use super::{Driven, Inner, Posture, Shared};
 use crate::spin::SpinBudget;
-use crate::{WaitMode, check_origin};
+use crate::{WaitMode, check_origin, system_error};
+
+/// The most progress calls for which a thread keeps the lock, and for which a task keeps its
+/// executor. Between such bursts they read the clock.
+const THREAD_BURST: u32 = 128;
+const TASK_BURST: u32 = 32;
+/// A wait that is shorter makes no bursts.
+const BRIEF: Duration = Duration::from_micros(100);
 
 /// How long one wait has been spinning: making progress by itself.
 #[doc(alias = "spin")]
@@ -19,9 +26,23 @@ pub struct Patience {
     mode: Option<WaitMode>,
     idle_since: Option<Instant>,
     spent: bool,
+    is_brief: bool,
 }
 
 impl Patience {
+    /// A task's first poll is short, since another of its futures may have yet to start.
+    #[inline]
+    fn burst(&self, budget: &SpinBudget, value: &impl Driven) -> u32 {
+        match self.mode {
+            _ if self.spent || self.is_brief => 1,
+            Some(WaitMode::Poll) => THREAD_BURST,
+            _ if budget.is_spent() => 1,
+            Some(_) => THREAD_BURST,
+            None if self.idle_since.is_none() || value.is_crowded() => 1,
+            None => TASK_BURST,
+        }
+    }
+
     fn lasts(&mut self, moved: bool, budget: &SpinBudget) -> bool {
         if self.spent || self.mode == Some(WaitMode::Poll) {
             return !self.spent;
@@ -38,6 +59,7 @@ impl Patience {
 impl<T: Driven> Shared<T> {
     /// Polls for what `look` finds. When `look` is given a waker and finds nothing, it must see to
     /// it that the waker is woken once it may find something.
+    #[inline]
     pub fn poll<R>(
         &self,
         spin: &mut Patience,
@@ -53,6 +75,7 @@ impl<T: Driven> Shared<T> {
     }
 
     /// Like [`Shared::poll`], blocking without the lock. `None` once the time is up.
+    #[inline]
     pub fn wait<R>(
         &self,
         mode: WaitMode,
@@ -60,20 +83,42 @@ impl<T: Driven> Shared<T> {
         mut look: impl FnMut(&mut T, Option<Waker>) -> Option<R>,
     ) -> Result<Option<R>, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let mut spin = Patience { mode: Some(mode), ..Patience::default() };
-        let unparker = || Arc::new(Unparker(std::thread::current())).into();
+        let is_brief = timeout.is_some_and(|timeout| timeout < BRIEF);
+        let mut spin = Patience { mode: Some(mode), is_brief, ..Patience::default() };
+        let mut bell = None;
         loop {
-            let found = self.step(&mut spin, unparker, &mut look)?;
-            match deadline.map(|at| at.saturating_duration_since(Instant::now())) {
-                left if found.is_some() || left == Some(Duration::ZERO) => return Ok(found),
-                _ if !spin.spent => self.give_way(),
-                Some(left) => std::thread::park_timeout(left),
-                None => std::thread::park(),
+            let unparker = || Arc::new(Unparker(std::thread::current(), bell.clone())).into();
+            if let Some(found) = self.step(&mut spin, unparker, &mut look)? {
+                return Ok(Some(found));
+            }
+            if !self.pause(&spin, deadline, &mut bell)? {
+                return Ok(None);
             }
         }
     }
 
+    /// Returns `false` once the time is up. Without a progress thread, a sleeper needs a `bell`.
+    fn pause(
+        &self,
+        spin: &Patience,
+        deadline: Option<Instant>,
+        bell: &mut Option<crate::Waker>,
+    ) -> Result<bool, Error> {
+        match (deadline.map(|at| at.saturating_duration_since(Instant::now())), &bell) {
+            (Some(Duration::ZERO), _) => return Ok(false),
+            _ if !spin.spent => self.give_way(),
+            (left, Some(bell)) => self.sleep_and_drive(bell, left),
+            _ if self.reactor.is_some() => {
+                *bell = Some(crate::Waker::new().map_err(|it| system_error("make a waker", it))?);
+            }
+            (Some(left), _) => std::thread::park_timeout(left),
+            (None, _) => std::thread::park(),
+        }
+        Ok(true)
+    }
+
     /// If it finds nothing and the spin is spent, `look` has been given the waker.
+    #[inline(always)]
     fn step<R>(
         &self,
         spin: &mut Patience,
@@ -82,35 +127,63 @@ impl<T: Driven> Shared<T> {
     ) -> Result<Option<R>, Error> {
         check_origin(&self.origin)?;
         let mut inner = self.lock();
-        let (mut found, mut lasts) = (look(&mut inner.value, None), false);
-        if found.is_none() {
-            let moved = inner.turn();
-            inner.attended |= !spin.spent;
-            found = look(&mut inner.value, None);
-            lasts = found.is_none() && spin.lasts(moved, &inner.callers_spin);
-        }
-        if lasts {
-            let rouse = inner.posture == Posture::Asleep;
-            self.unlock(inner, rouse);
-            return Ok(None);
-        }
-        if found.is_none() {
-            if !std::mem::replace(&mut spin.spent, true) {
-                inner.callers_spin.was_in_vain();
+        let mut moved = None;
+        // One call of `look` serves before and after the progress, so that it is inlined once.
+        loop {
+            if let Some(found) = look(&mut inner.value, None) {
+                if spin.idle_since.is_some() && !spin.spent {
+                    inner.callers_spin.paid_off();
+                }
+                self.leave(inner);
+                return Ok(Some(found));
             }
-            found = look(&mut inner.value, Some(waker()));
-        } else if spin.idle_since.is_some() && !spin.spent {
-            inner.callers_spin.paid_off();
+            match moved {
+                None => moved = Some(self.burst(&mut inner, spin)),
+                Some(moved) if spin.lasts(moved, &inner.callers_spin) => break,
+                Some(_) => return Ok(self.listen(inner, spin, waker(), look)),
+            }
         }
+        let rouse = inner.background.posture == Posture::Asleep;
+        self.unlock(inner, rouse);
+        Ok(None)
+    }
+
+    /// Makes progress until something moves, the burst is over or another wants the lock.
+    #[inline]
+    fn burst(&self, inner: &mut Inner<T>, spin: &Patience) -> bool {
+        let mut left = spin.burst(&inner.callers_spin, &inner.value);
+        inner.attended |= !spin.spent;
+        loop {
+            let moved = inner.value.runtime().progress();
+            left -= 1;
+            if moved || left == 0 || self.is_lock_wanted() {
+                inner.value.collect(moved);
+                return moved;
+            }
+        }
+    }
+
+    #[cold]
+    fn listen<R>(
+        &self,
+        mut inner: MutexGuard<'_, Inner<T>>,
+        spin: &mut Patience,
+        waker: Waker,
+        look: &mut impl FnMut(&mut T, Option<Waker>) -> Option<R>,
+    ) -> Option<R> {
+        if !std::mem::replace(&mut spin.spent, true) {
+            inner.callers_spin.was_in_vain();
+        }
+        let found = look(&mut inner.value, Some(waker));
         self.leave(inner);
-        Ok(found)
+        found
     }
 }
 
-struct Unparker(Thread);
+struct Unparker(Thread, Option<crate::Waker>);
 
 impl Wake for Unparker {
     fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        self.1.as_ref().map_or_else(|| self.0.unpark(), crate::Waker::wake);
     }
 }

@@ -31,6 +31,30 @@ pub enum Owned {
     RecvVec(RecvOptions, usize),
 }
 
+impl Owned {
+    /// The caller of [`Inside::lend`] must honour it, or refuse it.
+    #[inline]
+    pub fn timeout(&self) -> Option<Duration> {
+        self.common().timeout
+    }
+
+    /// Refuses what only a call that waits can honour.
+    pub fn check_non_blocking(&self) -> Result<()> {
+        match self {
+            Self::Recv(options) | Self::RecvVec(options, _) => options.check_non_blocking(),
+            _ => self.common().check_non_blocking(),
+        }
+    }
+
+    #[inline]
+    fn common(&self) -> Common {
+        match self {
+            Self::Now(_, request) | Self::InTurn(_, request) => request.common(),
+            Self::Recv(options) | Self::RecvVec(options, _) => options.common,
+        }
+    }
+}
+
 impl Inside {
     /// # Safety
     /// The holder must keep the promises of [`Runtime::new`], and end no loan early through the
@@ -50,6 +74,11 @@ impl Inside {
         self.0.closing[&self.id].timeout
     }
 
+    /// Leaves closing no time, for a caller that has done the waiting.
+    pub fn end_close_timeout(&mut self) {
+        self.0.worker.closing.values_mut().for_each(|it| it.timeout = Duration::ZERO);
+    }
+
     /// For the operation of a blocking call.
     #[inline]
     pub fn report_for(&self, call: u64) -> Report {
@@ -59,11 +88,7 @@ impl Inside {
     /// Posts the operation of `call` on `buffers`, which stay where they are if it is not accepted.
     #[inline]
     pub fn lend(&mut self, call: u64, owned: Owned, buffers: &mut Buffers) -> Result<OpId> {
-        let common = match owned {
-            Owned::Now(_, request) | Owned::InTurn(_, request) => request.common(),
-            Owned::Recv(options) | Owned::RecvVec(options, _) => options.common,
-        };
-        let common = Common { context: call, silent: false, ..common };
+        let common = Common { context: call, silent: false, timeout: None, ..owned.common() };
         let (id, queue) = (self.id, self.shared);
         let post = |worker: &mut Worker, lent: Lending<'_>, report| match owned {
             Owned::Now(peer, request) => {
@@ -97,6 +122,12 @@ impl Inside {
     #[inline]
     pub fn reap_silent(&mut self) -> bool {
         self.0.reap_silent()
+    }
+
+    /// Whether [`Inside::pop_any`] has something.
+    #[inline]
+    pub fn has_entries(&self) -> bool {
+        self.0.runtime.engine().queued(self.0.shared).0 > 0
     }
 
     /// The next end of any call's operation.
@@ -155,11 +186,6 @@ pub struct Terms {
 pub fn terms(options: &RecvOptions) -> Terms {
     let RecvOptions { wanted, claim, ends_on_event, .. } = *options;
     Terms { source: wanted.source, is_claim: claim.is_some(), ends_on_event }
-}
-
-/// Refuses what only a blocking receive can honour.
-pub fn check_non_blocking(options: &RecvOptions) -> Result<()> {
-    options.check_non_blocking()
 }
 
 /// Shows the user's context in place of a call's number.

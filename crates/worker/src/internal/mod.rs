@@ -2,6 +2,7 @@
 
 pub mod foreign;
 mod inside;
+pub mod watches;
 
 use tagwire_engine::Queues;
 use tagwire_runtime::{Bound, Config};
@@ -12,7 +13,7 @@ pub use crate::call::{Mailbox, Outcome, give_up, interrupt};
 pub use crate::loans::Buffers;
 pub use crate::operation::{Request, invalid};
 pub use crate::owned::one;
-pub use crate::waiting::{Blocking, delivered, last_buffer, message};
+pub use crate::waiting::{Blocking, all_buffers, delivered, last_buffer, message, status_of};
 pub use crate::worker::{Closing, timed_out};
 use crate::{Endpoint, EndpointId, Result, Worker};
 

@@ -35,6 +35,13 @@ const WAYS: [(Way, usize, &str); 6] = [
     (Way::Socket, 100, "for comparison: a blocking Unix socket"),
 ];
 
+/// The most that a way may take on shm, as a multiple of another.
+const RATIOS: [(Way, Way, f64, &str); 3] = [
+    (Way::Shared, Way::Blocking, 2.0, "a shared endpoint, against blocking calls"),
+    (Way::Async, Way::Blocking, 2.5, "async, against blocking calls"),
+    (Way::Descriptor, Way::Socket, 1.15, "the descriptor, against a Unix socket"),
+];
+
 pub(super) fn measure(transport: TransportKind) -> Result<Vec<Row>> {
     let (mut sampler, mut partner) = Sampler::with_partner()?;
     let links = (0..5).map(|_| Link::to(&mut partner, transport)).collect::<Result<_>>()?;
@@ -59,7 +66,11 @@ pub(super) fn measure(transport: TransportKind) -> Result<Vec<Row>> {
     })?;
     drop(partner);
     let row = |side: usize| times.row(WAYS[side].2, times.median(side) / 1e3, "us");
-    Ok((0..WAYS.len()).map(row).collect())
+    let ratios = RATIOS.map(|(way, base, limit, what)| {
+        let limit = (transport == TransportKind::Shm).then_some(limit);
+        times.ratio_of(what, way as usize, base as usize).at_most(limit)
+    });
+    Ok((0..WAYS.len()).map(row).chain(ratios).collect())
 }
 
 pub(crate) fn follow(channel: &mut Channel, links: Vec<Link>) -> Result<()> {
