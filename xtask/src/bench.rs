@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: builds and starts the measurements of `testing/bench` or `testing/peers`.
 
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -17,30 +18,56 @@ pub struct Options {
     words: Vec<String>,
 }
 
-/// Runs tagwire beside UCX, libfabric, Open MPI, MPICH and PSM2, and writes a table and a plot to
-/// target/peers.
+/// Runs tagwire beside UCX, libfabric, Open MPI, MPICH and PSM2, prints tables, and writes them and
+/// a plot to target/peers.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench --peers", no_binary_name = true, args_override_self = true)]
 struct Comparison {
-    /// Transports (shm, tcp, psm2), and workloads such as latency:8. The default is every row of
-    /// testing/peers/targets.tsv.
-    #[arg(value_name = "TRANSPORT|WORKLOAD", value_parser = choice)]
-    choices: Vec<String>,
+    /// Transports (shm, tcp, psm2), groups (basic, apps, collectives, windows) and single rows such
+    /// as halo:64K. The default is every row of testing/peers/targets.tsv.
+    #[arg(value_name = "TRANSPORT|GROUP|ROW", value_parser = choice)]
+    choices: Vec<Choice>,
     /// Install what is missing.
     #[arg(long)]
     install: bool,
-    /// Samples of each library; 5 by default.
-    #[arg(long, value_name = "N")]
-    rounds: Option<u32>,
+    /// Samples of each library.
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
     /// Wait for cores that do, or do not, share a cache.
-    #[arg(long, value_name = "near|far")]
+    #[arg(long, value_parser = ["near", "far"])]
     distance: Option<String>,
+    /// Also time blocking calls and futures.
+    #[arg(long)]
+    all_styles: bool,
     /// Leave tagwire's libfabric provider out.
     #[arg(long)]
     no_provider: bool,
+    /// Replace docs/speed-up.svg with the latest run of each group.
+    #[arg(long)]
+    draw: bool,
 }
 
-const TRANSPORTS: [&str; 3] = ["shm", "tcp", "psm2"];
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Choice {
+    Transport(String),
+    Group(String),
+    Row(String),
+}
+
+/// One table.
+#[derive(Debug, PartialEq, Eq)]
+struct Run<'a> {
+    transport: &'a str,
+    /// `None` for single rows.
+    group: Option<&'a str>,
+    workloads: Vec<&'a str>,
+}
+
+/// The transport, group and workload of each row that has a target.
+fn targets() -> impl Iterator<Item = [&'static str; 3]> {
+    let lines = include_str!("../../testing/peers/targets.tsv").lines().skip(1);
+    lines.filter_map(|line| Vec::from_iter(line.split('\t')).first_chunk().copied())
+}
 
 const PEERS_NEEDS: &[Need] = &[
     Need::Root,
@@ -76,48 +103,77 @@ fn build(selection: &str, program: &str) -> Result<PathBuf> {
 }
 
 impl Comparison {
-    fn transports(&self) -> Vec<&str> {
-        let chosen = self.choices.iter().map(String::as_str).filter(|it| !is_workload(it));
-        Some(Vec::from_iter(chosen)).filter(|it| !it.is_empty()).unwrap_or(TRANSPORTS.into())
-    }
-
-    /// Workloads and options for `testing/peers/run`.
-    fn passed_on(&self) -> Vec<String> {
-        let workloads = self.choices.iter().filter(|it| is_workload(it)).cloned();
-        let rounds = self.rounds.map(|it| ["--rounds".into(), it.to_string()]);
-        let distance = self.distance.clone().map(|it| ["--distance".into(), it]);
-        workloads.chain(rounds.into_iter().chain(distance).flatten()).collect()
+    fn runs(&self) -> Vec<Run<'_>> {
+        let (mut transports, mut groups, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        for choice in &self.choices {
+            match choice {
+                Choice::Transport(name) => transports.push(name.as_str()),
+                Choice::Group(name) => groups.push(name.as_str()),
+                Choice::Row(name) => rows.push(name.as_str()),
+            }
+        }
+        let is_all = groups.is_empty() && rows.is_empty();
+        let listed = targets().filter(|[it, ..]| transports.is_empty() || transports.contains(it));
+        let mut runs = Vec::new();
+        for table in Vec::from_iter(listed).chunk_by(|a, b| a[..2] == b[..2]) {
+            let [transport, group, _] = table[0];
+            if is_all || groups.contains(&group) {
+                let workloads = table.iter().map(|[.., workload]| *workload).collect();
+                runs.push(Run { transport, group: Some(group), workloads });
+            }
+            let single = Run { transport, group: None, workloads: rows.clone() };
+            if !rows.is_empty() && !runs.contains(&single) {
+                runs.push(single);
+            }
+        }
+        runs
     }
 }
 
-fn choice(word: &str) -> Result<String> {
-    ensure!(TRANSPORTS.contains(&word) || is_workload(word), "it is no transport or workload");
-    Ok(word.into())
-}
-
-fn is_workload(word: &str) -> bool {
-    word.split_once(':').is_some_and(|(kind, size)| {
-        ["latency", "touched", "stream", "match", "masked"].contains(&kind)
-            && size.parse::<usize>().is_ok()
-    })
+fn choice(word: &str) -> Result<Choice> {
+    if let Some((kind, size)) = word.split_once(':') {
+        let size = parse_size::Config::new().with_binary().parse_size(size.trim());
+        let size = size.ok().context("expected a number after the colon, such as 8 or 64K")?;
+        // Each message of these has two stamps of 8 bytes, or one.
+        let is_count = ["match", "masked"].contains(&kind);
+        ensure!(is_count || size == 8 || size >= 16, "the driver takes sizes of 8, and from 16 up");
+        Ok(Choice::Row(format!("{kind}:{size}")))
+    } else if targets().any(|[transport, ..]| transport == word) {
+        Ok(Choice::Transport(word.into()))
+    } else {
+        ensure!(targets().any(|[_, group, _]| group == word), "it is no transport, group or row");
+        Ok(Choice::Group(word.into()))
+    }
 }
 
 fn compare(comparison: &Comparison) -> Result<()> {
+    let runs = comparison.runs();
+    ensure!(!runs.is_empty(), "testing/peers/targets.tsv has no such group on that transport");
+    let has_group = runs.iter().any(|run| run.group.is_some());
+    ensure!(has_group || !comparison.draw, "--draw shows whole groups; name one");
     if comparison.install {
         needs::install_all(PEERS_NEEDS)?;
     }
     let remedies = needs::remedies(PEERS_NEEDS);
     ensure!(remedies.is_empty(), "the comparison cannot run yet: {remedies}");
-    let product = build("--bins", "tagwire")?;
+    let product = build("--bins --example queue", "tagwire")?;
     let provider = (!comparison.no_provider).then(provider::build).transpose()?;
 
-    let (folder, mut short) = (shell::root().join("target/peers"), Vec::new());
-    for transport in comparison.transports() {
-        // A run that breaks off must not leave older results to pass for its own.
-        let results = folder.join(format!("{transport}.tsv"));
-        let _ = std::fs::remove_file(&results);
+    let groups = shell::root().join("target/peers");
+    let (rows, mut short) = (groups.join("rows"), Vec::new());
+    // Neither other rows nor a run that breaks off may leave older results to pass for these.
+    let _ = fs::remove_dir_all(&rows);
+    for Run { transport, group, workloads } in &runs {
+        let name = format!("{transport}-{}", group.unwrap_or("rows"));
+        let results = if group.is_some() { &groups } else { &rows }.join(format!("{name}.tsv"));
+        let _ = fs::remove_file(&results);
         let mut run = shell::command(shell::root().join("testing/peers/run"));
-        run.arg(transport).args(comparison.passed_on()).arg("--product").arg(&product);
+        run.arg(transport).args(workloads).arg("--results").arg(&results);
+        run.arg("--product").arg(&product);
+        run.arg("--queue").arg(product.with_file_name("examples/libqueue.a"));
+        run.arg(format!("--rounds={}", comparison.rounds));
+        run.args(comparison.distance.iter().map(|it| format!("--distance={it}")));
+        run.args(comparison.all_styles.then_some("--all-styles"));
         if let Some(provider) = &provider {
             run.arg("--provider").arg(provider);
         }
@@ -125,12 +181,18 @@ fn compare(comparison: &Comparison) -> Result<()> {
             if !results.exists() {
                 return Err(error);
             }
-            short.push(transport);
+            short.push(name);
         }
     }
     let reporter = product.with_file_name("tagwire-bench");
-    shell::run(shell::command(reporter).arg("--report").arg(folder))?;
-    ensure!(short.is_empty(), "rows fell short on {}", short.join(", "));
+    for folder in has_group.then_some(&groups).into_iter().chain(rows.exists().then_some(&rows)) {
+        shell::run(shell::command(&reporter).arg("--report").arg(folder))?;
+    }
+    if comparison.draw {
+        let picture = shell::root().join("docs/speed-up.svg");
+        fs::copy(groups.join("speed-up.svg"), picture).context("replacing docs/speed-up.svg")?;
+    }
+    ensure!(short.is_empty(), "rows fell short in {}", short.join(", "));
     Ok(())
 }
 
@@ -142,14 +204,23 @@ mod tests {
         Comparison::try_parse_from(line.split_whitespace())
     }
 
+    fn tables(line: &str) -> Vec<String> {
+        let name = |run: Run| {
+            format!("{} {}", run.transport, run.group.map_or(run.workloads.join(" "), Into::into))
+        };
+        parse(line).unwrap().runs().into_iter().map(name).collect()
+    }
+
     #[test]
-    fn transports_workloads_and_options_are_told_apart() {
+    fn transports_groups_and_rows_are_told_apart() {
         let _watchdog = tagwire_testkit::watchdog();
-        let chosen = parse("latency:8 tcp --rounds=3").unwrap();
-        assert_eq!(chosen.transports(), ["tcp"]);
-        assert_eq!(chosen.passed_on(), ["latency:8", "--rounds", "3"]);
-        assert_eq!(parse("").unwrap().transports(), TRANSPORTS);
-        for wrong in ["udp", "latency:big", "--rounds"] {
+        assert_eq!(tables("halo:64k tcp match:9 --rounds=3"), ["tcp halo:65536 match:9"]);
+        assert_eq!(tables("apps"), ["shm apps", "tcp apps"]);
+        assert_eq!(tables("shm late:8 windows"), ["shm late:8", "shm windows"]);
+        assert!(tables("psm2 windows").is_empty());
+        let all = parse("").unwrap();
+        assert_eq!(all.runs().iter().flat_map(|run| &run.workloads).count(), targets().count());
+        for wrong in ["udp", "latency:big", "latency:9", "--rounds", "--rounds=0", "--distance=x"] {
             assert!(parse(wrong).is_err(), "{wrong}");
         }
     }

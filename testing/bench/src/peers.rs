@@ -10,13 +10,27 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use crate::row::number;
 
 const TRANSPORTS: [&str; 3] = ["shm", "tcp", "psm2"];
+const GROUPS: [&str; 5] = ["basic", "apps", "collectives", "windows", "rows"];
 const MET: RGBColor = RGBColor(0, 114, 178);
 const SHORT: RGBColor = RGBColor(213, 94, 0);
+const OWNED: RGBColor = RGBColor(240, 190, 40);
 
-/// The results for one transport.
+/// The further speed-ups in a table: a title, and who is faster than whom, by name or role.
+const RATIOS: [(&str, &str, &str); 7] = [
+    ("owned ×", "owned", "peer"),
+    ("queue ×", "queue", "peer"),
+    ("blocking ×", "blocking", "peer"),
+    ("async ×", "async", "peer"),
+    ("via-ofi ×", "via-ofi", "libfabric"),
+    ("via-ompi ×", "via-ompi", "openmpi"),
+    ("over tuned ×", "ours", "tuned"),
+];
+
+/// The results of one group on one transport.
 #[derive(Debug, Default)]
 struct Table {
     transport: &'static str,
+    group: &'static str,
     hand_off: f64,
     versions: String,
     /// Each with its role.
@@ -33,8 +47,8 @@ struct Workload {
 }
 
 impl Table {
-    fn parse(transport: &'static str, text: &str) -> Result<Self> {
-        let mut table = Self { transport, ..Self::default() };
+    fn parse(transport: &'static str, group: &'static str, text: &str) -> Result<Self> {
+        let mut table = Self { transport, group, ..Self::default() };
         for line in text.lines() {
             match Vec::from_iter(line.split('\t'))[..] {
                 ["hand-off", nanoseconds] => table.hand_off = nanoseconds.parse()?,
@@ -67,48 +81,60 @@ impl Table {
         self.best(workload, "peer") / self.best(workload, "ours")
     }
 
+    /// The title and the cells of each column of figures that has a sample.
+    fn columns(&self) -> Vec<(&str, Vec<f64>)> {
+        let each = |cell: &dyn Fn(&Workload) -> f64| self.workloads.iter().map(cell).collect();
+        let ratios = RATIOS.map(|(title, ours, theirs)| {
+            (title, each(&|it| self.best(it, theirs) / self.best(it, ours)))
+        });
+        let peers = self.runners.iter().filter(|(_, role)| role == "peer").map(|it| &*it.0);
+        let times =
+            peers.chain(["bare", "tagwire"]).map(|who| (who, each(&|it| self.best(it, who))));
+        let mut columns: Vec<(_, Vec<_>)> = ratios.into_iter().chain(times).collect();
+        columns.retain(|(_, cells)| cells.iter().any(|cell| !cell.is_nan()));
+        columns
+    }
+
     fn markdown(&self) -> String {
-        let has = |who| self.runners.iter().any(|(name, role)| name == who || role == who);
-        let ratios = [("Over tuned", "tuned"), ("Provider over native", "via-ofi")];
-        let ratios = Vec::from_iter(ratios.into_iter().filter(|it| has(it.1)));
-        let mut titles = vec!["Workload", "Speed-up", "Target"];
-        titles.extend(ratios.iter().map(|it| it.0).chain(self.runners.iter().map(|it| &*it.0)));
+        let Self { transport, group, hand_off, .. } = self;
+        let columns = self.columns();
         let mut text = format!(
-            "## {}\n\nNanoseconds a message, at a cache-line hand-off of {:.0} ns. Installed: {}.\n\n\
-             | {} |\n|---|{}\n",
-            self.transport,
-            self.hand_off,
-            self.versions,
-            titles.join(" | "),
-            "--:|".repeat(titles.len() - 1)
+            "### {transport}, {group}, at a hand-off of {hand_off:.0} ns\n\n\
+             | Workload | Speed-up | Target |{}\n|---|--:|--:|{}\n",
+            String::from_iter(columns.iter().map(|(title, _)| format!(" {title} |"))),
+            "--:|".repeat(columns.len())
         );
         let cell = |value: f64| if value.is_nan() { "-".into() } else { number(value) };
-        for workload in &self.workloads {
+        for (row, workload @ Workload { name, target, .. }) in self.workloads.iter().enumerate() {
             let speed_up = self.speed_up(workload);
-            let remark = if speed_up < workload.target { " (short)" } else { "" };
-            let mut cells =
-                vec![format!("**{}**{remark}", cell(speed_up)), workload.target.to_string()];
-            let ours = self.best(workload, "ours");
-            cells.extend(ratios.iter().map(|it| cell(self.best(workload, it.1) / ours)));
-            cells.extend(workload.times.iter().copied().map(cell));
-            let _ = writeln!(text, "| `{}` | {} |", workload.name, cells.join(" | "));
+            let remark = if speed_up < *target { " (short)" } else { "" };
+            let rest =
+                String::from_iter(columns.iter().map(|it| format!(" {} |", cell(it.1[row]))));
+            let _ =
+                writeln!(text, "| `{name}` | **{}**{remark} | {target} |{rest}", cell(speed_up));
         }
         text
     }
 }
 
-/// Reads `TRANSPORT.tsv` in `folder`, and writes `results.md` and `speed-up.svg` there.
+/// Reads each `TRANSPORT-GROUP.tsv` in `folder`, and writes `results.md` and `speed-up.svg` there.
 pub(crate) fn report(folder: &Path) -> Result<()> {
     let mut tables = Vec::new();
-    for transport in TRANSPORTS {
-        let path = folder.join(format!("{transport}.tsv"));
+    for (group, transport) in GROUPS.into_iter().flat_map(|group| TRANSPORTS.map(|it| (group, it)))
+    {
+        let path = folder.join(format!("{transport}-{group}.tsv"));
         if path.exists() {
-            let table = Table::parse(transport, &std::fs::read_to_string(&path)?);
+            let table = Table::parse(transport, group, &std::fs::read_to_string(&path)?);
             tables.push(table.with_context(|| format!("reading {}", path.display()))?);
         }
     }
     ensure!(!tables.is_empty(), "{} holds no results", folder.display());
-    let page = Vec::from_iter(tables.iter().map(Table::markdown)).join("\n");
+    let page = format!(
+        "Columns marked × are speed-ups, and those after them nanoseconds. Installed: {}.\n\n{}",
+        tables[0].versions,
+        Vec::from_iter(tables.iter().map(Table::markdown)).join("\n")
+    );
+    println!("\n{page}");
     for (name, text) in [("results.md", page), ("speed-up.svg", plot(&tables)?)] {
         let path = folder.join(name);
         std::fs::write(&path, text).with_context(|| format!("writing {}", path.display()))?;
@@ -120,10 +146,12 @@ pub(crate) fn report(folder: &Path) -> Result<()> {
 /// A bar for each row, from 1x, on an axis of base-2 logarithms.
 fn plot(tables: &[Table]) -> Result<String> {
     let rows = Vec::from_iter(tables.iter().flat_map(|table| {
-        let row = |it| (table.transport, it, table.speed_up(it).log2());
+        let row = move |it| (table, it, table.speed_up(it).log2());
         table.workloads.iter().map(row)
     }));
-    let ends = || rows.iter().flat_map(|(_, workload, end)| [*end, workload.target.log2()]);
+    let owned = |table: &Table, it| (table.best(it, "peer") / table.best(it, "owned")).log2();
+    let ends =
+        || rows.iter().flat_map(|&(table, it, end)| [end, it.target.log2(), owned(table, it)]);
     let (low, high) = (ends().fold(-1.0, f64::min) - 0.1, ends().fold(1.0, f64::max) + 0.1);
     let font = |side| TextStyle::from(("sans-serif", 16)).pos(Pos::new(side, VPos::Center));
 
@@ -134,7 +162,7 @@ fn plot(tables: &[Table]) -> Result<String> {
         canvas.fill(&WHITE)?;
         let mut chart = ChartBuilder::on(&canvas)
             .margin_top(76)
-            .margin_left(190)
+            .margin_left(210)
             .margin_right(80)
             .x_label_area_size(54)
             .build_cartesian_2d(low..high, -(rows.len() as f64)..0.0)?;
@@ -150,7 +178,7 @@ fn plot(tables: &[Table]) -> Result<String> {
         .x_label_formatter(&times)
         .x_desc("speed-up (higher is better)")
         .draw()?;
-        for (index, &(transport, workload, end)) in rows.iter().enumerate() {
+        for (index, &(table, workload, end)) in rows.iter().enumerate() {
             let (y, target) = (-0.5 - index as f64, workload.target.log2());
             if end.is_finite() {
                 let colour = if end >= target { MET } else { SHORT };
@@ -161,8 +189,10 @@ fn plot(tables: &[Table]) -> Result<String> {
             }
             let mark = [(target, y - 0.45), (target, y + 0.45)];
             chart.draw_series([PathElement::new(mark, BLACK.stroke_width(3))])?;
+            let dot = Some(owned(table, workload)).filter(|it| it.is_finite());
+            chart.draw_series(dot.map(|x| Circle::new((x, y), 4, OWNED.filled())))?;
             let (left, height) = chart.backend_coord(&(low, y));
-            let name = format!("{transport} {}", workload.name);
+            let name = format!("{} {}", table.transport, workload.name);
             canvas.draw_text(&name, &font(HPos::Right), (left - 8, height))?;
             let value = if end.is_finite() { number(end.exp2()) + "x" } else { "no sample".into() };
             canvas.draw_text(&value, &font(HPos::Right), (size.0 as i32 - 16, height))?;
@@ -180,6 +210,8 @@ fn plot(tables: &[Table]) -> Result<String> {
             canvas.draw(&Rectangle::new([(x, 47), (x + width, 61)], colour.filled()))?;
             canvas.draw_text(label, &font(HPos::Left), (x + width + 6, 54))?;
         }
+        canvas.draw(&Circle::new((600, 54), 4, OWNED.filled()))?;
+        canvas.draw_text("with owned buffers", &font(HPos::Left), (610, 54))?;
         canvas.present()?;
     }
     Ok(svg)
@@ -193,14 +225,15 @@ mod tests {
     fn lost_and_unsampled_rows_are_reported_too() {
         let _watchdog = tagwire_testkit::watchdog();
         let results = "hand-off\t60\nrunner\ta\tpeer\nrunner\tb\tpeer\nrunner\tc\ttuned\n\
-            runner\ttagwire\tours\nworkload\twon:8\t1.5\t300\t200\t150\t100\n\
-            workload\tlost:8\t1\t50\tnan\tnan\t100\nworkload\tempty:8\t1\t50\t50\t50\tnan\n";
-        let table = Table::parse("shm", results).unwrap();
+            runner\ttagwire\tours\nrunner\towned\tstyle\nworkload\twon:8\t1.5\t300\t200\t150\t100\t160\n\
+            workload\tlost:8\t1\t50\tnan\tnan\t100\t200\nworkload\tempty:8\t1\t50\t50\t50\tnan\tnan\n";
+        let table = Table::parse("shm", "basic", results).unwrap();
         let page = table.markdown();
-        assert!(page.contains("| `won:8` | **2.00** | 1.5 | 1.50 | 300 |"), "{page}");
-        assert!(page.contains("| `lost:8` | **0.500** (short) | 1 | - | 50.0 | - |"), "{page}");
+        assert!(page.contains("| `won:8` | **2.00** | 1.5 | 1.25 | 1.50 | 300 |"), "{page}");
+        assert!(page.contains("| `lost:8` | **0.500** (short) | 1 | 0.250 | - | 50.0 |"), "{page}");
+        assert!(page.contains("| Target | owned × | over tuned × | a | b | tagwire |"), "{page}");
         let svg = plot(&[table]).unwrap();
         assert!(["2.00x", "0.500x", "no sample"].iter().all(|it| svg.contains(it)));
-        assert!(Table::parse("shm", "workload\tx\t1\t2").is_err());
+        assert!(Table::parse("shm", "basic", "workload\tx\t1\t2").is_err());
     }
 }
