@@ -13,6 +13,8 @@ mod listeners;
 mod negotiation;
 mod registry;
 mod secret;
+#[cfg(feature = "serde")]
+mod serialized;
 mod socket;
 mod table;
 mod wire;

@@ -17,6 +17,8 @@ mod rendezvous;
 mod request;
 mod rma;
 mod roster;
+#[cfg(feature = "serde")]
+mod serialized;
 #[allow(unsafe_code)]
 mod slab;
 mod wire;

@@ -1,7 +1,7 @@
 //! The one error type of tagwire.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use crate::Peer;
 
@@ -152,3 +152,26 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// With the nearest kind. [`io::Error::downcast`] gives the error back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::TryAgain => io::ErrorKind::WouldBlock,
+            ErrorKind::Unreachable => io::ErrorKind::ConnectionRefused,
+            ErrorKind::PeerFailed => io::ErrorKind::ConnectionReset,
+            ErrorKind::PeerClosed => io::ErrorKind::BrokenPipe,
+            ErrorKind::Protocol | ErrorKind::Truncated => io::ErrorKind::InvalidData,
+            ErrorKind::Aborted => io::ErrorKind::ConnectionAborted,
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::UnknownKey => io::ErrorKind::NotFound,
+            ErrorKind::Denied => io::ErrorKind::PermissionDenied,
+            ErrorKind::OutOfRange | ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
+            ErrorKind::Busy => io::ErrorKind::ResourceBusy,
+            ErrorKind::Unavailable => io::ErrorKind::Unsupported,
+            // Not `Interrupted` for a cancel, since callers retry that unasked.
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

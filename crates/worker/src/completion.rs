@@ -65,7 +65,7 @@ impl Status {
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
-#[must_use = "a completion may be an error"]
+#[must_use = "a completion may be an error; to test it and be done, call `check`"]
 pub struct Completion {
     pub(crate) detail: Detail,
     pub(crate) peer: Option<Peer>,
@@ -93,6 +93,22 @@ impl Completion {
     #[inline]
     pub fn error(&self) -> Option<&Error> {
         self.error.as_ref()
+    }
+
+    /// Its error if it failed, for `?` where nothing else of it is wanted.
+    ///
+    /// ```
+    /// #![deny(unused_must_use)]
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// endpoint.post_send(peer, Tag(1), b"ping")?;
+    /// endpoint.wait(None)?.check()?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.error.clone().map_or(Ok(()), Err)
     }
 
     /// The completion if it succeeded, else its error, for `?`. That drops its buffers.
@@ -138,7 +154,7 @@ impl Completion {
     /// What was received, read or fetched, as elements. An error if the operation failed, or if
     /// its bytes are not all in the last of [`Completion::buffers`].
     pub fn values<T: Plain>(&self) -> Result<&[T]> {
-        self.error.clone().map_or(Ok(()), Err)?;
+        self.check()?;
         let is_vectored =
             matches!(self.kind(), OpKind::Send | OpKind::Recv) && self.buffers.len() > 1;
         let last = self.buffers.last().filter(|_| !is_vectored).map_or(&[][..], Buffer::as_bytes);
@@ -210,6 +226,12 @@ impl Rejected {
 impl From<Rejected> for Error {
     fn from(rejected: Rejected) -> Self {
         rejected.error
+    }
+}
+
+impl From<Rejected> for std::io::Error {
+    fn from(rejected: Rejected) -> Self {
+        rejected.error.into()
     }
 }
 

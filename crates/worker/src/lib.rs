@@ -51,7 +51,7 @@ pub use tagwire_engine::{
     OpId, OpKind, Peer, PeerState, QueueId, RegionId, RemoteKey, Scalar, Tag,
 };
 pub use tagwire_runtime::{PeerEvent, WaitMode, Waker};
-pub use values::{Atomic, Plain};
+pub use values::{Atomic, Plain, io_slice, io_slice_mut};
 pub use worker::Worker;
 
 /// The result of every call that can fail.

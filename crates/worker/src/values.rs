@@ -1,17 +1,21 @@
 //! The types that buffers may hold.
 
+use std::io::{IoSlice, IoSliceMut};
+
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Scalar;
 
 /// A type without padding for which any bytes are a value: numbers, arrays of them, and structs
-/// that derive `zerocopy`'s `FromBytes`, `IntoBytes` and `Immutable`.
+/// that derive `zerocopy`'s `FromBytes`, `IntoBytes` and `Immutable`. The `tagwire` crate
+/// re-exports `zerocopy`; a program that depends on it itself needs no `crate` attribute.
 ///
 /// ```
 /// # use tagwire::*;
-/// use zerocopy::{FromBytes, Immutable, IntoBytes};
+/// use tagwire::zerocopy::{FromBytes, Immutable, IntoBytes};
 ///
 /// #[derive(FromBytes, IntoBytes, Immutable)]
+/// #[zerocopy(crate = "tagwire::zerocopy")]
 /// #[repr(C)]
 /// struct Particle {
 ///     position: [f64; 3],
@@ -23,6 +27,27 @@ use crate::Scalar;
 pub trait Plain: FromBytes + IntoBytes + Immutable + Send + Sync + 'static {}
 
 impl<T: FromBytes + IntoBytes + Immutable + Send + Sync + 'static> Plain for T {}
+
+/// Elements of any type, as one part of a vectored send.
+///
+/// ```
+/// # use tagwire::*;
+/// # let mut endpoint = Endpoint::open()?;
+/// # let peer = endpoint.insert(&endpoint.address()?)?;
+/// endpoint.send_vectored(peer, Tag(1), &[io_slice(&[7u32]), io_slice(&[0.5f64, 1.5])])?;
+/// let (mut step, mut values) = ([0u32], [0f64; 2]);
+/// endpoint.recv_vectored(Tag(1), &mut [io_slice_mut(&mut step), io_slice_mut(&mut values)])?;
+/// assert_eq!((step, values), ([7], [0.5, 1.5]));
+/// # Ok::<(), Error>(())
+/// ```
+pub fn io_slice<T: IntoBytes + Immutable>(elements: &[T]) -> IoSlice<'_> {
+    IoSlice::new(elements.as_bytes())
+}
+
+/// Like [`io_slice`], for a vectored receive.
+pub fn io_slice_mut<T: FromBytes + IntoBytes>(elements: &mut [T]) -> IoSliceMut<'_> {
+    IoSliceMut::new(elements.as_mut_bytes())
+}
 
 /// A number that remote atomics work on.
 ///

@@ -8,6 +8,7 @@ mod budget;
 mod bursts;
 mod cancels;
 mod counters;
+mod elements;
 mod inject;
 mod levels;
 mod matching;
