@@ -88,7 +88,7 @@ impl SharedEndpoint {
 }
 
 /// A thread that waits on a shared endpoint. It is private, since [`Blocking`] shows the worker.
-struct Caller<'a>(&'a SharedEndpoint);
+pub(crate) struct Caller<'a>(pub(crate) &'a SharedEndpoint);
 
 // SAFETY: a `Call` that ends by recall does so when it is dropped at the latest.
 unsafe impl Blocking for Caller<'_> {

@@ -32,7 +32,7 @@ pub(crate) struct Callbacks {
 
 pub(crate) struct Posted {
     pub(crate) op: OpId,
-    pub(crate) owned: Owned,
+    pub(crate) owned: Owned<'static>,
     /// It is a receive, and was cancelled.
     pub(crate) is_retracted: bool,
     /// `None` while it runs.

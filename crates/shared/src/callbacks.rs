@@ -141,7 +141,7 @@ impl SharedEndpoint {
 
     fn post_with(
         &self,
-        owned: Owned,
+        owned: Owned<'static>,
         lent: &mut Buffers,
         callback: Callback,
     ) -> Result<CallbackId> {

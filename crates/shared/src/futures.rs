@@ -243,7 +243,7 @@ impl SharedEndpoint {
     /// Fails only if the operation is not accepted; otherwise its completion has its error.
     pub(crate) async fn run(
         &self,
-        op: Owned,
+        op: Owned<'_>,
         mut buffers: Buffers,
     ) -> Result<Completion, Rejected> {
         let (ending, ends_on_event) = match &op {

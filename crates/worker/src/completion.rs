@@ -152,13 +152,16 @@ impl Completion {
     }
 
     /// What was received, read or fetched, as elements. An error if the operation failed, or if
-    /// its bytes are not all in the last of [`Completion::buffers`].
+    /// its bytes are not all in the last of [`Completion::buffers`]. For a list of ranges it is the
+    /// whole buffer.
     pub fn values<T: Plain>(&self) -> Result<&[T]> {
         self.check()?;
         let is_vectored =
             matches!(self.kind(), OpKind::Send | OpKind::Recv) && self.buffers.len() > 1;
         let last = self.buffers.last().filter(|_| !is_vectored).map_or(&[][..], Buffer::as_bytes);
-        crate::buffer::cast(last.get(..self.len()).ok_or_else(|| {
+        let is_list = matches!(self.kind(), OpKind::ReadRanges | OpKind::WriteRanges);
+        let len = if is_list && !self.buffers.is_empty() { last.len() } else { self.len() };
+        crate::buffer::cast(last.get(..len).ok_or_else(|| {
             invalid(
                 "this completion has no one buffer with its bytes; use `buffers` for a vector, \
                  `Worker::part` for a multi-receive and `Worker::region` for a peer's write",

@@ -26,6 +26,8 @@ mod packed;
 mod probe;
 mod queue;
 #[allow(unsafe_code)]
+mod ranges;
+#[allow(unsafe_code)]
 pub mod raw;
 mod region;
 #[allow(unsafe_code)]
@@ -48,7 +50,7 @@ pub use scope::{Scope, Ticket};
 pub use tagwire_connect::{Address, TransportKind};
 pub use tagwire_engine::{
     Access, AtomicOp, Counted, CounterId, EndpointId, Error, ErrorKind, INJECT_SIZE, Ignore, Level,
-    OpId, OpKind, Peer, PeerState, QueueId, RegionId, RemoteKey, Scalar, Tag,
+    OpId, OpKind, Peer, PeerState, QueueId, RangePair, Ranges, RegionId, RemoteKey, Scalar, Tag,
 };
 pub use tagwire_runtime::{PeerEvent, WaitMode, Waker};
 pub use values::{Atomic, Plain, io_slice, io_slice_mut};

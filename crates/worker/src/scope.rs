@@ -2,6 +2,7 @@
 
 mod atomics;
 mod control;
+mod ranges;
 
 use std::borrow::BorrowMut;
 use std::io::{IoSlice, IoSliceMut};

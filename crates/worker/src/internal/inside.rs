@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use tagwire_engine::{Entry, Report, Target, When};
 use tagwire_runtime::Runtime;
+use tagwire_transport::Pace;
 
 use crate::Worker;
 use crate::loans::{Buffers, Lending};
 use crate::operation::{Request, op_of};
 use crate::options::Common;
+pub use crate::ranges::{Direction, Listed};
 use crate::raw::Mode;
 use crate::{Completion, Endpoint, Error, ErrorKind, OpId, Peer, RecvOptions, Rejected, Result};
 
@@ -20,18 +22,20 @@ pub struct Inside(Endpoint);
 
 /// An operation on owned buffers, for a future or a callback.
 #[derive(Clone, Copy, Debug)]
-pub enum Owned {
+pub enum Owned<'a> {
     /// Fails with `TryAgain` if the peer's send queue is full.
     Now(Peer, Request),
     /// Waits behind however many others, since futures that tried again would do so in any order.
     InTurn(Peer, Request),
+    /// A list of ranges, which waits in turn too.
+    Listed(Listed<'a>, Direction),
     /// A receive whose message stays the engine's until [`Inside::settle`].
     Recv(RecvOptions),
     /// The same, into a new vector of at most this length.
     RecvVec(RecvOptions, usize),
 }
 
-impl Owned {
+impl Owned<'_> {
     /// The caller of [`Inside::lend`] must honour it, or refuse it.
     #[inline]
     pub fn timeout(&self) -> Option<Duration> {
@@ -50,6 +54,7 @@ impl Owned {
     fn common(&self) -> Common {
         match self {
             Self::Now(_, request) | Self::InTurn(_, request) => request.common(),
+            Self::Listed(list, _) => list.at.common,
             Self::Recv(options) | Self::RecvVec(options, _) => options.common,
         }
     }
@@ -87,7 +92,7 @@ impl Inside {
 
     /// Posts the operation of `call` on `buffers`, which stay where they are if it is not accepted.
     #[inline]
-    pub fn lend(&mut self, call: u64, owned: Owned, buffers: &mut Buffers) -> Result<OpId> {
+    pub fn lend(&mut self, call: u64, owned: Owned<'_>, buffers: &mut Buffers) -> Result<OpId> {
         let common = Common { context: call, silent: false, timeout: None, ..owned.common() };
         let (id, queue) = (self.id, self.shared);
         let post = |worker: &mut Worker, lent: Lending<'_>, report| match owned {
@@ -103,6 +108,9 @@ impl Inside {
                     }
                 }
                 worker.submit_in_turn((id, peer), request, lent.memory(request)?, report)
+            }
+            Owned::Listed(list, direction) => {
+                list.submit((worker, id), lent.local(direction)?, report, Pace::Now, true)
             }
             Owned::Recv(options) => {
                 let target = Target::Retractable(lent.target(0)?.into());
