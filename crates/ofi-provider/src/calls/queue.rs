@@ -64,6 +64,21 @@ impl Queue {
     }
 
     /// # Safety
+    /// As for [`Self::take`].
+    #[inline(always)]
+    unsafe fn poll<F: Copy>(
+        &self,
+        entries: *mut F,
+        sources: *mut u64,
+        room: usize,
+    ) -> Result<usize> {
+        let mut state = self.domain.enter_for_data();
+        state.progress();
+        // SAFETY: the caller vouches for the room.
+        unsafe { self.take(&mut state, entries, sources, room) }
+    }
+
+    /// # Safety
     /// `entries`, and `sources` unless it is null, have room for `room` elements.
     #[inline(always)]
     unsafe fn take<F: Copy>(
@@ -75,7 +90,7 @@ impl Queue {
     ) -> Result<usize> {
         require(room == 0 || !entries.is_null(), FI_EINVAL)?;
         // SAFETY: `index` is below `room`, and `F` is a prefix of the entry.
-        state.read_queue(self.key, room, |state, index, entry| unsafe {
+        state.read_queue(self.key, room, move |state, index, entry| unsafe {
             entries.add(index).write((&raw const entry.fields).cast::<F>().read());
             if !sources.is_null() {
                 sources.add(index).write(state.source_of(entry.sender));
@@ -123,24 +138,20 @@ extern "C" fn control(queue: &Queue, command: c_int, answer: Out<c_int>) -> c_in
     status(|| describe_wait(command, answer, queue.wait_obj, descriptor))
 }
 
+/// Not a call of `readfrom`, so that its code is made for having no sources.
 unsafe extern "C" fn read<F: Copy>(queue: &Queue, entries: *mut F, room: usize) -> isize {
     // SAFETY: the manual's contract.
-    unsafe { readfrom(queue, entries, room, null_mut()) }
+    counted(|| unsafe { queue.poll(entries, null_mut(), room) })
 }
 
-#[inline(always)]
 unsafe extern "C" fn readfrom<F: Copy>(
     queue: &Queue,
     entries: *mut F,
     room: usize,
     sources: *mut u64,
 ) -> isize {
-    counted(|| {
-        let mut state = queue.domain.enter_for_data();
-        state.progress();
-        // SAFETY: the manual's contract.
-        unsafe { queue.take(&mut state, entries, sources, room) }
-    })
+    // SAFETY: the manual's contract.
+    counted(|| unsafe { queue.poll(entries, sources, room) })
 }
 
 unsafe extern "C" fn sread<F: Copy>(

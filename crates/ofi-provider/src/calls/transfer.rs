@@ -3,7 +3,7 @@
 use std::ptr::slice_from_raw_parts_mut;
 
 use tagwire::raw::{Destination, Mode, Operation};
-use tagwire::{CounterId, Ignore, Level, RecvOptions, RemoteKey, RmaOptions};
+use tagwire::{CounterId, EndpointId, Ignore, Level, RecvOptions, RemoteKey, RmaOptions};
 use tagwire::{SendOptions, Tag};
 
 use super::counter::Counter;
@@ -211,14 +211,15 @@ pub(super) unsafe fn receive(
     let call = endpoint.complete(call, Direction::Receive);
     let shown = shown(FI_RECV, pattern.map(|(tag, _)| tag));
     let mut state = endpoint.domain.enter_for_data();
-    let (wanted, flags) = state.prepare_receive(endpoint.key, call, wanted, pattern.is_some())?;
+    let (wanted, flags, id) =
+        state.prepare_receive(endpoint.key, call, wanted, pattern.is_some())?;
     // SAFETY: the manual's contract: the buffers are the receive's until it completes.
     unsafe {
         match array(list, count) {
             Ok([only]) if flags & SPECIAL == 0 => {
                 let into = buffer(only.iov_base, only.iov_len)?;
                 state.receive(
-                    endpoint.key,
+                    (endpoint.key, id),
                     call.context,
                     shown,
                     #[inline(always)]
@@ -226,7 +227,7 @@ pub(super) unsafe fn receive(
                 )
             }
             list => {
-                let special = Special { wanted, context: call.context, flags, shown };
+                let special = Special { id, wanted, context: call.context, flags, shown };
                 special.post(endpoint, &mut state, list)
             }
         }
@@ -235,6 +236,7 @@ pub(super) unsafe fn receive(
 
 /// Any receive but a plain one into one buffer.
 struct Special {
+    id: EndpointId,
     wanted: RecvOptions,
     context: u64,
     flags: u64,
@@ -251,7 +253,7 @@ impl Special {
         state: &mut State,
         list: Result<&[iovec]>,
     ) -> Result<()> {
-        let (Self { mut wanted, context, flags, shown }, key) = (self, endpoint.key);
+        let (Self { id, mut wanted, context, flags, shown }, key) = (self, endpoint.key);
         if flags & (FI_PEEK | FI_DISCARD) != 0 {
             return state.probe(key, context, wanted, flags);
         }
@@ -268,7 +270,7 @@ impl Special {
         }
         if flags & FI_MULTI_RECV == 0 {
             // SAFETY: the buffers are the receive's until it completes.
-            return state.receive(key, context, shown, |receiver| unsafe {
+            return state.receive((key, id), context, shown, |receiver| unsafe {
                 receiver.recv_raw_into(wanted, Destination::Vectored(parts.to_write()))
             });
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString, c_int};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -238,9 +239,11 @@ impl State {
     ) -> Result<usize> {
         let queue = &self.completions.queues[key.0];
         let (id, mut count) = (queue.id, 0);
-        require(!queue.front.is_empty() || self.worker.queue_len(id)? > 0, FI_EAGAIN)?;
         if queue.front.is_empty() {
-            while count < room
+            let waiting = self.worker.queue_len(id)?;
+            require(waiting > 0, FI_EAGAIN)?;
+            let most = waiting.min(room);
+            while count < most
                 && let Some(entry) = self.worker.pop_plain(
                     id,
                     #[inline(always)]
@@ -250,10 +253,22 @@ impl State {
                 put(self, count, entry);
                 count += 1;
             }
-            if count == room && count > 0 || self.worker.queue_len(id)? == 0 {
+            if count == most && count > 0 {
                 return Ok(count);
             }
         }
+        self.read_any(key, count..room, put)
+    }
+
+    /// Goes on from [`Self::read_queue`], with entries of any kind.
+    #[inline(never)]
+    fn read_any(
+        &mut self,
+        key: QueueKey,
+        Range { start: mut count, end: room }: Range<usize>,
+        mut put: impl FnMut(&Self, usize, Entry),
+    ) -> Result<usize> {
+        let id = self.completions.id_of(key);
         while count < room {
             let front = &mut self.completions.queues[key.0].front;
             let entry = if front.is_empty() {

@@ -1,8 +1,8 @@
 //! What a data transfer call needs from its endpoint, before and after the worker has it.
 
 use tagwire::{
-    Claim, Endpoint, Error, ErrorKind, OpId, Peer, QueueId, RecvOptions, Result as Posted, Worker,
-    internal,
+    Claim, Endpoint, EndpointId, Error, ErrorKind, OpId, Peer, QueueId, RecvOptions,
+    Result as Posted, Worker, internal,
 };
 
 use super::completions::{Completions, Failure, MultiReceive};
@@ -185,7 +185,8 @@ impl State {
         }
     }
 
-    /// Completes `wanted` with a receive's source and context, and gives its flags.
+    /// Completes `wanted` with a receive's source and context, and gives its flags and the worker's
+    /// endpoint that takes it.
     #[inline(always)]
     pub(crate) fn prepare_receive(
         &mut self,
@@ -193,7 +194,7 @@ impl State {
         call: Call,
         wanted: RecvOptions,
         is_tagged: bool,
-    ) -> Result<(RecvOptions, u64)> {
+    ) -> Result<(RecvOptions, u64, EndpointId)> {
         let endpoint = &self.endpoints[key.0];
         if !endpoint.rx.is_open {
             return Err(endpoint.why_closed());
@@ -204,28 +205,29 @@ impl State {
             flags &= !FI_MULTI_RECV;
         }
         let is_claimed = flags & (FI_PEEK | FI_CLAIM) == FI_CLAIM;
-        let mut wanted = wanted.context(call.context);
+        let (mut wanted, port) = (wanted.context(call.context), &self.ports[endpoint.port]);
+        let id = port.id;
         if endpoint.setup.is_directed && call.addr != FI_ADDR_UNSPEC && !is_claimed {
-            let peer = self.ports[endpoint.port].peer(call.addr);
+            let peer = port.peer(call.addr);
             wanted =
                 wanted.source(peer.map_or_else(|| self.sender_at(endpoint.port, call.addr), Ok)?);
         }
         if self.has_gathered {
             self.gather(flags);
         }
-        Ok((if flags & FI_COMPLETION == 0 { wanted.silent() } else { wanted }, flags))
+        Ok((if flags & FI_COMPLETION == 0 { wanted.silent() } else { wanted }, flags, id))
     }
 
     /// Has `post` start a receive. `shown` is the flags and the tag of its completion.
     #[inline(always)]
     pub(crate) fn receive(
         &mut self,
-        key: EndpointKey,
+        (key, id): (EndpointKey, EndpointId),
         context: u64,
         shown: (u64, u64),
         post: impl FnOnce(&mut Endpoint<&mut Worker>) -> Posted<OpId>,
     ) -> Result<()> {
-        match post(&mut self.port_of(key)?) {
+        match post(&mut self.worker.endpoint(id)?) {
             Ok(_) => Ok(()),
             Err(error) => self.refused(key, context, shown, error),
         }
