@@ -9,13 +9,17 @@
 //! | 2, IPv4 service | port (2), IP (4) |
 //! | 3, IPv6 service | port (2), IP (16), scope (4) |
 //! | 4, named service | port (2), length, name |
+//!
+//! All are of version 1, and take at most 64 bytes. Version 2 has only form 4, for a longer name.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use data_encoding::BASE32_DNSSEC;
 
+use crate::interfaces::Interfaces;
 use crate::secret::{Secret, derive};
 use crate::wire::Fields;
 
@@ -24,9 +28,14 @@ const RUN: u8 = VERSION << 4 | 1;
 const SERVICE_V4: u8 = VERSION << 4 | 2;
 const SERVICE_V6: u8 = VERSION << 4 | 3;
 const SERVICE_NAME: u8 = VERSION << 4 | 4;
+const SERVICE_LONG_NAME: u8 = 2 << 4 | 4;
 const BOUND_TO_ONE_IP: u8 = 0x80;
-const MAX_IPS: u8 = 8;
-const MAX_NAME: usize = Address::MAX_LEN - 4;
+const MAX_IPS: usize = 8;
+/// The bytes that a run address has for IPs.
+const IP_ROOM: usize = Address::MAX_LEN - 23;
+const MAX_SHORT_NAME: usize = Address::MAX_LEN - 4;
+/// The limit of DNS, with the dot that may end a name.
+const MAX_NAME: usize = 254;
 const PREFIX: &str = "tw-";
 
 /// Where an endpoint is.
@@ -34,7 +43,16 @@ const PREFIX: &str = "tw-";
 /// A *run address* names one run of one endpoint and holds the secret that lets a peer in, so its
 /// text and bytes deserve the care of a password. A *service address* is `host:port`.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Address([u8; Self::MAX_LEN]);
+pub struct Address(Stored);
+
+/// No larger than the binary form, since a large job holds one for every rank.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Stored {
+    /// The binary form after its first byte.
+    Run([u8; Address::MAX_LEN - 1]),
+    Socket(SocketAddr),
+    Named(Arc<str>, u16),
+}
 
 /// What is wrong with an address.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,7 +68,7 @@ pub enum AddressError {
     #[error("the address fails its checksum: it was cut short or mistyped, so copy it again")]
     Checksum,
     /// The bytes are in another format.
-    #[error("the address has format version {0}, and this tagwire reads version {VERSION}")]
+    #[error("the address has format version {0}, and this tagwire cannot read it; use a newer one")]
     Version(u8),
     /// The bytes end too soon.
     #[error("the address is cut short")]
@@ -64,8 +82,8 @@ pub enum AddressError {
     /// What precedes the last colon is no host.
     #[error("`{0}` is not a host name, an IPv4 address, or an IPv6 address in square brackets")]
     Host(String),
-    /// The host name does not fit the binary form.
-    #[error("the host name `{0}` is over {MAX_NAME} bytes; use a shorter one or its IP address")]
+    /// The host name is longer than DNS allows.
+    #[error("the host name `{0}` is over 253 bytes; use a shorter one or its IP address")]
     NameTooLong(String),
     /// The host name has no IP address.
     #[error("cannot resolve the host name `{name}`: {reason}")]
@@ -79,6 +97,12 @@ pub enum AddressError {
     /// Port 0 was given for a peer.
     #[error("port 0 serves only for listening; use the address that the service reports")]
     PortZero,
+    /// An IP address was given alone.
+    #[error("`{0}` has no port; write `{0}:PORT`")]
+    NoPort(String),
+    /// What follows the `%` in an IPv6 address is no interface.
+    #[error("this host has no interface `{0}` with an address; `ip address` lists them")]
+    Scope(String),
 }
 
 #[derive(Debug)]
@@ -96,11 +120,11 @@ pub(crate) struct Run {
 pub(crate) enum Form {
     Run(Run),
     Socket(SocketAddr),
-    Named(String, u16),
+    Named(Arc<str>, u16),
 }
 
 impl Address {
-    /// The longest binary form.
+    /// The longest binary form, except for a service whose host name is over 60 bytes.
     pub const MAX_LEN: usize = 64;
 
     /// The service address of `socket`.
@@ -110,7 +134,7 @@ impl Address {
 
     /// Whether this is a service address rather than a run address.
     pub fn is_service(&self) -> bool {
-        self.0[0] != RUN
+        !matches!(self.0, Stored::Run(_))
     }
 
     /// How many contexts the endpoint has. A service address names one.
@@ -130,7 +154,7 @@ impl Address {
         Some(Form::Run(Run { secret, port, contexts: 1, ..run }).into())
     }
 
-    /// The binary form, of at most [`Address::MAX_LEN`] bytes.
+    /// The binary form. See [`Address::MAX_LEN`].
     pub fn to_bytes(&self) -> Vec<u8> {
         self.form().encode()
     }
@@ -141,7 +165,13 @@ impl Address {
     }
 
     pub(crate) fn form(&self) -> Form {
-        Form::decode(&self.0).expect("an address is checked when it is made")
+        match &self.0 {
+            Stored::Run(bytes) => {
+                Form::Run(Run::read(&mut Fields(bytes)).expect("it was checked when it was made"))
+            }
+            Stored::Socket(socket) => Form::Socket(*socket),
+            Stored::Named(name, port) => Form::Named(Arc::clone(name), *port),
+        }
     }
 
     /// The sockets of a service address. It may wait for the resolver.
@@ -151,7 +181,7 @@ impl Address {
             Form::Socket(socket) => return Ok(vec![socket]),
             Form::Named(name, port) => (name, port),
         };
-        let reason = match (name.as_str(), port).to_socket_addrs() {
+        let reason = match (&*name, port).to_socket_addrs() {
             Ok(found) if found.len() > 0 => {
                 let mut sockets: Vec<_> = found.map(canonical).collect();
                 // A service listens on the first, so every host must put the same one there.
@@ -162,7 +192,7 @@ impl Address {
             Ok(_) => "it has no IP address".into(),
             Err(error) => error.to_string(),
         };
-        Err(AddressError::Unresolved { name, reason })
+        Err(AddressError::Unresolved { name: name.to_string(), reason })
     }
 }
 
@@ -178,9 +208,15 @@ pub(crate) fn canonical(socket: SocketAddr) -> SocketAddr {
 
 impl From<Form> for Address {
     fn from(form: Form) -> Self {
-        let (bytes, mut padded) = (form.encode(), [0; Self::MAX_LEN]);
-        padded[..bytes.len()].copy_from_slice(&bytes);
-        Self(padded)
+        Self(match form {
+            Form::Run(run) => {
+                let (bytes, mut padded) = (run.encode(), [0; Self::MAX_LEN - 1]);
+                padded[..bytes.len() - 1].copy_from_slice(&bytes[1..]);
+                Stored::Run(padded)
+            }
+            Form::Socket(socket) => Stored::Socket(socket),
+            Form::Named(name, port) => Stored::Named(name, port),
+        })
     }
 }
 
@@ -196,8 +232,9 @@ impl Form {
                 [&[SERVICE_V6][..], &port, &v6.ip().octets(), &scope].concat()
             }
             Self::Named(name, port) => {
-                let len = [name.len() as u8];
-                [&[SERVICE_NAME][..], &port.to_le_bytes(), &len, name.as_bytes()].concat()
+                let form =
+                    if name.len() > MAX_SHORT_NAME { SERVICE_LONG_NAME } else { SERVICE_NAME };
+                [&[form][..], &port.to_le_bytes(), &[name.len() as u8], name.as_bytes()].concat()
             }
         }
     }
@@ -208,7 +245,7 @@ impl Form {
             return Err(AddressError::Empty);
         }
         match bytes[0] {
-            RUN..=SERVICE_NAME => {}
+            RUN..=SERVICE_NAME | SERVICE_LONG_NAME => {}
             first if first >> 4 != VERSION => return Err(AddressError::Version(first >> 4)),
             _ => return Err(AddressError::Damaged("its form is unknown")),
         }
@@ -219,15 +256,17 @@ impl Form {
         }
         let len = bytes.len() - fields.0.len();
         match &form {
-            _ if len > Address::MAX_LEN => Err(AddressError::Damaged("it is too long")),
-            Self::Run(run) if run.ips.len() > MAX_IPS.into() => {
+            _ if (len > Address::MAX_LEN) != (bytes[0] == SERVICE_LONG_NAME) => {
+                Err(AddressError::Damaged("its length does not suit its form"))
+            }
+            Self::Run(run) if run.ips.len() > MAX_IPS => {
                 Err(AddressError::Damaged("it lists too many IP addresses"))
             }
             Self::Run(run) if run.contexts == 0 => Err(AddressError::Damaged("it has no context")),
             Self::Run(run) if run.port.checked_add(run.contexts - 1).is_none() => {
                 Err(AddressError::Damaged("its contexts run past the last port"))
             }
-            Self::Named(name, _) if !is_host_name(name) => {
+            Self::Named(name, _) if !is_host_name(name) || name.len() > MAX_NAME => {
                 Err(AddressError::Damaged("its host name is not valid"))
             }
             _ => Ok(form),
@@ -248,31 +287,41 @@ impl Form {
             }
             _ => {
                 let len = fields.byte()?.into();
-                Self::Named(String::from_utf8_lossy(fields.slice(len)?).to_ascii_lowercase(), port)
+                let name = String::from_utf8_lossy(fields.slice(len)?).to_ascii_lowercase();
+                Self::Named(name.into(), port)
             }
         })
     }
 }
 
 impl Run {
-    /// Keeps as many of the IPs as fit, in order.
-    fn encode(&self) -> Vec<u8> {
-        let flags = if self.bound_to_one_ip { BOUND_TO_ONE_IP } else { 0 };
-        let (contexts, port) = (self.contexts.to_le_bytes(), self.port.to_le_bytes());
-        let mut bytes = [&[RUN, flags, 0][..], &contexts, &port, &self.secret.0].concat();
-        let mut count = 0;
-        for ip in &self.ips {
-            let octets = match ip {
-                IpAddr::V4(ip) => &ip.octets()[..],
-                IpAddr::V6(ip) => &ip.octets()[..],
-            };
-            if count < MAX_IPS && bytes.len() + octets.len() <= Address::MAX_LEN {
-                bytes[2] |= u8::from(ip.is_ipv6()) << count;
-                bytes.extend(octets);
-                count += 1;
+    /// Those of `ips` for which there is room, in order and once each.
+    pub(crate) fn fit(ips: impl Iterator<Item = IpAddr>) -> Vec<IpAddr> {
+        let mut kept = Vec::new();
+        for ip in ips {
+            if has_room(&kept, ip.is_ipv6()) && !kept.contains(&ip) {
+                kept.push(ip);
             }
         }
-        bytes[1] |= count;
+        kept
+    }
+
+    /// Whether its host may have IPs for which there was no room.
+    pub(crate) fn is_full(&self) -> bool {
+        !has_room(&self.ips, true)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let flags = if self.bound_to_one_ip { BOUND_TO_ONE_IP } else { 0 } | self.ips.len() as u8;
+        let families = self.ips.iter().rfold(0, |bits, ip| bits << 1 | u8::from(ip.is_ipv6()));
+        let (contexts, port) = (self.contexts.to_le_bytes(), self.port.to_le_bytes());
+        let mut bytes = [&[RUN, flags, families][..], &contexts, &port, &self.secret.0].concat();
+        for ip in &self.ips {
+            match ip {
+                IpAddr::V4(ip) => bytes.extend(ip.octets()),
+                IpAddr::V6(ip) => bytes.extend(ip.octets()),
+            }
+        }
         bytes
     }
 
@@ -290,6 +339,12 @@ impl Run {
     }
 }
 
+fn has_room(ips: &[IpAddr], for_ipv6: bool) -> bool {
+    let families = ips.iter().map(IpAddr::is_ipv6).chain([for_ipv6]);
+    let len: usize = families.map(|is_ipv6| if is_ipv6 { 16 } else { 4 }).sum();
+    ips.len() < MAX_IPS && len <= IP_ROOM
+}
+
 /// Digits and dots alone are a mistyped IPv4 address, which a resolver would read in odd ways.
 fn is_host_name(name: &str) -> bool {
     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
@@ -300,10 +355,20 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
     derive("tagwire address", &[bytes])
 }
 
+fn bracketed(text: &str) -> Option<&str> {
+    text.strip_prefix('[')?.strip_suffix(']')
+}
+
 fn parse_service(host: &str, port: &str) -> Result<Address, AddressError> {
     let port: u16 = port.parse().map_err(|_| AddressError::Port(port.into()))?;
     if let Ok(socket) = format!("{host}:{port}").parse() {
         Ok(Address::service(socket))
+    } else if let Some((ip, interface)) = bracketed(host).and_then(|it| it.split_once('%'))
+        && let Ok(ip) = ip.parse()
+    {
+        let scope = Interfaces::list().scope_of(interface);
+        let scope = scope.ok_or_else(|| AddressError::Scope(interface.into()))?;
+        Ok(Address::service(SocketAddrV6::new(ip, port, 0, scope).into()))
     } else if host.is_empty() || host == "*" {
         Ok(Address::service((Ipv6Addr::UNSPECIFIED, port).into()))
     } else if !is_host_name(host) {
@@ -323,6 +388,9 @@ impl FromStr for Address {
         let text = text.trim().to_ascii_lowercase();
         if text.is_empty() {
             return Err(AddressError::Empty);
+        }
+        if bracketed(&text).is_some() || text.parse::<Ipv4Addr>().is_ok() {
+            return Err(AddressError::NoPort(text));
         }
         if let Some((host, port)) = text.rsplit_once(':') {
             return parse_service(host, port);

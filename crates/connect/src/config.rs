@@ -1,5 +1,7 @@
 //! The settings for listening and connecting.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Address, Key, TransportSet};
@@ -16,6 +18,10 @@ pub struct Config {
     pub(crate) key: Option<Key>,
     pub(crate) allow_unauthenticated: bool,
     pub(crate) advertise: Vec<String>,
+    /// In order; empty for any.
+    pub(crate) ports: Arc<[u16]>,
+    pub(crate) public_address: Option<SocketAddr>,
+    pub(crate) is_strict: bool,
     pub(crate) connect_timeout: Duration,
     pub(crate) max_unauthenticated: usize,
     pub(crate) unauthenticated_timeout: Duration,
@@ -30,6 +36,9 @@ impl Config {
             key: None,
             allow_unauthenticated: false,
             advertise: Vec::new(),
+            ports: Arc::default(),
+            public_address: None,
+            is_strict: false,
             connect_timeout: Duration::from_secs(10),
             max_unauthenticated: 256,
             unauthenticated_timeout: Duration::from_secs(10),
@@ -60,14 +69,36 @@ impl Config {
         self
     }
 
-    /// The IP addresses or interface names to put in the run address, best first. Each item may
-    /// be a comma list. By default the interfaces are ranked.
+    /// What to put in the run address, best first: interfaces (`ib0`, `eth*`), IP addresses and
+    /// networks (`10.1.0.0/16`). Everything from a `^` on is left out instead. Each item may be a
+    /// comma list. By default the interfaces are ranked.
     pub fn advertise(mut self, places: impl IntoIterator<Item = impl ToString>) -> Self {
         self.advertise.clear();
         for list in places.into_iter().map(|list| list.to_string()) {
-            let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+            let names = list.split([',', ';', ' ']).map(str::trim).filter(|name| !name.is_empty());
             self.advertise.extend(names.map(String::from));
         }
+        self
+    }
+
+    /// The TCP ports to listen on, unless [`Config::listen`] names one. By default any.
+    pub fn ports(mut self, ports: impl IntoIterator<Item = u16>) -> Self {
+        let ports = std::collections::BTreeSet::from_iter(ports);
+        self.ports = ports.into_iter().filter(|&port| port != 0).collect();
+        self
+    }
+
+    /// Where peers reach this host through a NAT. Port 0 says that ports are not translated. Any
+    /// other leads to the service's port, or else to the first of [`Config::ports`], and the next
+    /// ones to the next.
+    pub fn public_address(mut self, address: SocketAddr) -> Self {
+        self.public_address = Some(crate::address::canonical(address));
+        self
+    }
+
+    /// Makes it an error to [fall back](crate::Connector::fallbacks) on a worse address or transport.
+    pub fn strict(mut self, is_strict: bool) -> Self {
+        self.is_strict = is_strict;
         self
     }
 

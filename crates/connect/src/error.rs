@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use tagwire_transport::SetupError;
-use tagwire_types::ErrorKind;
+use tagwire_types::{ErrorKind, Reason};
 
 use crate::{AddressError, TransportSet};
 
@@ -29,6 +29,9 @@ pub enum Error {
     /// Something else listens there.
     #[error("cannot listen on {0}: the address is in use; choose another port, or 0 for any")]
     AddressInUse(SocketAddr),
+    /// Every allowed port is taken. The text gives the remedy.
+    #[error("{0}")]
+    NoFreePort(String),
     /// A system call failed. The text gives the cause and the remedy.
     #[error("{0}")]
     System(String),
@@ -47,7 +50,11 @@ impl From<SetupError> for Error {
 impl From<Error> for tagwire_types::Error {
     fn from(error: Error) -> Self {
         let kind = match error {
-            Error::AddressInUse(_) => ErrorKind::Busy,
+            Error::Address(error) => return error.into(),
+            Error::KeyRequired(_) => {
+                return Self::because(ErrorKind::InvalidInput, Reason::KeyRequired, error);
+            }
+            Error::AddressInUse(_) | Error::NoFreePort(_) => ErrorKind::Busy,
             Error::System(_) => ErrorKind::System,
             _ => ErrorKind::InvalidInput,
         };
@@ -57,6 +64,9 @@ impl From<Error> for tagwire_types::Error {
 
 impl From<AddressError> for tagwire_types::Error {
     fn from(error: AddressError) -> Self {
-        Self::new(ErrorKind::InvalidInput, error)
+        match error {
+            AddressError::Unresolved { .. } => Self::new(ErrorKind::Unreachable, error),
+            _ => Self::new(ErrorKind::InvalidInput, error),
+        }
     }
 }

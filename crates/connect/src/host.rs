@@ -3,6 +3,7 @@
 use std::task::Poll;
 
 use tagwire_transport::{Descriptor, Greeting, SetupError};
+use tagwire_types::Reason;
 
 use crate::TransportKind;
 
@@ -48,4 +49,9 @@ pub trait Host<P> {
     /// A dial failed, or a caller broke off after it was admitted. `reason` lists what was tried
     /// and the remedy. The peer is idle again, and a later dial starts afresh.
     fn unreachable(&mut self, peer: P, reason: String);
+
+    /// Like [`unreachable`](Host::unreachable), where the two ends have met and disagree.
+    fn refused(&mut self, peer: P, _reason: Reason, explanation: String) {
+        self.unreachable(peer, explanation);
+    }
 }

@@ -8,6 +8,8 @@ mod error;
 pub mod handshake;
 mod host;
 mod interfaces;
+#[doc(hidden)]
+pub mod internal;
 mod kind;
 mod listeners;
 mod negotiation;
@@ -28,3 +30,4 @@ pub use interfaces::{Interface, list_interfaces};
 pub use kind::{TransportKind, TransportSet};
 pub use listeners::Listeners;
 pub use secret::Key;
+pub use tagwire_types::Reason;

@@ -15,7 +15,30 @@ use crate::wire::{self, Kind, Reader};
 use crate::{Host, TransportKind, TransportSet};
 
 /// Why each of some transports is not used.
-pub(crate) type Reasons = Vec<(TransportKind, String)>;
+pub(crate) type Reasons = Vec<PassedOver>;
+
+#[derive(Debug)]
+pub(crate) struct PassedOver {
+    pub(crate) kind: TransportKind,
+    pub(crate) why: String,
+    /// This end offers the transport, and it could reach as far as the peer is.
+    pub(crate) is_fall: bool,
+}
+
+impl PassedOver {
+    pub(crate) fn describe_fall(&self, to: TransportKind) -> String {
+        format!("{to} in place of {}: {}", self.kind, self.why)
+    }
+}
+
+/// What a connection goes through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Span {
+    Unix,
+    /// TCP within this host.
+    Loopback,
+    Network,
+}
 
 const MAX_BODY: usize = Greeting::MAX_BYTES;
 const OUT_OF_TURN: &str = "it broke the protocol while choosing a transport";
@@ -76,7 +99,8 @@ enum Round {
 pub(crate) struct Negotiation {
     ours: TransportSet,
     theirs: TransportSet,
-    is_unix: bool,
+    span: Span,
+    is_strict: bool,
     untried: TransportSet,
     trial: Option<Trial>,
     reader: Reader,
@@ -89,13 +113,15 @@ impl Negotiation {
     pub(crate) fn new(
         ours: TransportSet,
         theirs: TransportSet,
-        is_unix: bool,
+        span: Span,
         earlier: Reasons,
+        is_strict: bool,
     ) -> Self {
         Self {
             ours,
             theirs,
-            is_unix,
+            span,
+            is_strict,
             untried: TransportSet::registered(),
             trial: None,
             reader: Reader::default(),
@@ -155,26 +181,40 @@ impl Negotiation {
         format!("no transport works: this end allows {ours} and the other {theirs}; {failed}")
     }
 
-    fn pass_over(&mut self, kind: TransportKind, reason: impl ToString) {
-        if self.reasons.iter().all(|(earlier, _)| *earlier != kind) {
-            self.reasons.push((kind, reason.to_string()));
+    fn pass_over(&mut self, kind: TransportKind, why: impl ToString, is_fall: bool) {
+        if self.reasons.iter().all(|earlier| earlier.kind != kind) {
+            self.reasons.push(PassedOver { kind, why: why.to_string(), is_fall });
         }
     }
 
     fn try_next<P: Copy>(&mut self, party: &mut Party<P>) -> Step {
         let Some(kind) = self.untried.iter().next() else { return Ok(Some(Outcome::Exhausted)) };
         self.untried = self.untried.without(kind);
+        let is_unix = self.span == Span::Unix;
         if !self.ours.contains(kind) {
-            self.pass_over(kind, "not enabled at this end");
+            self.pass_over(kind, "not enabled at this end", false);
         } else if !self.theirs.contains(kind) {
-            self.pass_over(kind, "not enabled at the peer");
-        } else if kind.is(Locality::Host) && !self.is_unix {
-            self.pass_over(kind, "the peer is on another host or in another network namespace");
-        } else if kind.is(Locality::Ip) && self.is_unix {
+            let could_reach = !kind.is(Locality::Host) || self.span != Span::Network;
+            self.pass_over(kind, "not enabled at the peer", could_reach);
+        } else if kind.is(Locality::Host) && !is_unix {
+            self.pass_over(
+                kind,
+                "the peer is on another host or in another network namespace",
+                false,
+            );
+        } else if kind.is(Locality::Ip) && is_unix {
             return Ok(Some(Outcome::NeedsTcp));
         } else {
-            let greeting = party.host.greet(party.peer, kind, party.socket).and_then(|greeting| {
-                within_limits(greeting, self.is_unix)
+            // Declining, unlike hanging up, tells the peer why.
+            let greeting = match self.reasons.iter().find(|it| it.is_fall && self.is_strict) {
+                Some(fall) => Err(SetupError::new(format_args!(
+                    "TAGWIRE_STRICT forbids {}",
+                    fall.describe_fall(kind)
+                ))),
+                None => party.host.greet(party.peer, kind, party.socket),
+            };
+            let greeting = greeting.and_then(|greeting| {
+                within_limits(greeting, is_unix)
                     .inspect_err(|_| party.host.abandon(party.peer, kind))
             });
             let ours = greeting.as_ref().map(drop).map_err(SetupError::clone);
@@ -292,7 +332,7 @@ impl Negotiation {
         let Trial { kind, ours, .. } = self.trial.take()?;
         let reason = match (ours, refusal) {
             (Ok(()), None) => {
-                self.reasons.retain(|(other, _)| *other < kind);
+                self.reasons.retain(|other| other.kind < kind);
                 return Some(Outcome::Chosen(kind));
             }
             (Ok(()), Some(refusal)) => {
@@ -302,7 +342,7 @@ impl Negotiation {
             (Err(error), _) => error.to_string(),
         };
         tracing::debug!(transport = %kind, %reason, "passing over a transport");
-        self.pass_over(kind, reason);
+        self.pass_over(kind, reason, true);
         None
     }
 }
@@ -332,8 +372,8 @@ fn at_the_peer(refusal: &[u8]) -> String {
 
 /// The reasons that concern the transports `among`, as one line.
 pub(crate) fn list(reasons: &Reasons, among: TransportSet) -> String {
-    let chosen = reasons.iter().filter(|(kind, _)| among.contains(*kind));
-    chosen.map(|(kind, reason)| format!("{kind}: {reason}")).collect::<Vec<_>>().join("; ")
+    let chosen = reasons.iter().filter(|it| among.contains(it.kind));
+    chosen.map(|it| format!("{}: {}", it.kind, it.why)).collect::<Vec<_>>().join("; ")
 }
 
 fn decline(error: &SetupError) -> Vec<u8> {

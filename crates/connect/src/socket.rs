@@ -96,6 +96,10 @@ pub(crate) fn local_address(socket: &Descriptor) -> Result<SocketAddr> {
     net::getsockname(socket)?.try_into()
 }
 
+pub(crate) fn is_unix(socket: &Descriptor) -> bool {
+    net::getsockname(socket).is_ok_and(|name| name.address_family() == AddressFamily::UNIX)
+}
+
 /// This end and the other end of a TCP connection, without the scopes that only this host knows.
 pub(crate) fn ends(socket: &Descriptor) -> Option<[SocketAddr; 2]> {
     let other = net::getpeername(socket).ok()??.try_into().ok()?;

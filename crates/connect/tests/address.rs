@@ -45,6 +45,29 @@ fn formats_are_stable() {
 }
 
 #[test]
+fn every_name_that_dns_allows_is_taken_and_only_a_long_one_is_of_version_2() {
+    let _watchdog = tagwire_testkit::watchdog();
+    for len in 1..=253 {
+        let name = String::from_iter("worker-0.svc.".chars().cycle().take(len));
+        let address = parse(&format!("{name}:258")).unwrap();
+        let first = if len <= 60 { 0x14 } else { 0x24 };
+        let mut bytes = [&[first, 2, 1, len as u8], name.as_bytes()].concat();
+        assert_eq!((&address.to_bytes(), address.to_string()), (&bytes, format!("{name}:258")));
+        assert_eq!(Address::from_bytes(&bytes), Ok(address));
+        bytes[0] ^= 0x30;
+        assert!(matches!(Address::from_bytes(&bytes), Err(AddressError::Damaged(_))));
+    }
+}
+
+#[test]
+fn a_scope_is_an_interface_or_its_number() {
+    let _watchdog = tagwire_testkit::watchdog();
+    for text in ["[fe80::1%lo]:7000", " [FE80::1%LO]:7000", "[fe80::1%1]:7000"] {
+        assert_eq!(parse(text).unwrap().to_string(), "[fe80::1%1]:7000");
+    }
+}
+
+#[test]
 fn errors_name_the_fault() {
     let _watchdog = tagwire_testkit::watchdog();
     assert_eq!(parse("  "), Err(AddressError::Empty));
@@ -52,7 +75,11 @@ fn errors_name_the_fault() {
     assert_eq!(parse("node1:70000"), Err(AddressError::Port("70000".into())));
     assert_eq!(parse("::1:80"), Err(AddressError::Host("::1".into())));
     assert_eq!(parse("10.0.1:80"), Err(AddressError::Host("10.0.1".into())));
-    assert!(matches!(parse(&format!("{}:1", "n".repeat(61))), Err(AddressError::NameTooLong(_))));
+    assert!(matches!(parse(&format!("{}:1", "n".repeat(255))), Err(AddressError::NameTooLong(_))));
+    for alone in ["[::1]", "[fe80::1%lo]", "10.0.0.1"] {
+        assert_eq!(parse(alone), Err(AddressError::NoPort(alone.into())));
+    }
+    assert_eq!(parse("[fe80::1%nic9]:80"), Err(AddressError::Scope("nic9".into())));
     assert_eq!(Address::from_bytes(&[0x21, 0]), Err(AddressError::Version(2)));
     assert_eq!(Address::from_bytes(&[0x12, 1]), Err(AddressError::Truncated));
     assert_eq!(Address::from_bytes(&[0; 64]), Err(AddressError::Empty));

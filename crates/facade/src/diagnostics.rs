@@ -17,7 +17,7 @@
 
 pub use tagwire_connect::Interface;
 pub use tagwire_engine::{Pending, Traffic, Usage};
-pub use tagwire_runtime::PeerInfo;
+pub use tagwire_runtime::{Fallback, PeerInfo};
 
 use crate::settings::{KEY, value_of, variables};
 use crate::{Builder, Error, ErrorKind, Result, TransportKind, TransportSet};

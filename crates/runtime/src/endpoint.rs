@@ -1,9 +1,11 @@
 //! An endpoint's state in the runtime: its listeners, address table and peer events.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::time::Instant;
 
 use foldhash::HashMap;
+use tagwire_connect::internal::Resolved;
 use tagwire_connect::{Address, Connector, Host, Listeners, TransportKind, TransportSet};
 use tagwire_engine::{EndpointId, Error, ErrorKind, Notice, Peer, PeerState, Queues, Traffic};
 
@@ -40,10 +42,24 @@ pub struct PeerInfo {
     pub transport: Option<TransportKind>,
     /// Why each better transport is not used.
     pub passed_over: Vec<(TransportKind, String)>,
+    /// This host's IP address on the connection, unless they met on a Unix socket.
+    pub local_ip: Option<IpAddr>,
+    /// The peer's, likewise.
+    pub remote_ip: Option<IpAddr>,
     /// The transport's own remark, such as its device or a shortcut that was refused.
     pub remark: Option<String>,
     /// What the present connection has carried.
     pub traffic: Traffic,
+}
+
+/// An endpoint has settled for a worse address or transport than it might have had.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fallback {
+    /// The other end, unless it concerns the endpoint's own address.
+    pub peer: Option<Peer>,
+    /// What is used in place of what, and why.
+    pub what: String,
 }
 
 /// Listening sockets that are not yet an endpoint. Any runtime can open it.
@@ -57,6 +73,8 @@ pub struct Bound {
 pub(crate) struct Choice {
     pub(crate) kind: TransportKind,
     pub(crate) passed_over: Vec<(TransportKind, String)>,
+    /// This host's, and the peer's.
+    pub(crate) ips: Option<[IpAddr; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,10 +174,21 @@ impl Runtime {
 
     /// The endpoint's handle for `address`. Nothing connects yet.
     pub fn insert(&mut self, endpoint: EndpointId, address: &Address) -> Result<Peer, Error> {
+        self.insert_resolved(endpoint, Resolved::new(address)?)
+    }
+
+    /// The part of [`Runtime::insert`] that cannot block.
+    #[doc(hidden)]
+    pub fn insert_resolved(
+        &mut self,
+        endpoint: EndpointId,
+        resolved: Resolved<'_>,
+    ) -> Result<Peer, Error> {
+        let address = resolved.address;
         self.act_on_notices();
         let index = self.state_index(endpoint)?;
         let (connector, mut linker) = self.linker(index);
-        let peer = connector.insert(address, || linker.new_peer())?;
+        let peer = connector.insert_resolved(resolved, || linker.new_peer())?;
         if let Some(old) =
             self.states[index].lost_services.remove(address).filter(|&old| old != peer)
         {
@@ -202,9 +231,17 @@ impl Runtime {
             address: state.connector.address_of(peer),
             transport: choice.map(|choice| choice.kind),
             passed_over,
+            local_ip: choice.and_then(|it| Some(it.ips?[0])),
+            remote_ip: choice.and_then(|it| Some(it.ips?[1])),
             remark: self.engine.link_of(peer).and_then(|link| self.wires.describe(link)),
             traffic: self.engine.traffic(peer),
         })
+    }
+
+    /// Each time that the endpoint settled for a worse address or transport, up to 256.
+    pub fn fallbacks(&self, endpoint: EndpointId) -> Result<Vec<Fallback>, Error> {
+        let fallbacks = self.state(endpoint)?.connector.fallbacks();
+        Ok(fallbacks.map(|(peer, what)| Fallback { peer, what: what.into() }).collect())
     }
 
     /// What each transport has carried for the endpoint, leaving out those that carried nothing.

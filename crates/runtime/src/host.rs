@@ -3,7 +3,8 @@
 use std::task::Poll;
 
 use foldhash::HashMap;
-use tagwire_connect::{Host, TransportKind};
+use tagwire_connect::internal::ips_of;
+use tagwire_connect::{Host, Reason, TransportKind};
 use tagwire_engine::{EndpointId, Engine, Error, ErrorKind, Peer, Wire};
 use tagwire_transport::{Descriptor, Greeting, LinkId, SetupError};
 
@@ -25,8 +26,8 @@ impl Linker<'_> {
     pub(crate) fn link_to_self(&mut self, peer: Peer) {
         if let Some(link) = self.engine.link_of(peer) {
             self.engine.link_up(link, self.wires.open_loopback(link));
-            self.choices
-                .insert(peer, Choice { kind: TransportKind::Loopback, passed_over: vec![] });
+            let choice = Choice { kind: TransportKind::Loopback, passed_over: vec![], ips: None };
+            self.choices.insert(peer, choice);
         }
     }
 }
@@ -66,11 +67,12 @@ impl Host<Peer> for Linker<'_> {
         passed_over: Vec<(TransportKind, String)>,
     ) {
         let Some(link) = self.engine.link_of(peer) else { return };
+        let ips = ips_of(&control);
         match self.wires.start(link, control) {
             Ok(max_body) => {
                 tracing::debug!(%peer, transport = %kind, ?passed_over, "connected");
                 self.engine.link_up(link, max_body);
-                self.choices.insert(peer, Choice { kind, passed_over });
+                self.choices.insert(peer, Choice { kind, passed_over, ips });
             }
             Err(error) => {
                 let error =
@@ -89,5 +91,14 @@ impl Host<Peer> for Linker<'_> {
     fn unreachable(&mut self, peer: Peer, reason: String) {
         let error = Error::new(ErrorKind::Unreachable, format!("unreachable: {reason}"));
         self.engine.fail_peer(self.wires, peer, error);
+    }
+
+    fn refused(&mut self, peer: Peer, reason: Reason, explanation: String) {
+        let text = format!("unreachable: {explanation}");
+        self.engine.fail_peer(
+            self.wires,
+            peer,
+            Error::because(ErrorKind::Unreachable, reason, text),
+        );
     }
 }

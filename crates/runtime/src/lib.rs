@@ -19,7 +19,7 @@ mod wires;
 pub use config::{Config, probe};
 #[doc(hidden)]
 pub use drivers::AnyDriver;
-pub use endpoint::{Bound, PeerEvent, PeerInfo};
+pub use endpoint::{Bound, Fallback, PeerEvent, PeerInfo};
 pub use runtime::Runtime;
 pub use shared::{Driven, Patience, Shared, Wakeups};
 pub use sleep::{WaitMode, Waiter};

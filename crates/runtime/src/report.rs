@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tagwire_engine::{EndpointId, Error, PeerState};
 
-use crate::{PeerInfo, Runtime};
+use crate::{Fallback, PeerInfo, Runtime};
 
 /// Lines in each list of a report.
 const SHOWN: usize = 32;
@@ -36,6 +36,13 @@ impl fmt::Display for PeerInfo {
     }
 }
 
+impl fmt::Display for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.peer.iter().try_for_each(|peer| write!(f, "{peer}: "))?;
+        f.write_str(&self.what)
+    }
+}
+
 impl Runtime {
     /// The endpoint's pending operations, the use of its limits, and its peers.
     pub fn report(&self, endpoint: EndpointId) -> Result<String, Error> {
@@ -53,6 +60,9 @@ impl Runtime {
         peers.sort_by_key(|(peer, it)| (!awaited.contains(peer), it.state == PeerState::Idle));
         lines.push(format!("peers: {}", peers.len()));
         lines.extend(cut(peers.iter().map(|(peer, info)| format!("{peer}: {info}"))));
+        let fallbacks = self.fallbacks(endpoint)?;
+        lines.extend((!fallbacks.is_empty()).then(|| format!("fallbacks: {}", fallbacks.len())));
+        lines.extend(cut(fallbacks.iter().map(ToString::to_string)));
         Ok(lines.join("\n"))
     }
 

@@ -1,8 +1,8 @@
 //! A shared endpoint's peers, regions and counters.
 
 use tagwire_engine::{Pending, Traffic, Usage};
-use tagwire_runtime::PeerInfo;
-use tagwire_worker::internal::{invalid, one, rejected};
+use tagwire_runtime::{Fallback, PeerInfo};
+use tagwire_worker::internal::{Resolved, insert, invalid, one, rejected};
 use tagwire_worker::{
     Access, Address, Buffer, Count, Counted, CounterId, Error, Peer, PeerState, Plain, RegionId,
     Rejected, RemoteKey, Result, TransportKind,
@@ -25,12 +25,12 @@ impl SharedEndpoint {
     forward! {
         Endpoint::address() -> Address;
         Endpoint::service_address() -> Option<Address>;
-        Endpoint::insert(address: &Address) -> Peer;
         Endpoint::peer_state(peer: Peer) -> PeerState;
         Endpoint::peer_info(peer: Peer) -> PeerInfo;
         Endpoint::abort(peer: Peer) -> ();
         Endpoint::discard_from(peer: Peer) -> usize;
         Endpoint::traffic() -> Vec<(TransportKind, Traffic)>;
+        Endpoint::fallbacks() -> Vec<Fallback>;
         Endpoint::usage() -> Usage;
         Endpoint::report() -> String;
         Worker::key(region: RegionId) -> RemoteKey;
@@ -43,6 +43,12 @@ impl SharedEndpoint {
         Worker::set_counter(counter: CounterId, new: u64) -> ();
         Worker::set_counter_errors(counter: CounterId, new: u64) -> ();
         Worker::bind_region_counter(region: RegionId, counter: CounterId) -> ();
+    }
+
+    /// As [`Endpoint::insert`]. Only this call waits while a host name is looked up.
+    pub fn insert(&self, address: &Address) -> Result<Peer> {
+        let address = Resolved::new(address)?;
+        self.with(|endpoint| insert(endpoint, address))
     }
 
     /// As [`Endpoint::peers`]; empty once it is closed.

@@ -47,6 +47,20 @@ pub enum ErrorKind {
     System,
 }
 
+/// Which setting is at fault, where an [`ErrorKind`] does not tell. Trying again mends none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// A service cannot listen beyond loopback without a shared key.
+    KeyRequired,
+    /// The two ends have different keys, or only one of them has one.
+    KeyRefused,
+    /// No version of the protocol suits both ends.
+    NoCommonVersion,
+    /// No transport is allowed at both ends.
+    NoCommonTransport,
+}
+
 /// A failure, with its cause and remedy as text. Cheap to clone.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
@@ -58,14 +72,19 @@ pub struct Error {
 #[derive(Clone, PartialEq, Eq)]
 enum Cause {
     Fixed(&'static str),
-    Text(Arc<str>),
+    Text(Arc<str>, Option<Reason>),
     Truncated { len: usize, room: usize },
 }
 
 impl Error {
     /// An error of this kind with this explanation.
     pub fn new(kind: ErrorKind, explanation: impl fmt::Display) -> Self {
-        Self { kind, peer: None, cause: Cause::Text(explanation.to_string().into()) }
+        Self { kind, peer: None, cause: Cause::Text(explanation.to_string().into(), None) }
+    }
+
+    /// Like [`Error::new`], with a reason that programs can match on.
+    pub fn because(kind: ErrorKind, reason: Reason, explanation: impl fmt::Display) -> Self {
+        Self { kind, peer: None, cause: Cause::Text(explanation.to_string().into(), Some(reason)) }
     }
 
     /// Like [`Error::new`], without allocating.
@@ -83,6 +102,14 @@ impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Which setting is at fault, if that is known.
+    pub fn reason(&self) -> Option<Reason> {
+        match self.cause {
+            Cause::Text(_, reason) => reason,
+            _ => None,
+        }
     }
 
     /// The peer that it concerns, if any.
@@ -135,7 +162,7 @@ impl fmt::Display for Error {
         }
         match &self.cause {
             Cause::Fixed(text) => f.write_str(text),
-            Cause::Text(text) => f.write_str(text),
+            Cause::Text(text, _) => f.write_str(text),
             Cause::Truncated { len, room } => write!(
                 f,
                 "a message of {len} bytes was cut to {room}; use a longer buffer, or peek at the length first"

@@ -4,5 +4,5 @@
 mod error;
 mod peer;
 
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, Reason};
 pub use peer::Peer;

@@ -4,7 +4,7 @@ use std::borrow::BorrowMut;
 use std::io::Write;
 
 use tagwire_engine::{Pending, Traffic, Usage};
-use tagwire_runtime::PeerInfo;
+use tagwire_runtime::{Fallback, PeerInfo};
 
 use crate::{Endpoint, Peer, Result, TransportKind, Worker};
 
@@ -29,6 +29,19 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         self.runtime.traffic(self.id)
     }
 
+    /// The first 256 times that the endpoint settled for a worse address or transport, ended links
+    /// included. `Builder::strict` makes each an error instead.
+    ///
+    /// ```
+    /// for fallback in tagwire::Endpoint::open()?.fallbacks()? {
+    ///     eprintln!("slower than it might be: {fallback}");
+    /// }
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn fallbacks(&self) -> Result<Vec<Fallback>> {
+        self.runtime.fallbacks(self.id)
+    }
+
     /// How much of the budget and the envelope limit is taken.
     pub fn usage(&self) -> Result<Usage> {
         self.runtime.engine().usage(self.id)
@@ -39,15 +52,16 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         self.runtime.engine().pending(self.id)
     }
 
-    /// All of the above as text for people, with long lists cut. It shows no address or key.
+    /// All of the above as text for people, with long lists cut. It shows no secret or key.
     pub fn report(&self) -> Result<String> {
         self.runtime.report(self.id)
     }
 }
 
-pub(crate) fn print_stats(traffic: &[(TransportKind, Traffic)]) {
+pub(crate) fn print_stats(traffic: &[(TransportKind, Traffic)], fallbacks: &[Fallback]) {
     let parts: Vec<_> = traffic.iter().map(|(transport, it)| format!("{transport} {it}")).collect();
     let line = if parts.is_empty() { "no traffic".into() } else { parts.join("; ") };
+    let fallbacks = String::from_iter(fallbacks.iter().map(|it| format!("  fallback: {it}\n")));
     // One write, so that the lines of several ranks do not mix.
-    let _ = std::io::stderr().write_all(format!("tagwire: {line}\n").as_bytes());
+    let _ = std::io::stderr().write_all(format!("tagwire: {line}\n{fallbacks}").as_bytes());
 }

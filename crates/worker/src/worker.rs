@@ -215,9 +215,10 @@ impl Worker {
     pub fn close_endpoint(&mut self, id: EndpointId) -> Result<()> {
         self.runtime.engine().queues_of(id)?;
         let Closing { timeout, prints_stats } = self.closing[&id];
+        let fallbacks = if prints_stats { self.runtime.fallbacks(id)? } else { Vec::new() };
         let closed = self.runtime.close(id, timeout, |traffic| {
             if prints_stats {
-                crate::diagnostics::print_stats(traffic);
+                crate::diagnostics::print_stats(traffic, &fallbacks);
             }
         });
         self.closing.retain(|&id, _| self.runtime.engine().queues_of(id).is_ok());

@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn check(address: &Address) {
     let bytes = address.to_bytes();
-    assert!(bytes.len() <= Address::MAX_LEN);
+    assert!(bytes.len() <= Address::MAX_LEN || address.is_service());
     assert_eq!(Address::from_bytes(&bytes).ok().as_ref(), Some(address));
     assert_eq!(address.to_string().parse().ok().as_ref(), Some(address));
     assert!(address.context(address.contexts() - 1).is_some());

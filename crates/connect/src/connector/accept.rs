@@ -212,7 +212,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     pub(super) fn answer(
         &mut self,
         socket: Socket,
-        Caller { mut handshake, remote, is_unix, mut aliases }: Caller,
+        Caller { mut handshake, remote, mut aliases, .. }: Caller,
         confirmed: &[SocketAddr],
         host: &mut impl Host<P>,
     ) {
@@ -230,7 +230,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             self.table.bind_identity(slot, remote.identity);
             self.table.bind_sockets(slot, &aliases);
         }
-        let choosing = self.admit(slot, remote, false, is_unix, host);
+        let choosing = self.admit(slot, remote, false, &socket, host);
         self.choose(socket, choosing, host);
         self.pursue(slot, host);
     }

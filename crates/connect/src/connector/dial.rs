@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::hash::Hash;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use tagwire_transport::{Descriptor, Interest, SetupError};
+use tagwire_types::Reason;
 
 use super::connection::{Attempt, Role, Socket, Token};
 use super::{Connector, route};
@@ -45,6 +47,14 @@ pub(super) struct Setup {
     pub(super) unix_failure: Option<String>,
     /// Who is calling, if it asked for a separate link.
     pub(super) separate_caller: Option<Identity>,
+    /// What the two ends have been found to disagree on.
+    pub(super) disagreement: Option<Reason>,
+    /// The first choice among the IPs of a run address.
+    best_ip: Option<IpAddr>,
+    /// What to add to the failures.
+    pub(super) advice: Option<&'static str>,
+    /// How the connection came to be on a worse IP than that.
+    pub(super) detour: Option<String>,
     pub(super) next_start: Instant,
     deadline: Instant,
     has_tried_unix: bool,
@@ -63,11 +73,24 @@ impl Setup {
             fallback: None,
             unix_failure: None,
             separate_caller: None,
+            disagreement: None,
+            best_ip: None,
+            advice: None,
+            detour: None,
             next_start: now,
             deadline: now,
             has_tried_unix: false,
             setbacks: None,
         }
+    }
+
+    /// Says how `place` came to be used, unless it is the first choice.
+    fn detour_to(&self, place: Place) -> Option<String> {
+        let Place::Tcp(socket) = place else { return None };
+        let best = self.best_ip.filter(|&best| best != socket.ip())?;
+        let mut failures = self.failures.iter().filter(|it| !it.ends_with(NOT_THERE));
+        let why = failures.next().map_or("it did not answer first", String::as_str);
+        Some(format!("reached at {} in place of {best}: {why}", socket.ip()))
     }
 
     /// Counts a setback and puts off the next attempt. Returns whether to go on.
@@ -105,7 +128,15 @@ impl<P: Copy + Eq + Hash> Connector<P> {
                          host, and this end allows {ours}"
                     ));
                 }
-                route::to_run(&run, &self.listeners)
+                let mut sockets = route::to_run(&run, &self.listeners);
+                (setup.best_ip, setup.advice) =
+                    (sockets.first().map(|it| it.ip()), route::advice(&run));
+                let is_best = |socket: &SocketAddr| Some(socket.ip()) == setup.best_ip;
+                if self.config.is_strict && !sockets.iter().all(is_best) {
+                    sockets.retain(is_best);
+                    setup.advice = Some("TAGWIRE_STRICT forbids falling back on its other IPs");
+                }
+                sockets
             }
             Some(_) => {
                 let sockets = self.table.sockets(slot).into_iter();
@@ -151,14 +182,20 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     fn give_up(&mut self, slot: Slot, host: &mut impl Host<P>) {
         let Some(setup) = self.setups.get_mut(&slot) else { return };
         let earlier = setup.fallback.iter().map(|it| negotiation::list(it, self.config.transports));
-        let reason = earlier.chain(setup.failures.drain(..)).collect::<Vec<_>>().join("; ");
+        let disagreement = setup.disagreement;
+        let advice = setup.advice.filter(|_| disagreement.is_none()).map(String::from);
+        let reason =
+            Vec::from_iter(earlier.chain(setup.failures.drain(..)).chain(advice)).join("; ");
         tracing::debug!(%reason, "a peer is unreachable");
         self.end_setup(slot, host);
         if !self.table[slot].is_service() {
             // The port that this run announced may pass to another.
             self.table.release_sockets(slot);
         }
-        host.unreachable(self.table[slot].peer, reason);
+        match disagreement {
+            Some(disagreement) => host.refused(self.table[slot].peer, disagreement, reason),
+            None => host.unreachable(self.table[slot].peer, reason),
+        }
     }
 
     fn attempt(&mut self, slot: Slot, place: Place) {
@@ -273,7 +310,9 @@ impl<P: Copy + Eq + Hash> Connector<P> {
                 if self.table.find_live(remote.identity).is_none() {
                     self.table.bind_identity(slot, remote.identity);
                 }
-                let choosing = self.admit(slot, remote, true, attempt.place.is_unix(), host);
+                let detour = self.setups.get(&slot).and_then(|it| it.detour_to(attempt.place));
+                let choosing = self.admit(slot, remote, true, &socket, host);
+                self.setups.entry(slot).and_modify(|setup| setup.detour = detour);
                 return self.choose(socket, choosing, host);
             }
             Ok(Some(Verdict::Answered(_, Admission::Crossed))) => {
@@ -282,7 +321,12 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             Ok(Some(Verdict::Answered(_, Admission::Duplicate))) => {
                 self.retry(attempt, "it still holds an earlier link with this endpoint");
             }
-            Ok(Some(Verdict::Failed(failure))) => self.fail(attempt, failure),
+            Ok(Some(Verdict::Failed(failure))) => {
+                if let Some(setup) = self.setups.get_mut(&slot) {
+                    setup.disagreement = setup.disagreement.or(failure.reason());
+                }
+                self.fail(attempt, failure);
+            }
             Ok(Some(Verdict::Authenticated(_))) => unreachable!("only an acceptor is told this"),
             Err(Errno::CONNRESET) => {
                 if self.now >= attempt.started + PATIENT

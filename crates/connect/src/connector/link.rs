@@ -5,10 +5,10 @@ use std::hash::Hash;
 use super::Connector;
 use super::connection::{Choosing, Role, Socket};
 use super::dial::Setup;
-use crate::Host;
 use crate::handshake::Remote;
-use crate::negotiation::{Negotiation, Outcome, Party};
+use crate::negotiation::{Negotiation, Outcome, Party, PassedOver, Span};
 use crate::table::{Slot, Standing};
+use crate::{Host, socket};
 
 impl<P: Copy + Eq + Hash> Connector<P> {
     /// Drops the peer's other connections in favour of one that was admitted.
@@ -17,13 +17,19 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         slot: Slot,
         remote: Remote,
         we_dialled: bool,
-        is_unix: bool,
+        socket: &Socket,
         host: &mut impl Host<P>,
     ) -> Choosing {
         self.close_all(slot, host);
+        let span = match socket::ends(&socket.descriptor) {
+            _ if socket::is_unix(&socket.descriptor) => Span::Unix,
+            Some([_, theirs]) if self.listeners.is_on_this_host(theirs.ip()) => Span::Loopback,
+            _ => Span::Network,
+        };
         let setup = self.setups.entry(slot).or_insert_with(|| Setup::new(false, self.now));
         setup.untried.clear();
         setup.failures.clear();
+        (setup.disagreement, setup.advice, setup.detour) = (None, None, None);
         setup.separate_caller = (remote.separate && !we_dialled).then_some(remote.identity);
         let earlier = setup.fallback.take();
         // Both ends must work from the lists that they traded.
@@ -31,11 +37,14 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             Some(_) if we_dialled => self.config.transports.after_unix(),
             _ => self.config.transports,
         };
-        let unix_failure = setup.unix_failure.take().filter(|_| !is_unix);
+        let unix_failure = setup.unix_failure.take().filter(|_| span != Span::Unix);
         let earlier = earlier.unwrap_or_else(|| {
-            ours.local().iter().filter_map(|kind| Some((kind, unix_failure.clone()?))).collect()
+            let failed =
+                |kind| Some(PassedOver { kind, why: unix_failure.clone()?, is_fall: true });
+            ours.local().iter().filter_map(failed).collect()
         });
-        let negotiation = Negotiation::new(ours, remote.transports, is_unix, earlier);
+        let negotiation =
+            Negotiation::new(ours, remote.transports, span, earlier, self.config.is_strict);
         Choosing { slot, we_dialled, negotiation }
     }
 
@@ -50,9 +59,14 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         match choosing.negotiation.advance(&mut Party { socket: &socket.descriptor, peer, host }) {
             Outcome::Pending => self.keep(socket, Role::Choosing(choosing)),
             Outcome::Chosen(kind) => {
+                let reasons = choosing.negotiation.reasons;
+                let detour = self.setups.get_mut(&slot).and_then(|setup| setup.detour.take());
+                let falls = reasons.iter().filter(|it| it.is_fall).map(|it| it.describe_fall(kind));
+                detour.into_iter().chain(falls).for_each(|it| self.fell_back(peer, it));
                 self.end_setup(slot, host);
                 self.table[slot].standing = Standing::Linked;
-                host.start(peer, kind, self.release(socket), choosing.negotiation.reasons);
+                let passed_over = reasons.into_iter().map(|it| (it.kind, it.why)).collect();
+                host.start(peer, kind, self.release(socket), passed_over);
             }
             Outcome::NeedsTcp => {
                 self.keep(socket, Role::Parked { slot, we_dialled });

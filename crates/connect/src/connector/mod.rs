@@ -5,6 +5,7 @@ mod backlog;
 mod callback;
 mod connection;
 mod dial;
+mod fallbacks;
 mod link;
 mod route;
 
@@ -21,6 +22,7 @@ use self::connection::{Connection, Role, Token};
 use self::dial::Setup;
 use crate::address::Form;
 use crate::handshake::{Identity, Profile};
+use crate::internal::Resolved;
 use crate::table::{Slot, Standing, Table};
 use crate::{Address, AddressError, Config, Error, Host, Listeners};
 
@@ -56,6 +58,7 @@ pub struct Connector<P> {
     spare: Option<Descriptor>,
     /// The listeners are not watched until then.
     paused_until: Option<Instant>,
+    fallbacks: Vec<(P, String)>,
 }
 
 impl<P: Copy + Eq + Hash> Connector<P> {
@@ -88,6 +91,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
             backlog: Backlog::default(),
             spare: accept::spare_descriptor(),
             paused_until: None,
+            fallbacks: Vec::new(),
         };
         connector.watch_listeners().map_err(|error| SetupError::system("watch a socket", error))?;
         Ok(connector)
@@ -109,7 +113,16 @@ impl<P: Copy + Eq + Hash> Connector<P> {
     /// first, if `address` was found to lead to it. A service address whose peer is lost gives a
     /// new one, as the service may have been restarted.
     pub fn insert(&mut self, address: &Address, make: impl FnOnce() -> P) -> Result<P, Error> {
-        let sockets = address.resolve()?;
+        self.insert_resolved(Resolved::new(address)?, make)
+    }
+
+    /// The part of [`Connector::insert`] that cannot block.
+    #[doc(hidden)]
+    pub fn insert_resolved(
+        &mut self,
+        Resolved { address, sockets }: Resolved<'_>,
+        make: impl FnOnce() -> P,
+    ) -> Result<P, Error> {
         if sockets.iter().any(|socket| socket.port() == 0) {
             return Err(AddressError::PortZero.into());
         }

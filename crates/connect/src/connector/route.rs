@@ -1,15 +1,14 @@
 //! Where to dial a peer, and under which sockets a calling service may be known.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use rustix::io::Errno;
 
 use crate::Listeners;
 use crate::address::Run;
+use crate::interfaces::needs_scope;
+use crate::listeners::OWN_NAME;
 use crate::socket::Place;
-
-/// Debian gives a host's own name this address.
-const OWN_NAME: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);
 
 /// The sockets of a run address. One on this host is dialled as loopback, which no firewall
 /// rule for the outside can get in the way of.
@@ -17,7 +16,32 @@ pub(super) fn to_run(run: &Run, here: &Listeners) -> Vec<SocketAddr> {
     let is_by_loopback = |ip| here.is_on_this_host(ip) && !run.bound_to_one_ip;
     let dialled = |&ip| if is_by_loopback(ip) { Ipv4Addr::LOCALHOST.into() } else { ip };
     let ips = run.ips.iter().filter(|_| run.port != 0);
-    ips.map(|ip| SocketAddr::new(dialled(ip), run.port)).collect()
+    ips.flat_map(|ip| scoped(SocketAddr::new(dialled(ip), run.port), here)).collect()
+}
+
+/// What to add if no IP of a run address leads to it.
+pub(super) fn advice(run: &Run) -> Option<&'static str> {
+    if run.ips.iter().all(IpAddr::is_loopback) {
+        Some("its address holds only loopback, which no other host reaches")
+    } else {
+        run.is_full().then_some(
+            "its address is full and may lack the IP that leads to it; name that in \
+             TAGWIRE_INTERFACES there",
+        )
+    }
+}
+
+/// A link-local address that names no interface may be on any.
+fn scoped(socket: SocketAddr, here: &Listeners) -> Vec<SocketAddr> {
+    match socket {
+        SocketAddr::V6(v6)
+            if needs_scope(socket.ip()) && v6.scope_id() == 0 && !here.scopes.is_empty() =>
+        {
+            let on = |&scope| SocketAddrV6::new(*v6.ip(), v6.port(), 0, scope).into();
+            here.scopes.iter().map(on).collect()
+        }
+        _ => vec![socket],
+    }
 }
 
 /// As [`to_run`]. A service address does not say whether the listener is bound to just that IP,
@@ -25,7 +49,7 @@ pub(super) fn to_run(run: &Run, here: &Listeners) -> Vec<SocketAddr> {
 pub(super) fn to_service(socket: SocketAddr, here: &Listeners) -> Vec<SocketAddr> {
     let ip = socket.ip();
     if ip.is_loopback() || !here.is_on_this_host(ip) {
-        return vec![socket];
+        return scoped(socket, here);
     }
     let [v4, v6] = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()]
         .map(|ip| SocketAddr::new(ip, socket.port()));

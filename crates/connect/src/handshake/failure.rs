@@ -3,6 +3,8 @@
 use std::mem::discriminant;
 use std::ops::RangeInclusive;
 
+use tagwire_types::Reason;
+
 use super::Profile;
 use crate::TransportSet;
 use crate::wire::{self, Fields, Kind};
@@ -69,6 +71,16 @@ fn show(versions: &RangeInclusive<u16>) -> String {
 }
 
 impl Failure {
+    /// What the two ends disagree on, if calling again cannot mend it.
+    pub(crate) fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::KeyMissing | Self::KeyUnexpected | Self::WrongProof => Some(Reason::KeyRefused),
+            Self::Version { .. } => Some(Reason::NoCommonVersion),
+            Self::NoCommonTransport { .. } => Some(Reason::NoCommonTransport),
+            _ => None,
+        }
+    }
+
     /// The message that tells an initiator. Its layout is the same in every version.
     pub(crate) fn refusal(&self, profile: &Profile) -> Vec<u8> {
         let all = Self::refusals(profile, profile.versions.clone(), profile.transports);

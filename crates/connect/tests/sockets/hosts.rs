@@ -8,7 +8,7 @@ use tagwire_testkit::TestHosts;
 
 use crate::node::{Node, config, settle};
 
-fn ip(hosts: &TestHosts, host: usize, arguments: &str) {
+pub(crate) fn ip(hosts: &TestHosts, host: usize, arguments: &str) {
     hosts.run(host, &Vec::from_iter(["ip"].into_iter().chain(arguments.split(' '))));
 }
 

@@ -4,6 +4,7 @@ mod failures;
 mod hosts;
 mod in_flight;
 mod links;
+mod networks;
 mod node;
 mod services;
 mod translated;

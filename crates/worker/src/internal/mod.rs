@@ -4,6 +4,7 @@ pub mod foreign;
 mod inside;
 pub mod watches;
 
+pub use tagwire_connect::internal::Resolved;
 use tagwire_engine::Queues;
 use tagwire_runtime::{Bound, Config};
 
@@ -15,7 +16,7 @@ pub use crate::operation::{Request, invalid};
 pub use crate::owned::one;
 pub use crate::waiting::{Blocking, all_buffers, delivered, last_buffer, message, status_of};
 pub use crate::worker::{Closing, timed_out};
-use crate::{Endpoint, EndpointId, Result, Worker};
+use crate::{Endpoint, EndpointId, Peer, Result, Worker};
 
 /// Lets [`Endpoint::open`] use defaults that are composed above this crate. The facade has the only
 /// `impl Composition<_> for Defaults`, so rustc infers `C` and no caller names it.
@@ -38,6 +39,12 @@ pub fn open(worker: &mut Worker, at: Bound, queues: Queues, end: Closing) -> Res
     let id = worker.runtime.open(at, queues)?;
     worker.closing.insert(id, end);
     Ok(id)
+}
+
+/// The part of [`Endpoint::insert`] that cannot block.
+pub fn insert(endpoint: &mut Endpoint, address: Resolved<'_>) -> Result<Peer> {
+    let id = endpoint.id();
+    endpoint.runtime.insert_resolved(id, address)
 }
 
 /// One of the worker's endpoints, as its owner.

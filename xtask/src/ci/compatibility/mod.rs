@@ -24,7 +24,8 @@ const RELEASES: &[Release] = &[Release {
     commit: "5501b89aaec6211c337a29b81372e2eabd20ea52",
     tests: &[
         ("tagwire-engine", "peer", ""),
-        ("tagwire-connect", "address", ""),
+        // It expects a host name of 61 bytes to be refused. Today's test has its other cases.
+        ("tagwire-connect", "address", "--skip errors_name_the_fault"),
         ("tagwire-connect", "handshake", ""),
         ("tagwire-ring", "shared", ""),
         ("tagwire-transport-tcp", "wire", ""),
