@@ -75,12 +75,21 @@ pub(crate) struct Link {
     pub(crate) accesses: Accesses,
 }
 
+/// What the program is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// It may be about to compute, so it copies nothing that the peer could.
+    Posts,
+    MakesProgress,
+}
+
 /// One link, during one call that sends.
 pub(crate) struct Sender<'a, W> {
     pub(crate) engine: &'a mut Engine,
     pub(crate) wire: &'a mut W,
     pub(crate) id: LinkId,
     pub(crate) pace: Pace,
+    pub(crate) caller: Caller,
     /// The bytes of streams that it has sent.
     pub(crate) streamed: usize,
 }
@@ -153,12 +162,12 @@ impl Engine {
     /// afterwards. Returns whether it did anything; if not, only the wire can bring more work.
     #[doc(alias = "progress")]
     pub fn pump(&mut self, wire: &mut impl Wire) -> bool {
-        self.pump_at(wire, Pace::Gather)
+        self.pump_for(wire, Caller::MakesProgress)
     }
 
-    fn pump_at(&mut self, wire: &mut impl Wire, pace: Pace) -> bool {
+    fn pump_for(&mut self, wire: &mut impl Wire, caller: Caller) -> bool {
         let mut worked = self.do_deferred(wire);
-        worked |= self.transmit_listed(wire, pace);
+        worked |= self.transmit_listed(wire, caller);
         self.do_deferred(wire) || worked
     }
 
@@ -176,7 +185,7 @@ impl Engine {
     #[inline]
     pub(crate) fn answer_now(&mut self, wire: &mut impl Wire) {
         if self.needs_pump() {
-            self.pump_at(wire, Pace::Now);
+            self.pump_for(wire, Caller::Posts);
         }
     }
 

@@ -148,6 +148,8 @@ impl Builder {
         /// yes.
         #[doc(alias("CMA", "zero-copy", "process_vm_readv"))]
         cross_memory_attach: bool => "TAGWIRE_CROSS_MEMORY_ATTACH";
+        /// When shm copies straight between two processes. Default [`CmaMode::Auto`](crate::CmaMode).
+        cma_mode: crate::CmaMode => "TAGWIRE_CROSS_MEMORY_ATTACH";
         /// The verbs device. Default: the one with the fastest active port.
         verbs_device: &str => "TAGWIRE_VERBS_DEVICE";
         /// The port of the verbs device.
@@ -158,7 +160,7 @@ impl Builder {
         verbs_mtu: u32 => "TAGWIRE_VERBS_MTU";
     }
 
-    /// For tests: shm copies every long message by CMA, whatever it has measured.
+    /// Makes [`CmaMode::Always`](crate::CmaMode) the default.
     #[doc(hidden)]
     pub fn always_attach(self, always_attach: bool) -> Self {
         let shm = tagwire_transport_shm::Config::default();

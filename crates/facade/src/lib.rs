@@ -14,5 +14,6 @@ pub use half;
 pub use tagwire_connect::Error as SettingError;
 pub use tagwire_connect::{Address, AddressError, Key, TransportKind, TransportSet};
 pub use tagwire_shared::{CallbackId, MultiRecv, Reactor, SharedEndpoint};
+pub use tagwire_transport_shm::CmaMode;
 pub use tagwire_worker::*;
 pub use zerocopy;

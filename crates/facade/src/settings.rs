@@ -172,6 +172,7 @@ fn count(text: &str) -> Result<usize, String> {
 fn canonical(format: Format, text: &str) -> Result<String, String> {
     match format {
         Format::Switch => switch(text).map(|on| on.to_string()),
+        Format::Mode => mode(text).map(Into::into),
         Format::Number(most) => match size(text) {
             Ok(number) if number as u64 <= most => Ok(number.to_string()),
             _ => Err(format!("expected a number up to {most}")),
@@ -199,6 +200,12 @@ fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
+fn mode(text: &str) -> Result<&'static str, String> {
+    let named = ["auto", "always", "never"].into_iter().find(|it| text.eq_ignore_ascii_case(it));
+    let switched = switch(text).ok().map(|on| if on { "auto" } else { "never" });
+    named.or(switched).ok_or_else(|| "expected auto, always or never (or on, off)".into())
+}
+
 fn wait_mode(text: &str) -> Result<WaitMode, String> {
     match text.to_lowercase().as_str() {
         "sleep" => Ok(WaitMode::Sleep),
@@ -221,6 +228,7 @@ mod tests {
             assert_eq!(duration(text), Ok(Duration::from_millis(1500)), "{text}");
         }
         assert_eq!((switch("ON"), switch("0")), (Ok(true), Ok(false)));
+        assert_eq!(["Always", "1", "OFF"].map(mode), ["always", "auto", "never"].map(Ok));
         assert_eq!(wait_mode("Poll"), Ok(WaitMode::Poll));
     }
 

@@ -8,6 +8,7 @@ use std::task::Poll;
 
 use tagwire_connect::TransportKind;
 use tagwire_engine::Engine;
+use tagwire_transport::internal::{Claim, Takeover};
 use tagwire_transport::{
     Descriptor, Driver, Event, Frame, Greeting, LinkId, Offer, Pace, Pin, PullId, Sent, Settings,
     SetupError, Sleep, Span, SpanMut, Transport, Variable, Watcher,
@@ -83,6 +84,9 @@ erase! {
     fn is_settled(&mut, link: LinkId) -> bool;
     fn close(&mut, link: LinkId);
     fn offer(&mut, link: LinkId, source: Span) -> Option<Offer>;
+    fn offer_standby(&mut, link: LinkId, source: Span) -> Option<Offer>;
+    fn claim(&mut, link: LinkId, offer: Offer, at: usize, count: usize) -> Claim;
+    fn take_over(&mut, link: LinkId, offer: Offer, at: usize, into: SpanMut) -> Takeover;
     fn revoke(&mut, link: LinkId, offer: Offer);
     fn pull(&mut, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool;
     fn abandon(&mut, link: LinkId, id: PullId);

@@ -5,6 +5,7 @@ use std::task::Poll;
 
 use tagwire_connect::TransportKind;
 use tagwire_engine::{Engine, Wire};
+use tagwire_transport::internal::{Claim, Takeover};
 use tagwire_transport::{
     Descriptor, Event, Frame, Greeting, Header, LinkId, Loopback, Offer, Pace, Pin, Poller, PullId,
     Sent, SetupError, Sleep, Span, SpanMut, Transport, outlined,
@@ -262,6 +263,19 @@ impl Wire for Wires {
 
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
         with!(self, self.route(link), |it| it.offer(link, source))?
+    }
+
+    fn offer_standby(&mut self, link: LinkId, source: Span) -> Option<Offer> {
+        with!(self, self.route(link), |it| it.offer_standby(link, source))?
+    }
+
+    fn claim(&mut self, link: LinkId, offer: Offer, at: usize, count: usize) -> Claim {
+        with!(self, self.route(link), |it| it.claim(link, offer, at, count)).unwrap_or(Claim::Full)
+    }
+
+    fn take_over(&mut self, link: LinkId, offer: Offer, at: usize, into: SpanMut) -> Takeover {
+        with!(self, self.route(link), |it| it.take_over(link, offer, at, into))
+            .unwrap_or(Takeover::Never)
     }
 
     fn revoke(&mut self, link: LinkId, offer: Offer) {

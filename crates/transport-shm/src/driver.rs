@@ -4,13 +4,13 @@ use tagwire_transport::{
     Driver, DriverInfo, Format, Locality, Poller, Settings, SetupError, Variable, Watcher,
 };
 
-use crate::{Config, Shm};
+use crate::{CmaMode, Config, Shm};
 
 const CMA: Variable = Variable {
     name: "TAGWIRE_CROSS_MEMORY_ATTACH",
-    format: Format::Switch,
-    default: "on",
-    meaning: "whether shm may copy straight between processes",
+    format: Format::Mode,
+    default: "auto",
+    meaning: "when shm copies straight between processes: auto, always or never",
 };
 
 impl Driver for Config {
@@ -28,7 +28,11 @@ impl Driver for Config {
     }
 
     fn open(&self, watcher: Watcher, settings: &Settings) -> Result<Shm, SetupError> {
-        let cma = settings.get(&CMA).unwrap_or(self.cross_memory_attach);
-        Shm::new(watcher, self.clone().cross_memory_attach(cma))
+        let config = match settings.get::<String>(&CMA).as_deref() {
+            Some("always") => self.clone().cma_mode(CmaMode::Always),
+            Some(mode) => self.clone().cross_memory_attach(mode != "never"),
+            None => self.clone(),
+        };
+        Shm::new(watcher, config)
     }
 }

@@ -43,8 +43,8 @@ pub(crate) struct Control {
     pub(crate) cma: Line,
     /// From the receiver: changes now and then, for the sender to time a miss on.
     pub(crate) probe: Line,
-    /// From both: how many cross-memory copies were slow.
-    pub(crate) slow_copies: Line,
+    /// Release 0.1.0 counts its slow copies here.
+    _unused: Line,
     pub(crate) transfers: [Transfer; TRANSFERS],
     /// From the receiver, before it greets: its [`Features`].
     pub(crate) features: Line,
@@ -65,9 +65,11 @@ impl Features {
     pub(crate) const PROVES_WRITES: Self = Self(4);
     /// Its cookie lies in a guard page.
     pub(crate) const GUARD: Self = Self(8);
+    /// It knows standby offers.
+    pub(crate) const TAKES_OVER: Self = Self(16);
 
     pub(crate) fn announce(inbox: &Control, has_guard: bool) {
-        let always = Self::REWINDS.0 | Self::MARKS.0 | Self::PROVES_WRITES.0;
+        let always = Self::REWINDS.0 | Self::MARKS.0 | Self::PROVES_WRITES.0 | Self::TAKES_OVER.0;
         inbox.features.0.store(always | if has_guard { Self::GUARD.0 } else { 0 }, Relaxed);
     }
 
@@ -93,7 +95,8 @@ pub(crate) struct Line(pub(crate) AtomicU64);
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct Transfer {
-    /// From the sender: the words of the offer. The first is zero once it is revoked.
+    /// From the sender: the words of the offer. The first is zero once it is revoked. A standby
+    /// offer has its cursor there, which both ends move.
     pub(crate) offer: [AtomicU64; 3],
     /// From both: which chunks are taken.
     pub(crate) claim: AtomicU64,

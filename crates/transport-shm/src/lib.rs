@@ -6,22 +6,18 @@ mod agenda;
 mod bell;
 mod cma;
 mod config;
-mod distance;
 mod driver;
-mod full_ring;
 mod greeting;
+mod heuristics;
 mod layout;
 mod link;
 mod peer;
-mod prefetch;
 mod reach;
 #[allow(unsafe_code)]
 mod segment;
 mod setup;
 mod shm;
-#[allow(unsafe_code)]
-mod stream;
 
 pub use cma::check_cross_memory_attach;
-pub use config::Config;
+pub use config::{CmaMode, Config};
 pub use shm::Shm;

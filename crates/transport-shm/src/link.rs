@@ -11,13 +11,11 @@ use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink};
 use crate::agenda::Agenda;
 use crate::bell::Ringer;
 use crate::cma::{Cma, Invitation};
+use crate::heuristics::MAX_PREFETCHED;
 use crate::layout::{DATA_BYTES, SLOTS};
 use crate::peer::Peer;
 use crate::reach::MIN_BULK;
 use crate::segment::{self, Inbox, Outbox};
-
-/// A longer body gives the processor's own prefetcher the time to get going.
-const MAX_PREFETCHED: usize = 4096;
 
 /// What connects this end of a link to the other.
 #[derive(Debug)]

@@ -10,20 +10,13 @@ use tagwire_ring::bell::{Bit, Doorbell};
 use tagwire_ring::spsc::{Consumer, Corrupt, INLINE_BODY, Message, Producer, ReserveError};
 use tagwire_transport::{Descriptor, Frame, Header, LinkId, Run, SetupError, Sink, SpanMut, View};
 
-use crate::distance::{Distance, LONG};
-use crate::full_ring::FullRingWait;
+use crate::heuristics::{Distance, FullRingWait, LONG, MIN_STREAMED, PrefetchPolicy, stream};
 use crate::layout::{
     Control, DATA_BYTES, DATA_OFFSET, DOORBELL_BYTES, Features, MAX_BODY, MarkLine, RING,
     RING_OFFSET, SEGMENT_BYTES,
 };
-use crate::prefetch::PrefetchPolicy;
 use crate::reach::{self, Reach};
-use crate::stream;
 
-/// The shortest body that is written past the caches when the reader is far.
-const MIN_STREAMED: usize = 512;
-/// A stream of messages this long overflows a second-level cache.
-const BULK: usize = 1 << 20;
 /// A reader that has caught up tells the sender once it has read this much, so that the sender
 /// knows what is in flight.
 const MIN_TOLD: u32 = 1024;
@@ -164,6 +157,11 @@ impl Inbox {
         released.wrapping_sub(published) >= MIN_TOLD && self.ring.publish()
     }
 
+    /// The wrapping count of bytes that were read from the data area.
+    pub(crate) fn data_read(&self) -> u32 {
+        self.ring.data_counts().0
+    }
+
     /// Whether the data area was read since the last call.
     pub(crate) fn take_used_data(&mut self) -> bool {
         let (released, _) = self.ring.data_counts();
@@ -234,7 +232,9 @@ pub(crate) fn body<'a>(message: &'a Message<'_>) -> View<'a> {
 pub(crate) struct Outbox {
     ring: Producer,
     segment: Segment,
-    used_data: bool,
+    /// The long bodies that were sent: in all, and by the last [`Self::take_used_data`].
+    pub(crate) bodies: u64,
+    bodies_seen: u64,
     pub(crate) reach: Reach,
     distance: Distance,
     full_ring: FullRingWait,
@@ -250,7 +250,8 @@ impl Outbox {
             ring,
             reach: Reach::new(Features::of_peer(segment.control()).has(Features::REWINDS)),
             segment,
-            used_data: false,
+            bodies: 0,
+            bodies_seen: 0,
             distance: Distance::default(),
             full_ring: FullRingWait::default(),
             prefetch: PrefetchPolicy::default(),
@@ -360,16 +361,23 @@ impl Outbox {
             }
             self.prefetch.sent_long();
         }
-        self.used_data = true;
+        self.bodies += 1;
         Ok(())
     }
 
     /// Notes a message of `len` bytes that is about to be offered or sent in frames, and tells
-    /// whether the two cores' own caches are of no use for it.
+    /// whether the reader is far.
     pub(crate) fn expect(&mut self, len: usize) -> bool {
         self.reach.expect(len);
-        let is_far = self.distance.is_far(&self.segment.control().probe.0, len / MAX_BODY * LONG);
-        len >= BULK && self.prefetch.begins_bulk() || is_far
+        self.distance.is_far(&self.segment.control().probe.0, len / MAX_BODY * LONG)
+    }
+
+    /// Makes sure that a push of `len` bytes will succeed, if it comes next.
+    pub(crate) fn find_room(&mut self, len: usize) -> Result<(), ReserveError> {
+        if len <= INLINE_BODY {
+            return self.find_slot(len);
+        }
+        self.reach.reserve(&mut self.ring, len).map(drop)
     }
 
     /// Whether a push of `len` bytes would end otherwise than for lack of room.
@@ -379,7 +387,7 @@ impl Outbox {
 
     /// Whether the data area was written since the last call.
     pub(crate) fn take_used_data(&mut self) -> bool {
-        std::mem::take(&mut self.used_data)
+        std::mem::replace(&mut self.bodies_seen, self.bodies) != self.bodies
     }
 
     /// Keeps within `share` bytes of the data area, or within the reader's share if that is less.

@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use tagwire_ring::bell::Rung;
 use tagwire_transport::internal::Reach;
+use tagwire_transport::internal::{Claim, Takeover};
 use tagwire_transport::{
-    Descriptor, Event, ForkGuard, Frame, Greeting, Header, LinkId, Offer, Pace, PullId, Sent,
-    SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
+    Descriptor, Event, ForkGuard, Frame, Greeting, Header, LinkError, LinkId, Offer, Pace, PullId,
+    Sent, SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
 };
 
-use crate::Config;
 use crate::agenda::Agenda;
 use crate::bell::Callers;
 use crate::cma::{Cookie, Invitation};
@@ -18,6 +18,7 @@ use crate::layout::{Features, MAX_BODY};
 use crate::link::Link;
 use crate::segment::BellPage;
 use crate::setup::{Greeted, Joined};
+use crate::{CmaMode, Config};
 
 /// The most links that are polled without ringing.
 const MAX_BUSY: usize = 16;
@@ -72,7 +73,7 @@ impl Shm {
             greeted: BTreeMap::new(),
             joined: BTreeMap::new(),
             bell_file,
-            cookie: config.cross_memory_attach.then(Cookie::new).transpose()?,
+            cookie: (config.cma != CmaMode::Never).then(Cookie::new).transpose()?,
             watcher,
             config,
             origin: ForkGuard::new(),
@@ -310,12 +311,41 @@ impl Transport for Shm {
     }
 
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
-        let always = self.config.always_offer;
+        let always = self.config.cma == CmaMode::Always;
         let link = self.open_link(link)?;
         if !always && !link.cma.pays(&mut link.wire, source) {
             return None;
         }
         link.cma.offer(&link.wire, source)
+    }
+
+    fn offer_standby(&mut self, link: LinkId, source: Span) -> Option<Offer> {
+        let link = self.open_link(link)?;
+        link.cma.offer_standby(&link.wire, source)
+    }
+
+    fn claim(&mut self, link: LinkId, offer: Offer, at: usize, count: usize) -> Claim {
+        let Some(open) = self.open_link(link) else { return Claim::Full };
+        // What is claimed must not wait for room, since the peer could no longer take it over.
+        if let Err(error) = open.wire.outbox.find_room(count) {
+            self.agenda.recent.add(link);
+            let _full = self.refuse(link, count, error);
+            return Claim::Full;
+        }
+        match open.cma.claim(&open.wire, offer, at, count) {
+            Ok(()) => Claim::Granted,
+            Err(Some(end)) => Claim::TakenUpTo(end),
+            Err(None) => {
+                open.fail(LinkError::Protocol("the peer corrupted the cursor of an offer".into()));
+                self.list(link);
+                Claim::Full
+            }
+        }
+    }
+
+    fn take_over(&mut self, link: LinkId, offer: Offer, at: usize, into: SpanMut) -> Takeover {
+        let link = self.open_link(link);
+        link.map_or(Takeover::Never, |link| link.cma.take_over(&link.wire, offer, at, into))
     }
 
     fn revoke(&mut self, link: LinkId, offer: Offer) {

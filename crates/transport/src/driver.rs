@@ -74,6 +74,8 @@ pub enum Format {
     Text,
     /// Such as `on` or `0`. Read it as a `bool`.
     Switch,
+    /// `auto`, `always` or `never`. A switch is taken too: on is `auto`, and off is `never`.
+    Mode,
     /// A number or a size such as `64K`, up to this. Read it as an integer.
     Number(u64),
 }

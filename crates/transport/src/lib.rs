@@ -22,6 +22,7 @@ mod memory;
 mod outlined;
 mod poller;
 mod standalone;
+mod standby;
 mod trade;
 mod transport;
 mod window;

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::task::Poll;
 use std::time::Duration;
 
+use crate::standby::{Claim, Takeover};
 use crate::window::{OneSided, Reach, Rights};
 use crate::{
     Descriptor, Event, Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Sent, SetupError,
@@ -178,6 +179,26 @@ pub trait Transport: Send {
     #[doc(alias("rkey", "zero-copy"))]
     fn offer(&mut self, _link: LinkId, _source: Span) -> Option<Offer> {
         None
+    }
+
+    /// Lets the peer read whatever of `source` this end has not sent in frames, should this end stop
+    /// making progress. It is revoked like any offer, and cannot be pulled.
+    #[doc(hidden)]
+    fn offer_standby(&mut self, _link: LinkId, _source: Span) -> Option<Offer> {
+        None
+    }
+
+    /// Precedes the frame with the `count` bytes from `at` of a standby offer.
+    #[doc(hidden)]
+    fn claim(&mut self, _link: LinkId, _offer: Offer, _at: usize, _count: usize) -> Claim {
+        Claim::Granted
+    }
+
+    /// Tries to fill the front of `into` from position `at` of the peer's offer, which it must
+    /// validate. Whatever the answer, it may have changed any of `into`.
+    #[doc(hidden)]
+    fn take_over(&mut self, _link: LinkId, _offer: Offer, _at: usize, _into: SpanMut) -> Takeover {
+        Takeover::Never
     }
 
     /// Ends an offer, pulled or not. Afterwards its memory may change or be freed: a pull that

@@ -18,6 +18,7 @@ cases! {
     RunInOrderWithData: "runs in order, with completion data",
     RunOutOfOrder: "runs out of order",
     RunOutOfOrderWithData: "runs out of order, with completion data",
+    TakenOver: "reads that took over from a sender",
     QuietBesidePaused: "checks of progress beside a paused peer",
     NeverBack: "paused peers that never came back",
     Revived: "nodes whose peers came back with lapsed credit",

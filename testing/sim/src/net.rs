@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use tagwire_engine::Wire;
+use tagwire_transport::internal::{Claim, Takeover};
 use tagwire_transport::{
     Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Run, Sent, Sink, Span, SpanMut, View,
 };
@@ -18,6 +19,9 @@ use crate::plan::{chance, pick};
 /// The flag of a frame with completion data.
 const WITH_DATA: u8 = 1;
 
+/// Marks the number of a standby offer.
+const STANDBY: u64 = 1 << 63;
+
 /// How a connection behaves. The small numbers are percentages.
 #[derive(Clone, Copy, Debug)]
 struct Manner {
@@ -28,6 +32,7 @@ struct Manner {
     queues: u8,
     splits: u8,
     offers: u8,
+    stands_by: u8,
     spoils_pulls: u8,
     takes_tiny: u8,
     offers_runs: u8,
@@ -91,6 +96,10 @@ struct End {
     delivered: usize,
     /// Each with whether it was pulled.
     offers: BTreeMap<u64, (Span, bool)>,
+    /// How much of each standby offer among them is claimed.
+    cursors: BTreeMap<u64, usize>,
+    /// The next frame was promised room.
+    has_claimed: bool,
     pulls: Vec<Pull>,
 }
 
@@ -123,7 +132,8 @@ impl Net {
             refuses: pick(rng, &[0, 0, 30]),
             queues: pick(rng, &[0, 30, 100]),
             splits: pick(rng, &[0, 50, 100]),
-            offers: pick(rng, &[0, 70, 100]),
+            offers: pick(rng, &[0, 0, 70, 100]),
+            stands_by: pick(rng, &[0, 70, 100]),
             spoils_pulls: pick(rng, &[0, 20]),
             takes_tiny: pick(rng, &[0, 70, 100]),
             offers_runs: pick(rng, &[0, 50, 100]),
@@ -140,6 +150,8 @@ impl Net {
                 inbox: VecDeque::new(),
                 delivered: 0,
                 offers: BTreeMap::new(),
+                cursors: BTreeMap::new(),
+                has_claimed: false,
                 pulls: Vec::new(),
             });
         }
@@ -230,6 +242,12 @@ impl Net {
             }
         }
         busy
+    }
+
+    fn refuses(&mut self, end: usize) -> bool {
+        let (at, other) = (&self.ends[end], &self.ends[self.ends[end].other]);
+        let refused = !self.calm && chance(&mut self.rng, at.manner.refuses);
+        refused || at.ended || at.queued.len() + other.inbox.len() >= at.manner.room
     }
 
     fn depart(&mut self, end: usize) {
@@ -352,11 +370,10 @@ impl Port<'_> {
     /// Takes a frame, and queues it in `queues` percent of cases.
     fn take(&mut self, link: LinkId, frame: Frame<'_>, queues: u8) -> Sent {
         let (end, net) = (self.index(link), &mut *self.net);
-        let (at, other) = (&net.ends[end], &net.ends[net.ends[end].other]);
+        let at = &net.ends[end];
         assert!(frame.body_len() <= at.manner.max_body, "a frame is too long for its link");
         assert!(frame.header.kind < Header::FIRST_PRIVATE_KIND, "a frame has a private kind");
-        let refused = !net.calm && chance(&mut net.rng, at.manner.refuses);
-        if refused || at.ended || at.queued.len() + other.inbox.len() >= at.manner.room {
+        if !std::mem::take(&mut net.ends[end].has_claimed) && net.refuses(end) {
             return Sent::Full;
         }
         let packet = Packet { header: frame.header, bytes: frame.bytes.to_vec(), lent: frame.lent };
@@ -406,13 +423,60 @@ impl Wire for Port<'_> {
         })
     }
 
+    fn offer_standby(&mut self, link: LinkId, source: Span) -> Option<Offer> {
+        let (share, number) = (self.end(link).manner.stands_by, self.net.next_offer | STANDBY);
+        chance(&mut self.net.rng, share).then(|| {
+            self.net.next_offer += 1;
+            self.end(link).offers.insert(number, (source, false));
+            self.end(link).cursors.insert(number, 0);
+            Offer([number, source.len() as u64, !number])
+        })
+    }
+
+    fn claim(&mut self, link: LinkId, offer: Offer, at: usize, count: usize) -> Claim {
+        if self.net.refuses(self.index(link)) {
+            return Claim::Full;
+        }
+        let end = self.end(link);
+        let cursor = end.cursors.get_mut(&offer.0[0]).expect("the offer stands");
+        assert!(*cursor >= at, "bytes were sent without a claim");
+        if *cursor > at {
+            return Claim::TakenUpTo(*cursor);
+        }
+        (*cursor, end.has_claimed) = (at + count, true);
+        Claim::Granted
+    }
+
+    fn take_over(&mut self, link: LinkId, offer: Offer, at: usize, into: SpanMut) -> Takeover {
+        let End { other, manner, .. } = *self.end(link);
+        let Net { ends, rng, coverage, .. } = &mut *self.net;
+        let End { offers, cursors, .. } = &mut ends[other];
+        into.take(2000).fill_from(noise(0, into.len().min(2000)).into());
+        match offers.get(&offer.0[0]).zip(cursors.get_mut(&offer.0[0])) {
+            _ if rng.bool() => Takeover::NotYet,
+            Some((_, cursor)) if *cursor != at => Takeover::FrameComes,
+            Some(((source, _), cursor)) if !chance(rng, manner.spoils_pulls) => {
+                let count =
+                    into.take(pick(rng, &[700, 9000, usize::MAX])).fill_from(source.skip(at));
+                *cursor += count;
+                coverage.count(Case::TakenOver);
+                Takeover::Took(count)
+            }
+            _ => Takeover::Never,
+        }
+    }
+
     fn revoke(&mut self, link: LinkId, offer: Offer) {
+        self.end(link).cursors.remove(&offer.0[0]);
         assert!(self.end(link).offers.remove(&offer.0[0]).is_some(), "an offer was revoked twice");
     }
 
     fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool {
         let Offer([number, len, check]) = offer;
         assert!(check == !number && (1..=len as usize).contains(&into.len()), "a malformed pull");
+        if number & STANDBY != 0 {
+            return false;
+        }
         let End { other, manner, .. } = *self.end(link);
         if let Some((_, pulled)) = self.net.ends[other].offers.get_mut(&number) {
             assert!(!std::mem::replace(pulled, true), "an offer was pulled twice");

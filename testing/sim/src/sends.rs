@@ -140,6 +140,7 @@ impl World {
         self.note(format_args!("operation {index} {op:?}: {started:?}"));
         if let Ok(Started::Pending(id)) = started
             && op.list().is_none()
+            && op.life.buffers[0].span().len() <= internal::MAX_LATE_INJECT
             && chance(&mut self.rng, self.plan.late_injects)
             && !self.free_source(&mut op, id)
         {

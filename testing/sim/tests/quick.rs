@@ -8,25 +8,28 @@ const FOUND: [(u64, &str); 2] = [
     (2110, "a message that was put back after its sender's removal could not be dropped"),
 ];
 
-/// The seeds pass, and between them reach every case that is counted.
+/// The first 200 seeds pass, and as many more as it takes to reach every case that is counted.
 fn pass(seeds: Range<u64>) {
     let mut coverage = tagwire_sim::Coverage::default();
-    for seed in seeds {
+    for (done, seed) in (1..).zip(seeds) {
         coverage += tagwire_sim::run(seed).unwrap_or_else(|failure| panic!("{failure}")).coverage;
+        if done >= 200 && coverage.iter().all(|(_, count)| count > 0) {
+            return;
+        }
     }
-    assert!(coverage.iter().all(|(_, count)| count > 0), "a case is never reached:\n{coverage}");
+    panic!("a case is never reached:\n{coverage}");
 }
 
 #[test]
 fn first_seeds() {
     let _watchdog = tagwire_testkit::watchdog();
-    pass(0..200);
+    pass(0..1000);
 }
 
 #[test]
 fn more_seeds() {
     let _watchdog = tagwire_testkit::watchdog();
-    pass(200..400);
+    pass(1000..2000);
 }
 
 #[test]

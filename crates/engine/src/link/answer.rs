@@ -36,6 +36,8 @@ impl Engine {
         let expected = match (op.stage, op.action()) {
             (Stage::Sent, Some(Action::Read { .. })) => status != Status::Ok,
             (Stage::Sent, _) => op.awaits_answer,
+            // The peer has taken over the rest.
+            (Stage::Streaming, _) => op.standby.is_some(),
             (stage, _) => matches!(stage, Stage::AwaitsCts(_)),
         };
         if !expected {

@@ -9,6 +9,9 @@ use crate::request::Op;
 use crate::wire::{ATOMIC_PIECE, Status};
 use crate::{Engine, OpId, Peer, Wire};
 
+/// The longest such inject. A longer transfer may leave its source open to the peer.
+pub const MAX_LATE_INJECT: usize = 16 << 10;
+
 /// Whether the transport holds frames for the peer that the next one would wait behind.
 #[inline(always)]
 pub fn is_congested(engine: &Engine, peer: Peer) -> bool {
@@ -57,10 +60,11 @@ pub fn take_back(engine: &mut Engine, op: OpId) -> bool {
 }
 
 /// Makes an operation let go of the memory that it reads, by copying what it still needs. Without
-/// memory for that, the operation fails.
+/// memory for that, the operation fails. It must be no longer than [`MAX_LATE_INJECT`].
 pub fn release_source(engine: &mut Engine, wire: &mut impl Wire, op: OpId) {
     let Op::Outbound(key) = op.0 else { return };
     let Some(op) = engine.outbound.get_mut(key) else { return };
+    assert!(op.standby.is_none(), "an inject of {} bytes is too long", op.len);
     if let Some(id) = op.link {
         if op.departs_at > engine.links[id].state.departed {
             wire.detach(id);

@@ -50,6 +50,8 @@ pub(crate) struct Outbound {
     pub(super) job: Job,
     pub(super) stage: Stage,
     pub(super) source: Gather,
+    /// Lets the peer take over what has not gone in frames.
+    pub(super) standby: Option<Offer>,
     /// The memory behind `source`, for an inject.
     pub(super) copy: Option<Block>,
     pub(super) list: Option<Box<List>>,
@@ -81,6 +83,7 @@ impl Outbound {
             job,
             stage: Stage::Queued,
             source,
+            standby: None,
             copy: None,
             list: None,
             len,
@@ -125,9 +128,13 @@ impl Outbound {
     }
 
     /// The peer now knows it by name. In a rendezvous its data waits here, maybe under an offer.
-    pub(crate) fn announced(&mut self, rendezvous: Option<Option<Offer>>) {
-        self.named = true;
+    pub(crate) fn announced(&mut self, rendezvous: Option<Option<Offer>>, standby: Option<Offer>) {
+        (self.named, self.standby) = (true, standby);
         self.stage = rendezvous.map_or(self.stage, Stage::AwaitsCts);
+    }
+
+    pub(crate) fn is_write(&self) -> bool {
+        matches!(self.action(), Some(Action::Write { .. }))
     }
 
     pub(crate) fn is_sent(&self) -> bool {
@@ -286,6 +293,7 @@ impl Engine {
             if op.departs_at > self.links[id].state.departed {
                 wire.detach(id);
             }
+            op.standby.into_iter().for_each(|offer| wire.revoke(id, offer));
             match op.stage {
                 Stage::AwaitsCts(Some(offer)) => wire.revoke(id, offer),
                 Stage::Answered(inbound) => self.discard_inbound(wire, inbound, Status::Ok),

@@ -4,6 +4,7 @@ use tagwire_transport::{LinkId, Pace};
 
 use super::outbound::{Job, Outbound, Stage};
 use crate::credit::{Budget, Credit};
+use crate::engine::Caller;
 use crate::request::Op;
 use crate::rma::Served;
 use crate::slab::OutKey;
@@ -107,7 +108,7 @@ impl Engine {
         } else {
             self.enqueue(id, key);
         }
-        self.transmit(wire, id, conduct.pace);
+        self.transmit(wire, id, conduct.pace, Caller::Posts);
         Ok(key)
     }
 
@@ -159,7 +160,7 @@ impl Engine {
         if self.links[id].state.in_order < limit {
             return Ok(());
         }
-        self.transmit(wire, id, Pace::Gather);
+        self.transmit(wire, id, Pace::Gather, Caller::Posts);
         let link = &self.links[id];
         if link.state.in_order < limit {
             return Ok(());

@@ -1,11 +1,12 @@
 //! Turns a link's waiting operations into frames.
 
+use tagwire_transport::internal::Claim;
 use tagwire_transport::{Frame, Header, LinkId, Pace, Sent, Span};
 
 use super::outbound::{Job, Outbound, Stage};
 use super::state::Phase;
 use crate::credit::Credit;
-use crate::engine::Sender;
+use crate::engine::{Caller, Sender};
 use crate::slab::{Handle, OutKey};
 use crate::wire::{Transfer, flag, header, kind};
 use crate::{Action, Engine, Wire};
@@ -33,22 +34,36 @@ pub(crate) enum Step {
 
 impl Engine {
     /// Sends what waits on the links that were listed. Returns whether that was anything.
-    pub(crate) fn transmit_listed(&mut self, wire: &mut impl Wire, pace: Pace) -> bool {
-        let mut moved = false;
+    pub(crate) fn transmit_listed(&mut self, wire: &mut impl Wire, caller: Caller) -> bool {
+        let is_polling = caller == Caller::MakesProgress;
+        let (pace, mut moved) = (if is_polling { Pace::Gather } else { Pace::Now }, false);
         for _ in 0..self.links.listed.len() {
             let Some(id) = self.links.listed.pop_front() else { break };
             self.links[id].state.listed = false;
-            moved |= self.transmit(wire, id, pace);
+            moved |= self.transmit(wire, id, pace, caller);
+            if self.take_over(wire, id, is_polling) {
+                moved = true;
+                // The program may learn of the end of a transfer in this call, so its sender must too.
+                if !self.links[id].state.control.is_empty() {
+                    self.transmit(wire, id, pace, caller);
+                }
+            }
         }
         moved
     }
 
     /// Sends what the link has room and credit for. Returns whether that was anything.
-    pub(crate) fn transmit(&mut self, wire: &mut impl Wire, id: LinkId, pace: Pace) -> bool {
+    pub(crate) fn transmit(
+        &mut self,
+        wire: &mut impl Wire,
+        id: LinkId,
+        pace: Pace,
+        caller: Caller,
+    ) -> bool {
         if self.links.get(id).is_none_or(|link| link.state.max_body == 0) {
             return false;
         }
-        let mut sender = Sender { engine: self, wire, id, pace, streamed: 0 };
+        let mut sender = Sender { engine: self, wire, id, pace, caller, streamed: 0 };
         let mut moved = false;
         for _ in 0..BURST {
             match sender.round(&mut moved) {
@@ -151,6 +166,11 @@ impl<W: Wire> Sender<'_, W> {
         let Some(&key) = self.engine.links[self.id].state.streams.front() else {
             return Step::Idle;
         };
+        let has_standby = self.engine.outbound.get(key).is_some_and(|op| op.standby.is_some());
+        if has_standby && self.caller == Caller::Posts {
+            self.engine.links.list(self.id);
+            return Step::Idle;
+        }
         let unsent = |engine: &Engine| engine.outbound.get(key).map_or(0, |op| op.unsent);
         let before = unsent(self.engine);
         let step = match self.engine.outbound.get(key).map(|op| (op.stage, &op.job)) {
@@ -186,7 +206,7 @@ impl<W: Wire> Sender<'_, W> {
         let has_frames = self.has_frames(key);
         let (op, link) = (self.engine.outbound.get_mut(key), &mut self.engine.links[self.id]);
         let is_bulk = op.as_ref().is_some_and(|op| {
-            op.has_begun() && op.unsent > TURN && matches!(op.action(), Some(Action::Write { .. }))
+            op.standby.is_some() || op.has_begun() && op.unsent > TURN && op.is_write()
         });
         if !has_frames || is_bulk {
             link.state.ordered.pop_front();
@@ -232,10 +252,21 @@ impl<W: Wire> Sender<'_, W> {
         let front = op.source.front().len();
         let count = if front >= PACK_BELOW.min(op.unsent) { front } else { MAX_PACKED };
         let count = count.min(op.unsent).min(max_body);
-        if !self.emit(key, header(kind::DATA, key.bits()), &[], count) {
-            return Step::Full;
+        let at = op.len - op.source.len();
+        let claim = op.standby.map_or(Claim::Granted, |it| self.wire.claim(self.id, it, at, count));
+        match claim {
+            Claim::Granted if self.emit(key, header(kind::DATA, key.bits()), &[], count) => {}
+            Claim::Granted | Claim::Full => return Step::Full,
+            Claim::TakenUpTo(end) => {
+                let op = &mut self.engine.outbound[key];
+                op.advance((end - at).min(op.unsent));
+                // A receiver that has taken the last bytes says so.
+                op.awaits_answer |= op.unsent == 0;
+            }
         }
-        if self.engine.outbound[key].unsent == 0 {
+        let op = &mut self.engine.outbound[key];
+        if op.unsent == 0 {
+            op.standby.take().into_iter().for_each(|offer| self.wire.revoke(self.id, offer));
             self.engine.all_sent(self.id, key);
         }
         Step::Moved

@@ -6,6 +6,7 @@ use tagwire_transport::LinkId;
 use super::early_fetch::EarlyFetches;
 use super::transfer::Purpose;
 use crate::message::{Ack, Place};
+use crate::roster::Roster;
 use crate::slab::InKey;
 use crate::wire::{Status, kind, status_header};
 use crate::{EndpointId, Engine, Error, Peer};
@@ -28,6 +29,8 @@ pub(crate) struct Arrivals {
     /// Takes the rest of a frame that is arriving in parts.
     pub(super) receiving: Option<InKey>,
     pub(super) early_fetches: EarlyFetches,
+    /// Transfers in frames that this side may take over, oldest first.
+    pub(super) standing_by: Roster<InKey>,
 }
 
 impl Arrivals {

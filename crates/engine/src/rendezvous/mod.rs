@@ -9,6 +9,7 @@ mod early_fetch;
 mod give_up;
 mod receive;
 mod send;
+mod takeover;
 mod transfer;
 
 pub(crate) use self::arrivals::Arrivals;

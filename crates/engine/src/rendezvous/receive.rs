@@ -54,7 +54,7 @@ impl Engine {
         frame: &mut Arrived<'_>,
         transfer: Transfer,
     ) -> Result<InKey, Violation> {
-        let offer = frame.has(flag::OFFERED).then(|| frame.read()).transpose()?;
+        let offer = frame.has(flag::OFFERED | flag::STANDBY).then(|| frame.read()).transpose()?;
         let held = frame.has(flag::RENDEZVOUS);
         if frame.rest() > if held { 0 } else { transfer.len } {
             return Err(Violation("a frame has more data than it announces"));
@@ -69,7 +69,12 @@ impl Engine {
             return Err(Violation("it gave two transfers one name"));
         }
         self.hold(self.links[frame.link].peer);
-        Ok(self.new_inbound(frame.link, Some(transfer.id), transfer.len, flow, ack))
+        let key = self.new_inbound(frame.link, Some(transfer.id), transfer.len, flow, ack);
+        if !held && frame.has(flag::STANDBY) {
+            self.inbound[key].standby = offer;
+            self.stand_by(key);
+        }
+        Ok(key)
     }
 
     /// Lands the payload of a frame whose length has been checked.
@@ -112,6 +117,7 @@ impl Engine {
             && frame.rest() <= inbound.wanted - inbound.landed
         {
             self.land_frame(key, frame);
+            self.stand_by_again(frame.link);
             return Ok(());
         }
         Err(Violation("it sent data that nothing waits for"))

@@ -48,6 +48,8 @@ pub(crate) struct Inbound {
     pub(super) wanted: usize,
     pub(super) landed: usize,
     pub(super) flow: Flow,
+    /// What lets this side read its frames' data itself, unless the wire has said that it does not.
+    pub(super) standby: Option<Offer>,
     pub(super) ack: Ack,
     pub(super) landing: Scatter,
     /// Takes the data in place of a receive's memory.
@@ -105,6 +107,7 @@ impl Engine {
             wanted: len,
             landed: 0,
             flow,
+            standby: if let Flow::AtSender(offer) = flow { offer } else { None },
             ack,
             landing: Scatter::default(),
             store: None,
@@ -198,13 +201,14 @@ impl Engine {
         if let (Some(id), Some(name)) = (inbound.link, inbound.name) {
             self.links.tell(id, header(kind::FETCH, name), &inbound.wanted.to_le_bytes());
         }
+        self.stand_by(key);
     }
 
     pub(crate) fn start_pull(&mut self, wire: &mut impl Wire, key: InKey) {
         let Some(inbound) = self.inbound.get_mut(key) else { return };
         let (Flow::PullDue(offer), Some(id)) = (inbound.flow, inbound.link) else { return };
         if wire.pull(id, PullId(key.bits()), offer, inbound.landing.front().take(inbound.wanted)) {
-            inbound.flow = Flow::Pulling;
+            (inbound.flow, inbound.standby) = (Flow::Pulling, None);
         } else {
             self.fetch(key);
         }

@@ -1,5 +1,6 @@
 //! The engine's way out.
 
+use tagwire_transport::internal::{Claim, Takeover};
 use tagwire_transport::{Frame, LinkId, Offer, Pace, PullId, Sent, Span, SpanMut};
 
 /// Carries the engine's frames. Each method has the contract of the
@@ -22,6 +23,21 @@ pub trait Wire {
 
     /// Lets the peer pull `source`, if that beats sending it in frames.
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer>;
+
+    #[doc(hidden)]
+    fn offer_standby(&mut self, _link: LinkId, _source: Span) -> Option<Offer> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn claim(&mut self, _link: LinkId, _offer: Offer, _at: usize, _count: usize) -> Claim {
+        Claim::Granted
+    }
+
+    #[doc(hidden)]
+    fn take_over(&mut self, _link: LinkId, _offer: Offer, _at: usize, _into: SpanMut) -> Takeover {
+        Takeover::Never
+    }
 
     /// Ends an offer.
     fn revoke(&mut self, link: LinkId, offer: Offer);

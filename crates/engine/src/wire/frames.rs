@@ -59,6 +59,8 @@ pub(crate) mod flag {
     pub(crate) const ACK_MATCH: u8 = 16;
     /// An atomic returns the old values.
     pub(crate) const FETCHING: u8 = 32;
+    /// A standby offer follows the `Transfer`. Only a wire that knows its peer to take them makes one.
+    pub(crate) const STANDBY: u8 = 64;
     /// A piece ends its list of ranges.
     pub(crate) const LAST: u8 = 32;
 }

@@ -1,20 +1,22 @@
-//! Large messages by cross-memory attach (CMA), with both cores copying.
+//! Large messages by cross-memory attach (CMA), with both cores copying, or with the receiver
+//! taking over from a sender that computes.
 
 mod claim;
 #[allow(unsafe_code)]
 mod cookie;
+mod cursor;
 mod invitation;
 mod offers;
 #[allow(unsafe_code)]
 mod process;
 mod pulls;
-mod repeats;
-mod trial;
+mod takeover;
 
 use std::io;
 // The submodules take atomics from here, so that `tests/loom` can give them loom's.
 use std::sync::atomic::{self, Ordering::Relaxed};
 
+use tagwire_transport::internal::Takeover;
 use tagwire_transport::{LinkError, Offer, PullId, SetupError, Span, SpanMut};
 
 pub(crate) use self::cookie::Cookie;
@@ -23,9 +25,9 @@ use self::offers::Offers;
 pub(crate) use self::process::credentials;
 use self::process::{Failure, Process};
 use self::pulls::Pulls;
-use self::repeats::Repeats;
-use self::trial::Trial;
+use self::takeover::Silence;
 use crate::greeting::Hello;
+use crate::heuristics::prefers_one_copy;
 use crate::layout::{Control, Features, TRANSFERS};
 use crate::link::Wire;
 
@@ -82,11 +84,11 @@ pub(crate) struct Cma {
     failure: Option<Failure>,
     offers: Offers,
     pulls: Pulls,
-    repeats: Repeats,
-    trial: Trial,
+    silence: Silence,
     is_allowed: bool,
     /// Whether the peer has a guard page, without which nothing is written to it.
     may_write: bool,
+    peer_takes_over: bool,
 }
 
 impl Cma {
@@ -98,7 +100,7 @@ impl Cma {
         peer: Features,
         inbox: &Control,
     ) -> Self {
-        let (offers, repeats, trial) = Default::default();
+        let (offers, silence) = Default::default();
         let (pulls, may_write) =
             (Pulls::new(peer.has(Features::PROVES_WRITES)), peer.has(Features::GUARD));
         let mut cma = Self {
@@ -106,10 +108,10 @@ impl Cma {
             failure: None,
             offers,
             pulls,
-            repeats,
-            trial,
+            silence,
             is_allowed,
             may_write,
+            peer_takes_over: peer.has(Features::TAKES_OVER),
         };
         if is_allowed && hello.cookie_address != 0 {
             match Process::verify(pid, hello.cookie_address, hello.cookie) {
@@ -137,11 +139,7 @@ impl Cma {
 
     /// Whether offering `source` is likely to beat sending it in frames.
     pub(crate) fn pays(&mut self, wire: &mut Wire, source: Span) -> bool {
-        wire.outbox.expect(source.len())
-            && self.may_write
-            && trial::PROMISING.contains(&source.len())
-            && self.repeats.is_repeat(source)
-            && self.trial.admits(wire.outbox.control().slow_copies.0.load(Relaxed))
+        prefers_one_copy(source.len(), wire.outbox.expect(source.len())) && self.may_write
     }
 
     pub(crate) fn offer(&mut self, wire: &Wire, source: Span) -> Option<Offer> {
@@ -152,7 +150,42 @@ impl Cma {
         {
             return None;
         }
-        self.offers.make(wire, source)
+        self.offers.make(wire, source, None)
+    }
+
+    pub(crate) fn offer_standby(&mut self, wire: &Wire, source: Span) -> Option<Offer> {
+        let can_be_read = self.peer_takes_over
+            && self.is_allowed
+            && wire.outbox.control().cma.0.load(Relaxed) == WORKS
+            && source.len() <= cursor::MAX_LEN;
+        can_be_read.then(|| self.offers.make(wire, source, Some(wire.outbox.bodies)))?
+    }
+
+    /// As [`Offers::claim`].
+    pub(crate) fn claim(
+        &self,
+        wire: &Wire,
+        offer: Offer,
+        at: usize,
+        count: usize,
+    ) -> Result<(), Option<usize>> {
+        self.offers.claim(wire, offer.0[0], at, count)
+    }
+
+    pub(crate) fn take_over(
+        &mut self,
+        wire: &Wire,
+        offer: Offer,
+        at: usize,
+        into: SpanMut,
+    ) -> Takeover {
+        let Some(process) = self.usable() else { return Takeover::Never };
+        self.silence.take_over(wire, process, offer, at, into).unwrap_or_else(|failure| {
+            if let Failure::Refused(_) = failure {
+                self.stop(failure, wire.inbox.control());
+            }
+            Takeover::Never
+        })
     }
 
     pub(crate) fn revoke(&mut self, wire: &Wire, offer: Offer) {

@@ -1,14 +1,14 @@
 //! The sender's side: what it has offered, and the chunks that it writes when invited.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Release, SeqCst};
 
 use tagwire_transport::{LinkError, Offer, Span};
 
 use super::atomic::fence;
 use super::claim::{Chunks, Claims};
+use super::cursor::{Cursor, STANDBY};
 use super::process::{Failure, Process};
-use super::trial::timed;
 use super::{Invitation, slot_of};
 use crate::layout::TRANSFERS;
 use crate::link::Wire;
@@ -23,7 +23,14 @@ pub(super) struct Offers {
 }
 
 impl Offers {
-    pub(super) fn make(&mut self, wire: &Wire, source: Span) -> Option<Offer> {
+    /// A standby offer is numbered by the bodies sent before it, which cannot come round while the
+    /// receiver is held up between a read and its claim.
+    pub(super) fn make(
+        &mut self,
+        wire: &Wire,
+        source: Span,
+        standby: Option<u64>,
+    ) -> Option<Offer> {
         let free = self.table.iter().position(|&(serial, _)| serial == 0);
         let slot = free.or_else(|| {
             (self.table.len() < TRANSFERS).then(|| {
@@ -32,13 +39,34 @@ impl Offers {
             })
         })?;
         self.made += 1;
-        let serial = self.made * TRANSFERS as u64 + slot as u64;
+        let mark = if standby.is_some() { STANDBY } else { 0 };
+        let serial = mark | (standby.unwrap_or(self.made) * TRANSFERS as u64 + slot as u64);
         self.table[slot] = (serial, source);
-        let words = [serial, source.as_ptr().expose_provenance() as u64, source.len() as u64];
-        for (shared, word) in wire.outbox.control().transfers[slot].offer.iter().zip(words) {
+        let first = if standby.is_some() { Cursor::start(serial) } else { serial };
+        let (address, len) = (source.as_ptr().expose_provenance() as u64, source.len() as u64);
+        let shared = &wire.outbox.control().transfers[slot].offer;
+        for (shared, word) in shared.iter().zip([first, address, len]) {
             shared.store(word, Release);
         }
-        Some(Offer(words))
+        Some(Offer([serial, address, len]))
+    }
+
+    /// Claims the `count` bytes from `at` of a standby offer. If the peer has taken them, it says up
+    /// to where; and `None` if the cursor is where no correct peer would have put it.
+    pub(super) fn claim(
+        &self,
+        wire: &Wire,
+        serial: u64,
+        at: usize,
+        count: usize,
+    ) -> Result<(), Option<usize>> {
+        let len = self.source(serial).map_or(0, Span::len);
+        if at.saturating_add(count) > len {
+            return Err(None);
+        }
+        let cursor =
+            Cursor::new(&wire.outbox.control().transfers[slot_of(serial)].offer[0], serial);
+        cursor.claim(at, count).map_err(|taken| taken.filter(|end| (at + 1..=len).contains(end)))
     }
 
     fn source(&self, serial: u64) -> Option<Span> {
@@ -50,7 +78,7 @@ impl Offers {
         if self.source(serial).is_some() {
             self.table[slot_of(serial)].0 = 0;
             self.invitations.retain(|invitation| invitation.serial != serial);
-            wire.outbox.control().transfers[slot_of(serial)].offer[0].store(0, Relaxed);
+            wire.outbox.control().transfers[slot_of(serial)].offer[0].swap(0, AcqRel);
             // A reader that sees any later change to the memory must see the revocation too.
             fence(SeqCst);
         }
@@ -106,9 +134,7 @@ impl Offers {
         let written = if wire.peer.is_gone() {
             Err(Failure::Missing)
         } else {
-            let chunk = source.skip(offset).take(chunks.size);
-            let slow_copies = &wire.outbox.control().slow_copies.0;
-            timed(slow_copies, chunk.len(), || process.write(address, chunk))
+            process.write(address, source.skip(offset).take(chunks.size))
         };
         Claims::end_write(word, written.is_ok());
         wire.notify();

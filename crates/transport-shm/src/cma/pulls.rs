@@ -9,9 +9,9 @@ use zerocopy::IntoBytes;
 
 use super::atomic::fence;
 use super::claim::{Chunks, Claims, MAX_LEN};
+use super::cursor::STANDBY;
 use super::invitation::NO_TICKET;
 use super::process::{Failure, Process};
-use super::trial::timed;
 use super::{Invitation, slot_of};
 use crate::layout::Transfer;
 use crate::link::Wire;
@@ -72,7 +72,7 @@ impl Pull {
         }
         let address = self.source.wrapping_add(offset as u64);
         let chunk = self.into.skip(offset).take(self.chunks.size);
-        timed(&wire.inbox.control().slow_copies.0, chunk.len(), || process.read(address, chunk))?;
+        process.read(address, chunk)?;
         fence(SeqCst);
         if is_offered() { Ok(()) } else { Err(Failure::Missing) }
     }
@@ -115,6 +115,7 @@ impl Pulls {
         let Offer([serial, source, len]) = offer;
         let transfer = &wire.inbox.control().transfers[slot_of(serial)];
         if serial == 0
+            || serial & STANDBY != 0
             || !(1..=MAX_LEN.min(len as usize)).contains(&into.len())
             || transfer.offer.each_ref().map(|word| word.load(Acquire)) != offer.0
             || self.queue.iter().any(|pull| slot_of(pull.serial) == slot_of(serial))

@@ -5,6 +5,8 @@
 
 #[path = "../../src/cma/claim.rs"]
 mod claim;
+#[path = "../../src/cma/cursor.rs"]
+mod cursor;
 #[path = "../../src/cma/invitation.rs"]
 mod invitation;
 #[path = "../../src/cma/offers.rs"]
@@ -25,7 +27,7 @@ use offers::Offers;
 use pulls::Pulls;
 use stand_ins::link::Wire;
 use stand_ins::process::Process;
-use stand_ins::{Memory, ORIGINAL, layout, link, process, trial};
+use stand_ins::{Memory, ORIGINAL, layout, link, process};
 
 const PULL: PullId = PullId(1);
 const HELPER: Process = Process { may_write: true };
@@ -57,7 +59,7 @@ struct Receiver {
 fn start(chunks: usize) -> (Sender, Receiver) {
     let memory = Memory::reset(chunks);
     let (wire, mut offers) = (Wire::default(), Offers::default());
-    let offer = offers.make(&wire, memory.source()).unwrap();
+    let offer = offers.make(&wire, memory.source(), None).unwrap();
     let mut receiver = Receiver { wire: wire.clone(), pulls: Pulls::default(), offer };
     receiver.pull_into(0);
     offers.accept(receiver.wire.invitation.unwrap()).unwrap();
@@ -159,6 +161,31 @@ fn a_pull_that_succeeds_has_nothing_from_after_the_revocation() {
             let copies = Memory::get().reuse(0);
             assert!(!succeeded || copies == [[ORIGINAL]; 2], "{copies:?}");
             sender.join().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_standby_chunk_goes_one_way_and_is_never_taken_after_the_revocation() {
+    let _watchdog = tagwire_testkit::watchdog();
+    for sends in [false, true] {
+        model(move || {
+            let memory = Memory::reset(2);
+            let (wire, mut offers) = (Wire::default(), Offers::default());
+            let Offer([serial, address, _]) = offers.make(&wire, memory.source(), Some(0)).unwrap();
+            let inbox = wire.inbox.clone();
+            let sender = thread::spawn(move || {
+                let claimed = sends.then(|| offers.claim(&wire, serial, 0, 8));
+                offers.revoke(&wire, serial);
+                Memory::get().source[0].store(!ORIGINAL, Relaxed);
+                claimed
+            });
+            HELPER.read(address, memory.destination(0)).unwrap();
+            let cursor = cursor::Cursor::new(&inbox.control().transfers[0].offer[0], serial);
+            let took = cursor.claim(0, 16).is_ok();
+            assert!(!took || memory.reuse(0)[0] == [ORIGINAL]);
+            let expected = if took { Err(Some(16)) } else { Ok(()) };
+            assert_eq!(sender.join().unwrap(), sends.then_some(expected));
         });
     }
 }

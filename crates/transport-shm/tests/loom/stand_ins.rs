@@ -108,7 +108,6 @@ pub(crate) mod layout {
 
     #[derive(Default)]
     pub(crate) struct Control {
-        pub(crate) slow_copies: ((),),
         pub(crate) transfers: [Transfer; TRANSFERS],
     }
 
@@ -174,11 +173,5 @@ pub(crate) mod link {
             loom::thread::yield_now();
             false
         }
-    }
-}
-
-pub(crate) mod trial {
-    pub(crate) fn timed<T>(_slow_copies: &(), _len: usize, copy: impl FnOnce() -> T) -> T {
-        copy()
     }
 }

@@ -16,6 +16,7 @@ mod flow;
 mod giving_up;
 mod in_flight;
 mod interrupted;
+mod overlap;
 mod servers;
 mod sharing;
 mod support;

@@ -21,8 +21,6 @@ pub(crate) struct PrefetchPolicy {
     /// For how many frames of this run the slots were fetched before it began.
     fetched: u32,
     fills_slots: bool,
-    /// A bulk message was begun since a frame was received.
-    is_in_bulk: bool,
 }
 
 impl PrefetchPolicy {
@@ -46,7 +44,6 @@ impl PrefetchPolicy {
     /// A frame has arrived. Returns whether a short one is likely to follow it back.
     #[inline(always)]
     pub(crate) fn expects_reply(&mut self, ring: &mut Producer) -> bool {
-        self.is_in_bulk = false;
         if self.run >= MIN_BURST {
             std::hint::cold_path();
             self.fetched = self.run.min(MAX_FETCHED);
@@ -56,10 +53,5 @@ impl PrefetchPolicy {
             self.fetched = 0;
         }
         std::mem::take(&mut self.run) == 1
-    }
-
-    /// A bulk message begins. Returns whether it follows another without an answer between them.
-    pub(crate) fn begins_bulk(&mut self) -> bool {
-        std::mem::replace(&mut self.is_in_bulk, true)
     }
 }

@@ -1,0 +1,37 @@
+//! Every choice that rests on how one kind of processor behaves. None changes what is delivered, and
+//! none looks at a payload. The README has the benchmark that justifies each.
+
+mod distance;
+mod full_ring;
+mod prefetch;
+#[allow(unsafe_code)]
+pub(crate) mod stream;
+
+use std::time::Duration;
+
+pub(crate) use distance::{Distance, LONG};
+pub(crate) use full_ring::FullRingWait;
+pub(crate) use prefetch::PrefetchPolicy;
+
+/// The shortest body that is written past the caches when the reader is far.
+pub(crate) const MIN_STREAMED: usize = 512;
+
+/// The longest body whose lines the reader fetches at once. A longer one gives the processor's own
+/// prefetcher the time to get going.
+pub(crate) const MAX_PREFETCHED: usize = 4096;
+
+/// A sender that has written no long body for this long is taken to be computing. One that polls
+/// begins a message, or answers the request for one, well within it.
+pub(crate) const SILENCE: Duration = Duration::from_nanos(1500);
+
+/// The least and the most that a receiver takes over at once. It is wasted if the sender comes back
+/// meanwhile, so it starts at the size where the system call is a fifth of the cost, and doubles.
+pub(crate) const TAKEN_AT_ONCE: [usize; 2] = [64 << 10, 512 << 10];
+
+/// Whether a message is better copied once, half by each core, than twice through the ring.
+///
+/// The kernel's copy is several times slower than the ring on lines that another core has just
+/// written, most of all a far one. It wins once the message has outgrown the caches.
+pub(crate) fn prefers_one_copy(len: usize, is_far: bool) -> bool {
+    len >= if is_far { 8 << 20 } else { 2 << 20 }
+}
