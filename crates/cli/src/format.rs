@@ -1,7 +1,11 @@
 //! How a command prints its results.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
 
 /// How a command prints its results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -13,9 +17,33 @@ pub(crate) enum Format {
     Json,
 }
 
+/// Waits for room in a file that another program has left non-blocking.
+pub(crate) struct Blocking<F>(pub(crate) F);
+
+impl<F: AsFd> Write for Blocking<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match rustix::io::write(&self.0, bytes) {
+                Err(Errno::AGAIN) => {}
+                written => return Ok(written?),
+            }
+            retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None))?;
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Standard output, a line at a time.
+pub(crate) fn output() -> impl Write {
+    io::LineWriter::new(Blocking(io::stdout()))
+}
+
 /// Writes to standard error in one piece, so that the lines of several ranks do not mix.
 pub(crate) fn complain(text: impl Display) {
-    let _ = std::io::stderr().write_all(format!("tagwire: {text}\n").as_bytes());
+    let _ = Blocking(io::stderr()).write_all(format!("tagwire: {text}\n").as_bytes());
 }
 
 /// Such as "1 rank" or "4 ranks".

@@ -10,7 +10,7 @@ use tagwire::diagnostics;
 use tagwire::{Builder, Endpoint, TransportKind, TransportSet};
 use tagwire_job::Launcher;
 
-use crate::format::Format;
+use crate::format::{self, Format};
 
 /// Show the transports, interfaces, devices and settings of this machine.
 ///
@@ -49,6 +49,8 @@ struct Interface {
     name: String,
     ip: String,
     advertised: bool,
+    /// An address has no room for it.
+    left_out: bool,
 }
 
 /// A port of an InfiniBand, RoCE or Omni-Path adapter.
@@ -70,7 +72,7 @@ struct Setting {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let (info, mut out) = (gather(), io::stdout().lock());
+    let (info, mut out) = (gather(), format::output());
     match arguments.format {
         Format::Text => print(&mut out, &info)?,
         Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&info)?)?,
@@ -85,8 +87,10 @@ fn gather() -> Info {
     let settings = diagnostics::settings();
     let mut errors = Vec::from_iter(settings.iter().filter_map(|it| it.fault.clone()));
     let has_bad_setting = !errors.is_empty();
-    if !has_bad_setting {
-        errors.extend(Endpoint::open().err());
+    let mut warnings = diagnostics::unknown_settings();
+    match (!has_bad_setting).then(|| Endpoint::open()?.fallbacks()) {
+        Some(Ok(fallbacks)) => warnings.extend(fallbacks.iter().map(ToString::to_string)),
+        opened => errors.extend(opened.and_then(Result::err)),
     }
     let allowed = settings.iter().find(|it| it.name == "TAGWIRE_TRANSPORTS");
     let allowed = allowed.and_then(|it| it.value.as_ref()?.parse().ok());
@@ -106,6 +110,7 @@ fn gather() -> Info {
         name: it.name,
         ip: it.ip.to_string(),
         advertised: it.is_advertised,
+        left_out: it.is_left_out,
     };
     let setting = |it: diagnostics::Setting| Setting {
         name: it.name,
@@ -124,7 +129,7 @@ fn gather() -> Info {
         interfaces: diagnostics::interfaces().into_iter().flatten().map(interface).collect(),
         devices: ports(Path::new("/sys/class/infiniband")),
         settings: settings.into_iter().map(setting).collect(),
-        warnings: diagnostics::unknown_settings(),
+        warnings,
         errors: errors.iter().map(ToString::to_string).collect(),
     }
 }
@@ -170,8 +175,13 @@ fn print(out: &mut impl Write, info: &Info) -> io::Result<()> {
     writeln!(out, "\nCross-memory attach\n  {}: {}", verdict(attach), attach.detail)?;
 
     writeln!(out, "\nInterfaces")?;
-    for Interface { name, ip, advertised } in &info.interfaces {
-        writeln!(out, "  {name:<15} {ip}{}", if *advertised { " (advertised)" } else { "" })?;
+    for Interface { name, ip, advertised, left_out } in &info.interfaces {
+        let remark = match (advertised, left_out) {
+            (true, _) => " (advertised)",
+            (_, true) => " (left out: the address is full)",
+            _ => "",
+        };
+        writeln!(out, "  {name:<15} {ip}{remark}")?;
     }
     writeln!(out, "\nRDMA devices{}", if info.devices.is_empty() { "\n  none" } else { "" })?;
     for Port { device, port, state, link_layer, rate } in &info.devices {
@@ -181,6 +191,9 @@ fn print(out: &mut impl Write, info: &Info) -> io::Result<()> {
     writeln!(out, "\nSettings (* is set in the environment)")?;
     for Setting { name, value, is_default, meaning } in &info.settings {
         writeln!(out, "{} {name:<28} {value:<15} {meaning}", if *is_default { ' ' } else { '*' })?;
+    }
+    if !info.warnings.is_empty() {
+        writeln!(out, "\nWarnings\n  {}", info.warnings.join("\n  "))?;
     }
     Ok(())
 }

@@ -7,7 +7,6 @@ mod perf;
 mod run;
 mod values;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -30,7 +29,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let succeeded = |()| ExitCode::SUCCESS;
-    let outcome = match Cli::parse_from(words()).command {
+    let outcome = match Cli::parse_from(run::respell(std::env::args_os().collect())).command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Info(arguments) => info::run(&arguments).map(succeeded),
         Command::Check(arguments) => check::run(&arguments).map(succeeded),
@@ -45,18 +44,6 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// The command line, with `mpirun`'s `run -np 4` read as `run -n 4`.
-fn words() -> Vec<OsString> {
-    let mut words = Vec::from_iter(std::env::args_os());
-    if let [_, command, option, ..] = &mut words[..]
-        && command == "run"
-        && option == "-np"
-    {
-        *option = "-n".into();
-    }
-    words
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

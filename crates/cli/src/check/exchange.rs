@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use tagwire::diagnostics::Fallback;
 use tagwire::{Endpoint, Peer, RecvOptions, SendOptions, Tag};
 use tagwire_job::Job;
 
@@ -16,12 +17,15 @@ const ROUND_TRIPS: usize = 9;
 const SLOWEST_SHOWN: usize = 5;
 
 /// What one rank has found.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Findings {
     pub(super) host: String,
     pub(super) transports: BTreeMap<String, Links>,
     /// Of the pairs that this rank timed, which are those with higher ranks.
     pub(super) slowest: Vec<TimedPair>,
+    /// Where it settled for a worse address or transport. A rank of the first release does not say.
+    #[serde(default)]
+    pub(super) fallbacks: Vec<String>,
 }
 
 /// One rank's links on one transport.
@@ -47,7 +51,7 @@ pub(super) fn keep_slowest(pairs: &mut Vec<TimedPair>) {
 
 pub(super) fn with_all(job: &mut Job, largest: usize, timeout: Duration) -> Result<Findings> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let mut findings = Findings { host, transports: BTreeMap::new(), slowest: Vec::new() };
+    let mut findings = Findings { host, ..Findings::default() };
     let (rank, size) = (job.rank(), job.size());
     // In each round the ranks whose numbers add up to it are partners, so nobody waits for a third.
     for other in (0..size).map(|round| (round + size - rank) % size) {
@@ -55,6 +59,11 @@ pub(super) fn with_all(job: &mut Job, largest: usize, timeout: Duration) -> Resu
         pair.check(largest, &mut findings).with_context(|| format!("with rank {other}"))?;
     }
     findings.transports.values_mut().for_each(|links| links.partners.sort_unstable());
+    let describe = |it: Fallback| match it.peer.and_then(|peer| job.rank_of(peer)) {
+        Some(other) => format!("rank {rank} with {other}: {}", it.what),
+        None => format!("rank {rank}: {}", it.what),
+    };
+    findings.fallbacks = job.fallbacks()?.into_iter().map(describe).collect();
     Ok(findings)
 }
 

@@ -12,7 +12,7 @@ use tagwire_job::{Job, Launcher};
 
 use self::exchange::Findings;
 use self::summary::Summary;
-use crate::format::Format;
+use crate::format::{self, Format};
 use crate::values;
 
 const FINDINGS: Tag = Tag(0);
@@ -62,7 +62,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             Format::Text => summary.to_string(),
             Format::Json => serde_json::to_string_pretty(&summary)?,
         };
-        writeln!(std::io::stdout(), "{text}")?;
+        writeln!(format::output(), "{text}")?;
     }
     Ok(())
 }

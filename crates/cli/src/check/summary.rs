@@ -21,6 +21,7 @@ pub(super) struct Summary {
     largest_message: usize,
     hosts: BTreeMap<String, Vec<usize>>,
     transports: BTreeMap<String, Usage>,
+    fallbacks: Vec<String>,
     slowest_pairs: Vec<TimedPair>,
 }
 
@@ -41,11 +42,12 @@ struct Group {
 
 impl Summary {
     pub(super) fn new(launcher: Launcher, largest_message: usize, all: Vec<Findings>) -> Self {
-        let (ranks, mut slowest_pairs) = (all.len(), Vec::new());
+        let (ranks, mut slowest_pairs, mut fallbacks) = (all.len(), Vec::new(), Vec::new());
         let mut hosts = BTreeMap::<_, Vec<_>>::new();
         let mut links = BTreeMap::<_, Vec<_>>::new();
         for (rank, findings) in all.into_iter().enumerate() {
             hosts.entry(findings.host).or_default().push(rank);
+            fallbacks.extend(findings.fallbacks);
             slowest_pairs.extend(findings.slowest);
             for (transport, its) in findings.transports {
                 links.entry(transport).or_default().push((rank, its));
@@ -54,7 +56,16 @@ impl Summary {
         keep_slowest(&mut slowest_pairs);
         let transports = links.into_iter().map(|(name, it)| (name, Usage::new(&it))).collect();
         let launcher = launcher.to_string();
-        Self { ok: true, ranks, launcher, largest_message, hosts, transports, slowest_pairs }
+        Self {
+            ok: true,
+            ranks,
+            launcher,
+            largest_message,
+            hosts,
+            transports,
+            fallbacks,
+            slowest_pairs,
+        }
     }
 }
 
@@ -107,6 +118,10 @@ impl fmt::Display for Summary {
             };
             list(f, usage.groups.iter().map(group))?;
             list(f, usage.passed_over.iter().map(|(other, why)| format!("not {other}: {why}")))?;
+        }
+        if !self.fallbacks.is_empty() {
+            writeln!(f, "fallbacks, which TAGWIRE_STRICT=on makes errors")?;
+            list(f, self.fallbacks.iter().cloned())?;
         }
         if !self.slowest_pairs.is_empty() {
             writeln!(f, "slowest pairs, one way, with all ranks busy")?;

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
 use self::supervisor::Supervisor;
@@ -48,6 +49,28 @@ pub(crate) struct Arguments {
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+/// The command line, with `mpirun`'s `-np 4` among the options of `run` read as `-n 4`.
+pub(crate) fn respell(mut words: Vec<OsString>) -> Vec<OsString> {
+    let options = Arguments::augment_args(clap::Command::new("run"));
+    let takes_value = |word: &str| {
+        let mut valued = options.get_arguments().filter(|it| it.get_action().takes_values());
+        word == "-n" || valued.any(|it| it.get_long().is_some_and(|it| word == format!("--{it}")))
+    };
+    let mut at = if words.get(1).is_some_and(|it| it == "run") { 2 } else { words.len() };
+    // The first word that is no option is the program, and the rest are its own.
+    while let Some(word) = words.get(at).and_then(|it| it.to_str())
+        && word.starts_with('-')
+        && word != "--"
+    {
+        let rest = word.strip_prefix("-np").or(word.strip_prefix("--np"));
+        let word = rest.map_or(word.into(), |rest| format!("-n{rest}"));
+        let step = 1 + usize::from(takes_value(&word));
+        words[at] = word.into();
+        at += step;
+    }
+    words
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {

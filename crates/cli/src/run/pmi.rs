@@ -1,4 +1,5 @@
-//! The launcher's side of the PMI wire protocol, version 1: a key-value store and a barrier.
+//! The launcher's side of the PMI wire protocol, version 1: a key-value store, a barrier, and
+//! what else MPICH asks for, short of spawning processes.
 //!
 //! `tagwire-job` knows this store by its name, and then expects a failed barrier to list the ranks
 //! at fault.
@@ -14,13 +15,17 @@ pub(super) type Answer = (usize, String);
 pub(super) struct Store {
     size: usize,
     values: HashMap<String, String>,
+    /// For `MPI_Publish_name`.
+    ports: HashMap<String, String>,
     in_barrier: BTreeSet<usize>,
     ended: BTreeSet<usize>,
 }
 
 impl Store {
     pub(super) fn new(size: usize) -> Self {
-        Self { size, ..Self::default() }
+        // From node 0 on, one node has all the ranks.
+        let mapping = ("PMI_process_mapping".into(), format!("(vector,(0,1,{size}))"));
+        Self { size, values: [mapping].into(), ..Self::default() }
     }
 
     pub(super) fn handle(&mut self, rank: usize, request: &str) -> Vec<Answer> {
@@ -28,8 +33,28 @@ impl Store {
         let fields: HashMap<_, _> = words.collect();
         let field = |name| fields.get(name).copied().unwrap_or_default();
         let answer = match field("cmd") {
+            // A request to spawn has many lines, and one answer.
+            _ if request.trim() == "endcmd" => {
+                "spawn_result rc=-1 msg=tagwire_run_cannot_spawn".into()
+            }
+            _ if !request.starts_with("cmd=") => return Vec::new(),
             "init" => "response_to_init pmi_version=1 pmi_subversion=1 rc=0".into(),
             "get_my_kvsname" => format!("my_kvsname rc=0 kvsname={NAME}"),
+            "get_maxes" => "maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
+            "get_appnum" => "appnum rc=0 appnum=0".into(),
+            "get_universe_size" => format!("universe_size rc=0 size={}", self.size),
+            "publish_name" => {
+                self.ports.insert(field("service").into(), field("port").into());
+                "publish_result rc=0".into()
+            }
+            "lookup_name" => match self.ports.get(field("service")) {
+                Some(port) => format!("lookup_result rc=0 port={port}"),
+                None => "lookup_result rc=-1 msg=no_such_service".into(),
+            },
+            "unpublish_name" => match self.ports.remove(field("service")) {
+                Some(_) => "unpublish_result rc=0".into(),
+                None => "unpublish_result rc=-1 msg=no_such_service".into(),
+            },
             "put" => {
                 self.values.insert(field("key").into(), field("value").into());
                 "put_result rc=0".into()
@@ -73,6 +98,14 @@ impl Store {
         let waiting = std::mem::take(&mut self.in_barrier);
         waiting.into_iter().map(|rank| (rank, format!("cmd=barrier_out {fields}\n"))).collect()
     }
+}
+
+/// The job's exit status, if `request` asks to abort it.
+pub(super) fn abort_status(request: &str) -> Option<u8> {
+    let mut words = request.split_whitespace();
+    words.next().filter(|&it| it == "cmd=abort")?;
+    let code = words.find_map(|word| word.strip_prefix("exitcode=")?.parse::<i32>().ok());
+    Some(code.unwrap_or(1) as u8)
 }
 
 fn list(ranks: impl Iterator<Item = usize>) -> String {

@@ -47,6 +47,8 @@ pub(super) fn start(
     command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
     command.env("PMI_FD", socket.to_string());
     command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", size.to_string());
+    // What MPICH's own launcher says of the ranks on this machine.
+    command.env("MPI_LOCALRANKID", rank.to_string()).env("MPI_LOCALNRANKS", size.to_string());
     let unset = PSM_DEFAULTS.into_iter().filter(|name| std::env::var_os(name).is_none());
     command.envs(unset.map(|name| (name, "1")));
     for name in OUTER_JOB {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -14,7 +15,8 @@ use rustix::process::{Pid, Signal};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::pmi::{Answer, Store};
+use super::output::{Destination, Stream};
+use super::pmi::{self, Answer, Store};
 use super::{Arguments, output, processes};
 use crate::format::{complain, counted};
 
@@ -49,6 +51,7 @@ pub(super) struct Supervisor<'a> {
     store: Store,
     sockets: Vec<Arc<UnixStream>>,
     running: HashMap<Pid, usize>,
+    destinations: [Destination; 2],
     open_outputs: usize,
     /// The exit status for the first failure.
     failure: Option<u8>,
@@ -68,6 +71,7 @@ impl<'a> Supervisor<'a> {
             store: Store::new(arguments.ranks),
             sockets: Vec::new(),
             running: HashMap::new(),
+            destinations: Destination::both(),
             open_outputs: 0,
             failure: None,
             escalation: None,
@@ -125,8 +129,11 @@ impl<'a> Supervisor<'a> {
         self.running.insert(Pid::from_child(&child), rank);
         let width = (ranks - 1).to_string().len();
         let label = if *no_label { String::new() } else { format!("[{rank:width$}] ") };
-        self.forward(child.stdout.take(), io::stdout(), label.clone())?;
-        self.forward(child.stderr.take(), io::stderr(), label)?;
+        let outputs =
+            [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
+        for (from, is_error) in outputs.into_iter().flatten().zip([false, true]) {
+            self.forward(from, Stream { rank, is_error }, label.clone())?;
+        }
 
         socket.set_write_timeout(Some(ANSWER_TIME))?;
         let socket = Arc::new(socket);
@@ -139,15 +146,10 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    fn forward(
-        &mut self,
-        from: Option<impl Read + Send + 'static>,
-        to: impl Write + Send + 'static,
-        label: String,
-    ) -> io::Result<()> {
-        let from = from.expect("a rank's output is piped");
+    fn forward(&mut self, from: OwnedFd, stream: Stream, label: String) -> io::Result<()> {
+        let to = self.destinations[usize::from(stream.is_error)].clone();
         self.in_background(move |events| {
-            let _ = events.send(Event::OutputEnded(output::forward(from, to, &label)));
+            let _ = events.send(Event::OutputEnded(output::forward(from, stream, &to, &label)));
         })?;
         self.open_outputs += 1;
         Ok(())
@@ -177,10 +179,13 @@ impl<'a> Supervisor<'a> {
         }
         let patience = self.escalation.map_or(Duration::MAX, |(at, _)| at - now);
         match self.events.recv_timeout(patience) {
-            Ok(Event::Request { rank, line }) => {
-                let answers = self.store.handle(rank, &line);
-                self.answer(answers);
-            }
+            Ok(Event::Request { rank, line }) => match pmi::abort_status(&line) {
+                Some(status) => self.on_abort(rank, status),
+                None => {
+                    let answers = self.store.handle(rank, &line);
+                    self.answer(answers);
+                }
+            },
             Ok(Event::ChildEnded) => self.reap(),
             Ok(Event::Signal { signal, from_terminal }) => self.on_signal(signal, from_terminal),
             Ok(Event::OutputEnded(outcome)) => self.on_output_ended(outcome),
@@ -223,6 +228,15 @@ impl<'a> Supervisor<'a> {
         }
         let code = status.code().or(status.signal().map(|signal| 128 + signal));
         self.failure.get_or_insert(code.unwrap_or(1) as u8);
+    }
+
+    /// `MPI_Abort` ends the job, whatever its status and `--keep-going` say.
+    fn on_abort(&mut self, rank: usize, status: u8) {
+        if self.failure.is_none() {
+            complain(format_args!("rank {rank} aborted the job with status {status}"));
+        }
+        self.failure.get_or_insert(status);
+        self.escalation = self.escalation.or(Some((Instant::now(), Signal::TERM)));
     }
 
     fn on_signal(&mut self, signal: Signal, from_terminal: bool) {

@@ -24,6 +24,8 @@ fn it_shows_which_transport_joined_which_ranks_and_why() {
     assert_eq!(shm["groups"], json!([{"ranks": [0, 1, 3], "with": [0, 1, 3]}]));
     assert_eq!(tcp["groups"], json!([{"ranks": [0, 1, 3], "with": [2]}]));
     assert_eq!(tcp["passed_over"]["shm"], "not enabled at the peer");
+    let fallback = "rank 0 with 2: tcp in place of shm: not enabled at the peer";
+    assert!(json["fallbacks"].as_array().unwrap().len() == 3 && json["fallbacks"][0] == fallback);
     let slowest = json["slowest_pairs"].as_array().unwrap();
     let times = Vec::from_iter(slowest.iter().map(|it| it["latency_ns"].as_u64().unwrap()));
     assert!(times.len() == 5 && times[4] > 0 && times.is_sorted_by(|a, b| a >= b), "{json}");

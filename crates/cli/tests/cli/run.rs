@@ -1,4 +1,4 @@
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::{Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -49,10 +49,91 @@ fn lines_stay_whole_and_none_is_lost() {
 }
 
 #[test]
+fn an_output_that_is_non_blocking_and_full_loses_nothing() {
+    let _watchdog = watchdog();
+    for (words, is_error, part, count) in [
+        ("run -n 2 seq 20000", false, "\n", 40_000),
+        ("info", false, "TAGWIRE_JOB_PMIX_LIBRARY", 1),
+        ("check --size 0", false, "ok: 1 ranks", 1),
+        ("run -n 1 tagwire-absent", true, "cannot start", 1),
+    ] {
+        let (mut reader, mut writer) = std::io::pipe().unwrap();
+        rustix::io::ioctl_fionbio(&writer, true).unwrap();
+        while writer.write(&[b'.'; 4096]).is_ok() {}
+        let mut command = tagwire(words);
+        _ = if is_error { command.stderr(writer) } else { command.stdout(writer) };
+        let job = command.spawn().unwrap();
+        drop(command);
+        // Time to find the pipe full.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        let mut text = String::new();
+        reader.read_to_string(&mut text).unwrap();
+        Outcome::of_child(job).exits(if is_error { 127 } else { 0 });
+        assert_eq!(text.matches(part).count(), count, "{words}");
+    }
+}
+
+#[test]
+fn an_unfinished_line_is_shown_while_its_rank_waits() {
+    let _watchdog = watchdog();
+    let text =
+        r"printf 'name? '; read a; printf '\r10%%\r'; read b; printf '50%%'; read c; printf '\r\n'";
+    for (options, steps) in [
+        ("-n 1", ["[0] name? ", "\r[0] 10%", "\r[0] 50%", "\r\n"]),
+        ("-n 1 --no-label", ["name? ", "\r10%", "\r50%", "\r\n"]),
+    ] {
+        let mut job = script(options, text).stdin(Stdio::piped()).spawn().unwrap();
+        for expected in steps {
+            let mut shown = vec![0; expected.len()];
+            job.stdout.as_mut().unwrap().read_exact(&mut shown).unwrap();
+            assert_eq!(String::from_utf8_lossy(&shown), expected);
+            let _ended = job.stdin.as_mut().unwrap().write_all(b"\n");
+        }
+        assert_eq!(Outcome::of_child(job).exits(0).out, "");
+    }
+}
+
+#[test]
+fn another_ranks_line_never_continues_an_unfinished_one() {
+    let _watchdog = watchdog();
+    let text = r#"[ $PMI_RANK = 0 ] && { printf start; read go; }; "$TAGWIRE" check >/dev/null
+        [ $PMI_RANK = 1 ] && { echo other; exit; }; read go; echo end"#;
+    let mut job = script("-n 2", text).stdin(Stdio::piped()).spawn().unwrap();
+    for expected in ["[0] start", "\n[1] other\n"] {
+        let mut shown = vec![0; expected.len()];
+        job.stdout.as_mut().unwrap().read_exact(&mut shown).unwrap();
+        assert_eq!(String::from_utf8_lossy(&shown), expected);
+        job.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+    assert_eq!(Outcome::of_child(job).exits(0).out, "[0] end\n");
+}
+
+#[test]
+fn it_answers_what_mpich_asks_and_an_abort_ends_the_job() {
+    let _watchdog = watchdog();
+    // Not `sh`, which knows only ten descriptors.
+    let text = r#"[ $PMI_RANK = 0 ] && exec sleep 600
+        ask() { printf "$1\n" >&$PMI_FD; head -n 1 <&$PMI_FD; }
+        ask cmd=get_maxes; ask cmd=get_appnum; ask 'mcmd=spawn\nnprocs=1\nendcmd'
+        ask cmd=get_universe_size; ask 'cmd=get kvsname=k key=PMI_process_mapping'
+        ask 'cmd=publish_name service=s port=p'; ask 'cmd=lookup_name service=s'
+        echo cmd=abort exitcode=9 >&$PMI_FD; exec sleep 600"#;
+    let outcome = Outcome::of(tagwire("run -n 2 --keep-going bash -c").arg(text)).exits(9);
+    ["vallen_max=1024", "appnum=0", "spawn_result rc=-1", "size=2", "(vector,(0,1,2))", "port=p"]
+        .into_iter()
+        .fold(outcome.complains("rank 1 aborted"), Outcome::prints);
+}
+
+#[test]
 fn options_after_the_program_are_its_own() {
     let _watchdog = watchdog();
     Outcome::of(&mut tagwire("run -n 1 echo a -n 5 --help")).exits(0).prints("[0] a -n 5 --help\n");
-    Outcome::of(&mut tagwire("run -np 2 echo a")).exits(0).prints("[1] a\n");
+    for options in
+        ["-np 2", "--keep-going -np 2", "--grace 1s --np 2", "--grace=1 -np=2", "-np2 --"]
+    {
+        let mut job = tagwire(&format!("run {options} echo -np 3"));
+        Outcome::of(&mut job).exits(0).prints("[1] -np 3\n");
+    }
 }
 
 #[test]
