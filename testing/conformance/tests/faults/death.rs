@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tagwire::{
-    Access, Address, AtomicOp, Endpoint, Error, ErrorKind, Level, Peer, PeerState, RecvOptions,
-    RemoteKey, RmaOptions, SendOptions, Tag,
+    Access, Address, AtomicOp, Endpoint, Error, ErrorKind, Level, Peer, PeerState, Ranges,
+    RecvOptions, RemoteKey, RmaOptions, SendOptions, Tag,
 };
 use tagwire_conformance::Node;
 use tagwire_testkit::{check, pattern};
@@ -23,6 +23,9 @@ pub(crate) fn post_every_kind(endpoint: &mut Endpoint, peer: Peer, key: RemoteKe
     endpoint.post_send(peer, send(0), vec![0u8; HELD]).unwrap();
     endpoint.post_send(peer, send(1).level(Level::Matched), vec![0u8; 8]).unwrap();
     endpoint.post_send(peer, send(2).after(never, 1), vec![0u8; 8]).unwrap();
+    let ranges = Ranges::packed((0..200).rev().map(|nth| nth * 100..nth * 100 + 99)).unwrap();
+    endpoint.post_write_ranges(peer, at(10), &ranges, vec![0u8; ranges.local_len()]).unwrap();
+    endpoint.post_read_ranges(peer, at(11), &ranges, vec![0u8; ranges.local_len()]).unwrap();
     endpoint.post_write(peer, at(3), vec![0u8; HELD]).unwrap();
     endpoint.post_read(peer, at(4), vec![0u8; HELD]).unwrap();
     endpoint.post_fetch_atomic(peer, at(5), AtomicOp::Sum, vec![1u64], vec![0]).unwrap();
@@ -31,7 +34,7 @@ pub(crate) fn post_every_kind(endpoint: &mut Endpoint, peer: Peer, key: RemoteKe
     endpoint.post_recv(from(8), vec![0u8; 8]).unwrap();
     endpoint.post_multi_recv(from(9), vec![0u8; 1000], 1).unwrap();
     nap(endpoint);
-    vec![1, 1, 1, 1, 1, 2, 0, 1, 1, 1]
+    vec![1, 1, 1, 1, 1, 2, 0, 1, 1, 1, 1, 1]
 }
 
 pub(crate) fn assert_each_fails(

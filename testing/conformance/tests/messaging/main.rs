@@ -18,6 +18,7 @@ mod owners;
 mod peers;
 mod probes;
 mod queues;
+mod ranges;
 #[allow(unsafe_code)]
 mod raw;
 mod rma;
