@@ -1,5 +1,6 @@
 //! How threads and tasks wait: they make progress briefly, then leave it to the progress thread.
 
+use std::cell::Cell;
 use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::Thread;
@@ -17,6 +18,13 @@ const THREAD_BURST: u32 = 128;
 const TASK_BURST: u32 = 32;
 /// A wait that is shorter makes no bursts.
 const BRIEF: Duration = Duration::from_micros(100);
+/// The longest sleep of a wait that can be interrupted.
+const INTERRUPT_INTERVAL: Duration = Duration::from_millis(50);
+
+thread_local! {
+    /// See [`Patience::interruptible`].
+    static IS_INTERRUPTED: Cell<Option<fn() -> bool>> = const { Cell::new(None) };
+}
 
 /// How long one wait has been spinning: making progress by itself.
 #[doc(alias = "spin")]
@@ -30,6 +38,22 @@ pub struct Patience {
 }
 
 impl Patience {
+    /// Runs `call`, in which this thread blocks on a shared runtime, for a language that has signals
+    /// to handle. Its waits often ask `is_interrupted`, without the lock, and if so end as at a
+    /// timeout. A future that it polls spins as a blocking call does.
+    #[inline]
+    pub fn interruptible<R>(is_interrupted: fn() -> bool, call: impl FnOnce() -> R) -> R {
+        struct Restore(Option<fn() -> bool>);
+        impl Drop for Restore {
+            #[inline]
+            fn drop(&mut self) {
+                IS_INTERRUPTED.set(self.0);
+            }
+        }
+        let _restore = Restore(IS_INTERRUPTED.replace(Some(is_interrupted)));
+        call()
+    }
+
     /// A task's first poll is short, since another of its futures may have yet to start.
     #[inline]
     fn burst(&self, budget: &SpinBudget, value: &impl Driven) -> u32 {
@@ -66,6 +90,9 @@ impl<T: Driven> Shared<T> {
         context: &Context<'_>,
         mut look: impl FnMut(&mut T, Option<Waker>) -> Option<R>,
     ) -> Poll<Result<R, Error>> {
+        if spin.mode.is_none() && IS_INTERRUPTED.get().is_some() {
+            *spin = Patience { mode: Some(WaitMode::Sleep), ..Patience::default() };
+        }
         let found = self.step(spin, || context.waker().clone(), &mut look)?;
         if found.is_none() && !spin.spent {
             // Through the executor, so that its other tasks run meanwhile.
@@ -104,7 +131,15 @@ impl<T: Driven> Shared<T> {
         deadline: Option<Instant>,
         bell: &mut Option<crate::Waker>,
     ) -> Result<bool, Error> {
-        match (deadline.map(|at| at.saturating_duration_since(Instant::now())), &bell) {
+        let mut left = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+        match IS_INTERRUPTED.get() {
+            Some(is_interrupted) if is_interrupted() => return Ok(false),
+            Some(_) => {
+                left = Some(left.map_or(INTERRUPT_INTERVAL, |it| it.min(INTERRUPT_INTERVAL)))
+            }
+            None => {}
+        }
+        match (left, &bell) {
             (Some(Duration::ZERO), _) => return Ok(false),
             _ if !spin.spent => self.give_way(),
             (left, Some(bell)) => self.sleep_and_drive(bell, left),

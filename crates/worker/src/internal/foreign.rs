@@ -5,6 +5,8 @@ use tagwire_engine::internal as engine;
 use crate::operation::{Memory, Request};
 use crate::options::Common;
 use crate::raw::Mode;
+pub use tagwire_runtime::Patience;
+
 pub use crate::worker::task::{Demand, Ended, Task, TaskPort, poll_task, task_demand, with_task};
 use crate::{
     Access, EndpointId, OpId, Peer, QueueId, RegionId, RemoteKey, Result, RmaOptions, Worker,
