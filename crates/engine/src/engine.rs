@@ -15,6 +15,7 @@ use crate::rendezvous::{Arrivals, Fetchables, Inbound};
 use crate::request::Op;
 use crate::rma::{Accesses, Regions};
 use crate::slab::{InKey, OutKey, Slab};
+use crate::window::Attachments;
 use crate::wire::{Features, Status};
 use crate::{Channel, EndpointId, Error, Limits, Peer, Queues, Wire};
 
@@ -40,6 +41,7 @@ pub struct Engine {
     pub(crate) receives: Receives,
     pub(crate) inbound: Slab<InKey, Inbound>,
     pub(crate) regions: Regions,
+    pub(crate) attachments: Attachments,
     pub(crate) queues: QueueTable,
     pub(crate) counters: Counters,
     pub(crate) extensions: Extensions,
@@ -118,6 +120,7 @@ impl Engine {
             receives: Receives::new(salt),
             inbound: Slab::new(salt),
             regions: Regions::new(salt),
+            attachments: Attachments::default(),
             queues: QueueTable::new(salt),
             counters: Counters::new(salt),
             extensions: Extensions::default(),

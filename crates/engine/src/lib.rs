@@ -21,6 +21,7 @@ mod roster;
 mod serialized;
 #[allow(unsafe_code)]
 mod slab;
+mod window;
 mod wire;
 
 pub use completion::{Completion, Counted, Detail, Entry, OpKind, Queues, Report, Trigger, When};

@@ -231,8 +231,9 @@ impl World {
     fn check_count(&self, count: u64, counts: impl Fn(&Outbound) -> bool) {
         let allowed = |op: &&Outbound| op.access.as_ref().is_some_and(|it| it.refusal.is_none());
         let ops = || self.outbound.iter().filter(|op| counts(op)).filter(allowed);
-        let least =
-            ops().filter(|op| op.life.succeeded && !self.is_interrupted_read(op)).count() as u64;
+        // An access to a window may never come to its notice.
+        let is_seen = |op: &Outbound| !self.has_windows && !self.is_interrupted_read(op);
+        let least = ops().filter(|op| op.life.succeeded && is_seen(op)).count() as u64;
         let most = ops().filter(|op| !op.life.void).count() as u64;
         assert!((least..=most).contains(&count), "a target counted {count}, not {least} to {most}");
     }

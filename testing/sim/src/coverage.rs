@@ -38,6 +38,11 @@ cases! {
     ListRefused: "lists with a range beyond their region",
     ListGivenUp: "lists given up",
     ReplyDropped: "replies dropped because their receive was given up",
+    WindowMapped: "accesses to mapped windows",
+    WindowByAdapter: "windows attached through an adapter",
+    AdapterSucceeded: "accesses that an adapter completed",
+    AdapterFailed: "accesses that an adapter failed",
+    AdapterAbandoned: "accesses given up on an adapter",
 }
 
 /// How often each case was reached.

@@ -20,6 +20,7 @@ mod receives;
 mod regions;
 mod sends;
 mod streams;
+mod windows;
 mod world;
 
 use std::{fmt, panic};

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use tagwire_engine::Engine;
+use tagwire_engine::internal::{Pages, Terms};
 use tagwire_transport::{Span, SpanMut};
 
 /// The longest payload.
@@ -70,6 +71,14 @@ impl Buffer {
         // as long as it calls its engines.
         let all = unsafe { SpanMut::from_raw(self.all.as_ptr().cast(), self.all.len()) };
         all.skip(GUARD.len()).take(self.len())
+    }
+
+    /// A mapping of the window that this holds.
+    pub(crate) fn pages(&self, terms: Terms) -> Pages {
+        let start = self.span().as_mut_ptr();
+        assert!(start.cast::<u64>().is_aligned() && self.len() == terms.mapped_len());
+        // SAFETY: as for `span`, and a run drops its engines before its buffers.
+        unsafe { Pages::new(start, terms, Box::new(())) }
     }
 
     /// The buffer in up to five pieces, of which some may be empty.

@@ -139,6 +139,8 @@ pub(crate) struct Region {
     pub(crate) key: RemoteKey,
     pub(crate) access: Access,
     pub(crate) counter: CounterId,
+    /// If it serves a window, whose trailer is in `memory` too.
+    pub(crate) window: Option<tagwire_engine::internal::Terms>,
     pub(crate) memory: Buffer,
     /// What it should hold, outside `unknown`.
     pub(crate) expected: Vec<u8>,
@@ -168,7 +170,7 @@ impl Region {
     }
 
     pub(crate) fn contents(&self) -> &[u8] {
-        self.last.as_deref().unwrap_or_else(|| self.memory.bytes())
+        self.last.as_deref().unwrap_or_else(|| &self.memory.bytes()[..self.expected.len()])
     }
 }
 

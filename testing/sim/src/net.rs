@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use tagwire_engine::Wire;
+use tagwire_transport::internal::OneSided;
 use tagwire_transport::internal::{Claim, Takeover};
 use tagwire_transport::{
     Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Run, Sent, Sink, Span, SpanMut, View,
@@ -15,6 +16,7 @@ use tagwire_transport::{
 use crate::coverage::{Case, Coverage};
 use crate::memory::{addresses, noise, overlap};
 use crate::plan::{chance, pick};
+use crate::windows::{Exposed, Transfer};
 
 /// The flag of a frame with completion data.
 const WITH_DATA: u8 = 1;
@@ -101,6 +103,7 @@ struct End {
     /// The next frame was promised room.
     has_claimed: bool,
     pulls: Vec<Pull>,
+    accesses: Vec<Transfer>,
 }
 
 pub(crate) struct Net {
@@ -109,6 +112,7 @@ pub(crate) struct Net {
     /// Each node's started links.
     links: Vec<BTreeMap<LinkId, usize>>,
     next_offer: u64,
+    pub(crate) exposed: Exposed,
     /// It makes no more random refusals, so quiet means stuck.
     pub(crate) calm: bool,
     pub(crate) traced: bool,
@@ -119,8 +123,8 @@ pub(crate) struct Net {
 impl Net {
     pub(crate) fn new(rng: Rng, nodes: usize, traced: bool) -> Self {
         let (ends, links) = (Vec::new(), vec![BTreeMap::new(); nodes]);
-        let coverage = Coverage::default();
-        Self { rng, ends, links, next_offer: 0, calm: false, traced, frames: 0, coverage }
+        let (exposed, coverage) = Default::default();
+        Self { rng, ends, links, next_offer: 0, exposed, calm: false, traced, frames: 0, coverage }
     }
 
     /// Makes a connection and returns its ends.
@@ -153,6 +157,7 @@ impl Net {
                 cursors: BTreeMap::new(),
                 has_claimed: false,
                 pulls: Vec::new(),
+                accesses: Vec::new(),
             });
         }
         ends
@@ -170,6 +175,7 @@ impl Net {
         end.queued.clear();
         end.offers.clear();
         end.pulls.clear();
+        end.accesses.clear();
     }
 
     /// Closes a node's links, and loses some of what it had sent, even part of a frame.
@@ -212,6 +218,7 @@ impl Net {
         assert!(!self.may_write(node, &memory), "memory was given back while a pull fills it");
         for end in self.ends_of(node) {
             let lent = end.queued.iter().map(|packet| packet.lent);
+            let lent = lent.chain(end.accesses.iter().map(|access| access.local.span()));
             let mut read = lent.chain(end.offers.values().map(|&(span, _)| span));
             let in_use = read.any(|span| overlap(&addresses(span), &memory));
             assert!(!in_use, "memory was given back while it is lent or offered");
@@ -224,7 +231,7 @@ impl Net {
         for (link, end) in self.links[node].clone() {
             let at = &self.ends[end];
             let work = at.queued.len() + at.unreported + at.inbox.len() + at.pulls.len();
-            if at.ended || work == 0 && !self.ends[at.other].closed {
+            if at.ended || work + at.accesses.len() == 0 && !self.ends[at.other].closed {
                 continue;
             }
             busy = true;
@@ -232,7 +239,10 @@ impl Net {
                 match self.rng.u8(..6) {
                     0 => self.depart(end),
                     1 => self.report_departures(link, end, sink),
-                    2 => self.step_pull(link, end, sink),
+                    2 => {
+                        self.step_pull(link, end, sink);
+                        self.step_access(link, end, sink);
+                    }
                     _ => self.deliver(link, end, sink),
                 }
             }
@@ -329,6 +339,16 @@ impl Net {
         if part.len() == rest.len() {
             at.inbox.pop_front();
             at.delivered = 0;
+        }
+    }
+
+    fn step_access(&mut self, link: LinkId, end: usize, sink: &mut impl Sink) {
+        let End { accesses, manner, .. } = &mut self.ends[end];
+        let Some(index) = self.rng.choice(0..accesses.len()) else { return };
+        if let Some(done) = accesses[index].step(&self.exposed, &mut self.rng, manner.spoils_pulls)
+        {
+            self.coverage.count(if done { Case::AdapterSucceeded } else { Case::AdapterFailed });
+            sink.pulled(link, accesses.swap_remove(index).id, done);
         }
     }
 
@@ -488,7 +508,17 @@ impl Wire for Port<'_> {
         accepted
     }
 
+    fn access(&mut self, link: LinkId, id: PullId, at: (Offer, usize), local: OneSided) -> bool {
+        let refuses = self.end(link).manner.spoils_pulls;
+        let accepted = !chance(&mut self.net.rng, refuses);
+        self.end(link).accesses.extend(accepted.then_some(Transfer { id, at, local, copied: 0 }));
+        accepted
+    }
+
     fn abandon(&mut self, link: LinkId, id: PullId) {
+        if self.end(link).accesses.extract_if(.., |access| access.id == id).count() > 0 {
+            return self.net.coverage.count(Case::AdapterAbandoned);
+        }
         let pulls = &mut self.end(link).pulls;
         let index = pulls.iter().position(|pull| pull.id == id).expect("the pull is under way");
         let into = pulls.swap_remove(index).into;

@@ -1,5 +1,6 @@
 //! Remote access. Operations that are under way never overlap, so each has one right outcome.
 
+use tagwire_engine::internal::Terms;
 use tagwire_engine::{
     Access, Action, AtomicOp, Detail, Error, ErrorKind, OpKind, RemoteKey, Scalar,
 };
@@ -23,11 +24,18 @@ impl World {
         let index = self.regions.len();
         let len = (0..3).map(|_| self.plan.len(&mut self.rng)).max().unwrap_or(0) + 4096;
         let expected = noise(index, len.min(crate::memory::MAX_LEN)).to_vec();
-        let (memory, key) = (Buffer::of(&expected), RemoteKey::from_bits(self.rng.u64(..)));
+        let key = RemoteKey::from_bits(self.rng.u64(..));
         let lesser = pick(&mut self.rng, &[Access::READ, Access::WRITE]);
         let access = if chance(&mut self.rng, 15) { lesser } else { Access::READ_WRITE };
+        let window = self.has_windows.then_some(Terms { key, len: expected.len(), access });
+        let (memory, id) = if let Some(terms) = window {
+            self.open_window(node, terms, &expected)
+        } else {
+            let memory = Buffer::of(&expected);
+            let id = self.nodes[node].engine.register(memory.span(), access, key);
+            (memory, id.expect("the key is new"))
+        };
         let engine = &mut self.nodes[node].engine;
-        let id = engine.register(memory.span(), access, key).expect("the key is new");
         let counter = engine.open_counter();
         engine.bind_region_counter(id, counter).expect("both are open");
         let (unknown, last) = (Vec::new(), None);
@@ -37,6 +45,7 @@ impl World {
             key,
             access,
             counter,
+            window,
             memory,
             expected,
             unknown,
@@ -54,6 +63,8 @@ impl World {
             let region = &self.regions[index];
             let last = region.expected.len().saturating_sub(len);
             let start = if chance(&mut self.rng, 10) { last } else { self.rng.usize(..=last) };
+            // A window takes only aligned atomics.
+            let start = if self.has_windows { start & !7 } else { start };
             if !region.unknown.iter().any(|busy| overlap(busy, &(start..start + len))) {
                 return (index, start);
             }
@@ -79,6 +90,7 @@ impl World {
         }
         let (op, scalar, change) =
             pick(&mut self.rng, &ATOMICS[..if kind == Atomic { 3 } else { 4 }]);
+        let scalar = if self.has_windows && scalar.size() > 8 { Scalar::U64 } else { scalar };
         let len = self.plan.len(&mut self.rng);
         let (change, len) = match kind {
             Write => (Change::Replace, len),
@@ -87,9 +99,11 @@ impl World {
         };
         let (changes, fetches) = (change != Change::None, matches!(kind, Read | FetchAtomic));
         let (region, start) = self.free_range(to, len);
+        self.attach(node, region);
         let target = &self.regions[region];
         let beyond =
             pick(&mut self.rng, &[(target.expected.len() + 1).saturating_sub(len), usize::MAX]);
+        let beyond = if self.has_windows { beyond.saturating_add(7) & !7 } else { beyond };
         let offset = if chance(&mut self.rng, 4) { beyond } else { start };
         let key = if chance(&mut self.rng, 4) { RemoteKey::from_bits(0) } else { target.key };
         let refusal = target.refusal(key, (changes, fetches), offset.saturating_add(len));
@@ -197,7 +211,8 @@ impl World {
         let engine = &mut self.nodes[region.node].engine;
         engine.deregister(&mut self.net.port(region.node), region.id).expect("it is registered");
         self.net.check_let_go(region.node, region.memory.span());
-        region.last = Some(region.memory.bytes().to_vec());
+        self.net.exposed.remove(&region.key.to_bits());
+        region.last = Some(region.contents().to_vec());
         region.memory.poison();
     }
 }

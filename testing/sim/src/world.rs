@@ -80,6 +80,8 @@ pub(crate) struct Node {
 pub(crate) struct World {
     pub(crate) rng: Rng,
     pub(crate) plan: Plan,
+    /// Whether its regions are windows.
+    pub(crate) has_windows: bool,
     pub(crate) net: Net,
     pub(crate) nodes: Vec<Node>,
     pub(crate) calls: Vec<Call>,
@@ -182,6 +184,7 @@ impl World {
             net: Net::new(rng.fork(), plan.endpoints, traced),
             rng,
             plan,
+            has_windows: seed % 4 == 3,
             calls: Vec::new(),
             admitted: BTreeSet::new(),
             crossed: BTreeSet::new(),

@@ -3,6 +3,7 @@
 //! Such an inject is posted as an ordinary operation. If it has not left by the end of that call,
 //! it is taken back, or made to let go of the caller's memory.
 
+use super::direct::access_id;
 use super::outbound::{Outbound, Stage};
 use crate::credit::Credit;
 use crate::request::Op;
@@ -52,7 +53,9 @@ pub fn has_copy(engine: &Engine, op: OpId) -> bool {
 pub fn take_back(engine: &mut Engine, op: OpId) -> bool {
     let Op::Outbound(key) = op.0 else { return false };
     let Some(op) = engine.outbound.get_mut(key) else { return false };
-    let (Stage::Queued, Some(id)) = (op.stage, op.link) else { return false };
+    let (Stage::Queued, Some(id), false) = (op.stage, op.link, op.was_on_adapter) else {
+        return false;
+    };
     op.leave(&mut engine.links, &mut engine.endpoints);
     engine.outbound.discard(key);
     engine.links[id].state.ordered.pop_back_if(|last| *last == key);
@@ -63,6 +66,12 @@ pub fn take_back(engine: &mut Engine, op: OpId) -> bool {
 /// memory for that, the operation fails. It must be no longer than [`MAX_LATE_INJECT`].
 pub fn release_source(engine: &mut Engine, wire: &mut impl Wire, op: OpId) {
     let Op::Outbound(key) = op.0 else { return };
+    if let Some(&Outbound { stage: Stage::OnAdapter, link: Some(id), .. }) =
+        engine.outbound.get(key)
+    {
+        wire.abandon(id, access_id(key));
+        engine.serve_instead(key);
+    }
     let Some(op) = engine.outbound.get_mut(key) else { return };
     assert!(op.standby.is_none(), "an inject of {} bytes is too long", op.len);
     if let Some(id) = op.link {

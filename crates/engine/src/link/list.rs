@@ -22,7 +22,7 @@ const MAX_BYTES: usize = 4 << 20;
 /// How far a list has come.
 #[derive(Debug)]
 pub(super) struct List {
-    access: ListAccess,
+    pub(super) access: ListAccess,
     /// The ranges that have been sent; `None` once the last has, or a piece has failed.
     sent: Option<usize>,
     under_way: Vec<UnderWay>,

@@ -1,6 +1,7 @@
 //! Peers and their links: the send queue, whose turn it is to send, and how a link ends.
 
 mod answer;
+mod direct;
 pub(crate) mod inject;
 mod list;
 mod outbound;

@@ -2,6 +2,7 @@
 
 use tagwire_transport::{LinkId, Offer, outlined};
 
+use super::direct::access_id;
 use super::list::List;
 use super::state::{Links, Phase};
 use crate::completion::Armed;
@@ -37,6 +38,8 @@ pub(super) enum Stage {
     Sent,
     /// A read whose data is arriving.
     Answered(InKey),
+    /// An access to a window that the wire carries out by itself.
+    OnAdapter,
     /// A list of ranges whose pieces do its work.
     InPieces,
 }
@@ -63,6 +66,8 @@ pub(crate) struct Outbound {
     pub(super) named: bool,
     /// It counts among the link's ordered operations.
     pub(super) is_in_order: bool,
+    /// The wire has tried it and failed, so it may have had an effect before it begins again.
+    pub(super) was_on_adapter: bool,
     /// The link's count of departed frames at which the wire lets go of `source`.
     pub(super) departs_at: u64,
 }
@@ -91,6 +96,7 @@ impl Outbound {
             awaits_answer: false,
             named: false,
             is_in_order: false,
+            was_on_adapter: false,
             departs_at: 0,
         }
     }
@@ -156,6 +162,7 @@ impl Outbound {
         let link = &mut links[id];
         link.state.unfinished -= 1;
         link.state.in_order -= usize::from(self.is_in_order);
+        link.state.atomics -= u32::from(self.action().is_some_and(Action::is_atomic));
         if let Some(action) = self.action().filter(|_| self.has_begun()) {
             link.state.begun -= 1;
             link.state.begun_rma -= usize::from(action.is_rma());
@@ -243,7 +250,7 @@ impl Engine {
     /// Cancels an operation that has not left, or asks the peer to let go of a rendezvous.
     pub(crate) fn cancel_outbound(&mut self, key: OutKey) {
         let Some(op) = self.outbound.get(key) else { return };
-        if !op.has_begun() {
+        if !op.has_begun() && !op.was_on_adapter {
             self.finish_outbound(key, Err(Error::cancelled()));
         } else if let (Some(id), Stage::AwaitsCts(_), Some(Action::Send(_))) =
             (op.link, op.stage, op.action())
@@ -296,6 +303,7 @@ impl Engine {
             op.standby.into_iter().for_each(|offer| wire.revoke(id, offer));
             match op.stage {
                 Stage::AwaitsCts(Some(offer)) => wire.revoke(id, offer),
+                Stage::OnAdapter => wire.abandon(id, access_id(key)),
                 Stage::Answered(inbound) => self.discard_inbound(wire, inbound, Status::Ok),
                 _ => {}
             }

@@ -105,7 +105,7 @@ impl Engine {
         if let Some(trigger) = conduct.trigger {
             self.outbound[key].stage = Stage::Armed(self.counters.arm(trigger, Op::Outbound(key)));
             self.do_deferred(wire);
-        } else {
+        } else if !self.bypass(wire, id, key) {
             self.enqueue(id, key);
         }
         self.transmit(wire, id, conduct.pace, Caller::Posts);
@@ -148,6 +148,7 @@ impl Engine {
         (op.link, op.stage, op.is_in_order) = (Some(id), Stage::Queued, true);
         link.state.unfinished += 1;
         link.state.in_order += 1;
+        link.state.atomics += u32::from(op.action().is_some_and(Action::is_atomic));
         // Operations that are given up behind one that cannot leave must not pile up.
         if link.state.ordered.len() > 2 * link.state.in_order {
             link.state.ordered.retain(|&key| self.outbound.get(key).is_some());

@@ -73,6 +73,8 @@ pub(crate) struct LinkState {
     /// This side's operations that have begun and not ended, and the RMA among them.
     pub(super) begun: usize,
     pub(super) begun_rma: usize,
+    /// This side's atomics that were queued and have not ended.
+    pub(super) atomics: u32,
 }
 
 impl Link {

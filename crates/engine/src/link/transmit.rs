@@ -225,10 +225,15 @@ impl<W: Wire> Sender<'_, W> {
     /// Sends the first frame of the oldest operation, or the next piece of an atomic.
     fn request(&mut self, key: OutKey) -> Step {
         let (op, link) = (&self.engine.outbound[key], &self.engine.links[self.id]);
-        let Job::User { action, fence, .. } = &op.job else { return Step::Idle };
+        let Job::User { fence, .. } = &op.job else { return Step::Idle };
         if *fence && !op.has_begun() && link.state.begun > 0 {
             return Step::Idle;
         }
+        if let Some(step) = self.direct(key) {
+            return step;
+        }
+        let (op, link) = (&self.engine.outbound[key], &self.engine.links[self.id]);
+        let Some(action) = op.action() else { return Step::Idle };
         if !matches!(action, Action::Flush) && !link.allowance.covers(Credit::ENVELOPE) {
             return if self.engine.ask_for_credit(self.id) { Step::Moved } else { Step::Idle };
         }

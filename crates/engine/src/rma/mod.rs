@@ -6,6 +6,7 @@ mod piece;
 mod ranges;
 mod region;
 mod target;
+mod window;
 
 pub use self::atomic::{AtomicOp, Scalar};
 pub(crate) use self::initiator::Accesses;

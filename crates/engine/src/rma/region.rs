@@ -9,6 +9,7 @@ use tagwire_transport::SpanMut;
 use crate::rendezvous::Inbound;
 use crate::roster::Roster;
 use crate::slab::{InKey, OutKey, Slab};
+use crate::window::Pages;
 use crate::wire::Status;
 use crate::{CounterId, Engine, Error, ErrorKind, RegionId, Wire};
 
@@ -106,6 +107,8 @@ pub(super) struct Region {
     /// Peers' accesses that may be under way.
     pub(super) writes: Roster<InKey>,
     pub(super) reads: Roster<OutKey>,
+    /// Holds `memory`, if the region serves a window.
+    pub(super) window: Option<Pages>,
 }
 
 #[derive(Debug)]
@@ -131,6 +134,9 @@ impl Regions {
     ) -> Result<(RegionId, SpanMut), Status> {
         let &id = self.by_key.get(&key).ok_or(Status::UnknownKey)?;
         let region = &self.table[id];
+        if region.window.as_ref().is_some_and(|window| !window.is_live()) {
+            return Err(Status::UnknownKey);
+        }
         if !region.access.allows(access) {
             return Err(Status::Denied);
         }
@@ -154,8 +160,9 @@ impl Engine {
             let text = "a region has this key already; choose another";
             return Err(Error::fixed(ErrorKind::Busy, text));
         }
-        let (origin, counter, pulled_into, writes, reads) = Default::default();
-        let region = Region { memory, key, origin, access, counter, pulled_into, writes, reads };
+        let (origin, counter, pulled_into, writes, reads, window) = Default::default();
+        let region =
+            Region { memory, key, origin, access, counter, pulled_into, writes, reads, window };
         let id = self.regions.table.insert(region);
         self.regions.by_key.insert(key.0, id);
         Ok(id)

@@ -132,7 +132,7 @@ impl Engine {
         let link = &mut self.links[frame.link];
         let located = match link.accesses.atomic_status {
             failed if failed != Status::Ok && position > 0 => Err(failed),
-            _ => self.regions.locate(frame.header.word, offset, len, access),
+            _ => self.regions.locate_atomic(frame.header.word, (offset, len), access, scalar),
         };
         link.accesses.atomic_status = located.err().unwrap_or(Status::Ok);
         let (endpoint, status, last) =
@@ -141,14 +141,24 @@ impl Engine {
         let mut old = [0; ATOMIC_PIECE];
         let mut result: &[u8] = &[];
         if let Ok((region, memory)) = located {
-            let memory = memory.skip(position).take(piece);
-            memory.view().copy_to(&mut old);
-            if changes {
-                let (mut new, mut arguments) = (old, [0; 2 * ATOMIC_PIECE]);
-                frame.body.copy_to(&mut arguments);
-                let (operands, comparands) = arguments.split_at(piece);
-                op.apply(scalar, &mut new[..piece], operands, comparands);
-                memory.fill_from(View::from(&new[..]));
+            let mut arguments = [0; 2 * ATOMIC_PIECE];
+            frame.body.copy_to(&mut arguments);
+            let (operands, comparands) = arguments.split_at(piece);
+            if let Some(window) = &self.regions.table[region].window {
+                window.apply(
+                    (op, scalar),
+                    offset + position,
+                    [operands, comparands],
+                    &mut old[..piece],
+                );
+            } else {
+                let memory = memory.skip(position).take(piece);
+                memory.view().copy_to(&mut old);
+                if changes {
+                    let mut new = old;
+                    op.apply(scalar, &mut new[..piece], operands, comparands);
+                    memory.fill_from(View::from(&new[..]));
+                }
             }
             if fetching {
                 result = &old[..piece];

@@ -1,5 +1,6 @@
 //! The engine's way out.
 
+use tagwire_transport::internal::OneSided;
 use tagwire_transport::internal::{Claim, Takeover};
 use tagwire_transport::{Frame, LinkId, Offer, Pace, PullId, Sent, Span, SpanMut};
 
@@ -44,6 +45,18 @@ pub trait Wire {
 
     /// Starts to fill `into` from the peer's offer.
     fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool;
+
+    /// Starts to read or write a window of the peer's.
+    #[doc(hidden)]
+    fn access(
+        &mut self,
+        _link: LinkId,
+        _id: PullId,
+        _at: (Offer, usize),
+        _local: OneSided,
+    ) -> bool {
+        false
+    }
 
     /// Gives up a pull.
     fn abandon(&mut self, link: LinkId, id: PullId);

@@ -68,7 +68,9 @@ impl Sink for Engine {
     }
 
     fn pulled(&mut self, _link: LinkId, id: PullId, complete: bool) {
-        self.on_pulled(id, complete);
+        if !self.on_accessed(id, complete) {
+            self.on_pulled(id, complete);
+        }
     }
 
     fn ended(&mut self, link: LinkId, error: LinkError) {
