@@ -1,33 +1,41 @@
-//! The collectives' algorithms. In each, a rank talks only to those a power of two away.
+//! The most common collectives, on the job's own group.
 
-use std::time::Duration;
-
-use tagwire::{Plain, Result};
-use zerocopy::IntoBytes;
+use tagwire::{Error, ErrorKind, Plain, Result};
+use tagwire_collective::internal::all_reduce_here;
+use tagwire_collective::{Group, all_gather, barrier, broadcast};
 
 use crate::Job;
-use crate::step::{Call, Kind};
-
-/// The powers of two below `size`.
-pub(crate) fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {
-    (0..size.next_power_of_two().ilog2()).map(|bit| 1 << bit)
-}
 
 impl Job {
+    /// The group of all ranks, which has every collective and style, and can be split or shrunk.
+    /// The job's own collectives are calls on it. It fails if a rank is of release 0.1.0.
+    ///
+    /// ```
+    /// use tagwire_job::collective::{Op, scan};
+    ///
+    /// let mut job = tagwire_job::Job::join()?;
+    /// let (world, mut ranks_so_far) = (job.group()?, [1usize]);
+    /// world.run(&mut job, scan(&mut ranks_so_far, Op::Sum))?;
+    /// assert_eq!(ranks_so_far, [job.rank() + 1]);
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    #[doc(alias("world", "MPI_COMM_WORLD"))]
+    pub fn group(&self) -> Result<Group> {
+        let text = "a rank of this job runs tagwire 0.1.0, which has no groups; upgrade it, or use \
+                    only the job's own collectives";
+        self.group.clone().ok_or_else(|| Error::fixed(ErrorKind::Unavailable, text))
+    }
+
     /// Returns when every rank has called it.
     pub fn barrier(&mut self) -> Result<()> {
-        self.barrier_within(None)
+        match &self.group {
+            Some(group) => group.run(&mut self.endpoint, barrier()),
+            None => self.old_barrier(None, false).map(drop),
+        }
     }
 
-    pub(crate) fn barrier_within(&mut self, timeout: Option<Duration>) -> Result<()> {
-        let call = Call { timeout, ..self.begin(Kind::Barrier, 0, 0)? };
-        distances(self.size()).try_for_each(|distance| {
-            let (to, from) = (self.ahead(distance), self.behind(distance));
-            self.step(&call, Some((to, &[])), Some((from, &mut [])))
-        })
-    }
-
-    /// Copies `root`'s `data` into that of every other rank. All must have the same length.
+    /// Copies `root`'s `data` into that of every other rank. All must have the same length
+    /// and element type.
     ///
     /// ```
     /// let mut job = tagwire_job::Job::join()?;
@@ -37,12 +45,14 @@ impl Job {
     /// # Ok::<(), tagwire::Error>(())
     /// ```
     pub fn broadcast<T: Plain>(&mut self, root: usize, data: &mut [T]) -> Result<()> {
-        self.peer(root)?;
-        let call = self.begin(Kind::Broadcast, root, size_of_val(data))?;
-        self.spread(&call, root, data.as_mut_bytes())
+        match &self.group {
+            Some(group) => group.run(&mut self.endpoint, broadcast(root, data)),
+            None => self.old_broadcast(root, data),
+        }
     }
 
-    /// Returns every rank's `data`, joined in the order of the ranks. All must have the same length.
+    /// Returns every rank's `data`, joined in the order of the ranks. All must have the same length
+    /// and element type.
     ///
     /// ```
     /// let mut job = tagwire_job::Job::join()?;
@@ -51,19 +61,9 @@ impl Job {
     /// # Ok::<(), tagwire::Error>(())
     /// ```
     pub fn all_gather<T: Plain + Copy>(&mut self, data: &[T]) -> Result<Vec<T>> {
-        let (size, block) = (self.size(), data.len());
-        let call = self.begin(Kind::AllGather, 0, size_of_val(data))?;
-        // Bruck's algorithm: the blocks start with this rank's, and each step doubles those known.
-        let mut all = data.repeat(size);
-        for distance in distances(size) {
-            let (known, rest) = all.split_at_mut(distance * block);
-            let len = known.len().min(rest.len());
-            let give = (self.behind(distance), known[..len].as_bytes());
-            let take = (self.ahead(distance), rest[..len].as_mut_bytes());
-            self.step(&call, Some(give), Some(take))?;
-        }
-        all.rotate_right(self.rank * block);
-        Ok(all)
+        let Some(group) = &self.group else { return self.old_all_gather(data) };
+        let mut all = data.repeat(group.size());
+        group.run(&mut self.endpoint, all_gather(&mut all)).map(|()| all)
     }
 
     /// Replaces each element of `data` by the combination of that element on all ranks.
@@ -81,45 +81,11 @@ impl Job {
     pub fn all_reduce<T: Plain + Copy>(
         &mut self,
         data: &mut [T],
-        mut combine: impl FnMut(T, T) -> T,
+        combine: impl FnMut(T, T) -> T,
     ) -> Result<()> {
-        let call = self.begin(Kind::AllReduce, 0, size_of_val(data))?;
-        let (rank, mut theirs) = (self.rank, data.to_vec());
-        for distance in distances(self.size()) {
-            if rank & distance != 0 {
-                self.step(&call, Some((rank - distance, data.as_bytes())), None)?;
-                break;
-            }
-            if rank + distance < self.size() {
-                self.step(&call, None, Some((rank + distance, theirs.as_mut_bytes())))?;
-                data.iter_mut().zip(&theirs).for_each(|(ours, &it)| *ours = combine(*ours, it));
-            }
+        match &self.group {
+            Some(group) => all_reduce_here(group, &mut self.endpoint, data, combine),
+            None => self.old_all_reduce(data, combine),
         }
-        self.spread(&call, 0, data.as_mut_bytes())
-    }
-
-    /// Passes `data` down a binomial tree.
-    fn spread(&mut self, call: &Call, root: usize, data: &mut [u8]) -> Result<()> {
-        let (size, place) = (self.size(), self.behind(root));
-        for distance in distances(size).rev() {
-            match place % (2 * distance) {
-                0 if place + distance < size => {
-                    self.step(call, Some((self.ahead(distance), data)), None)?;
-                }
-                offset if offset == distance => {
-                    self.step(call, None, Some((self.behind(distance), data)))?;
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn ahead(&self, distance: usize) -> usize {
-        (self.rank + distance) % self.size()
-    }
-
-    pub(crate) fn behind(&self, distance: usize) -> usize {
-        (self.rank + self.size() - distance) % self.size()
     }
 }

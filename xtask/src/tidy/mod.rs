@@ -13,6 +13,7 @@ const FACADE: &str = "tagwire";
 const LAYERS: &[&[&str]] = &[
     &["tagwire-cli", "tagwire-ofi-provider"],
     &["tagwire-job"],
+    &["tagwire-collective"],
     &[FACADE],
     &["tagwire-shared"],
     &["tagwire-worker"],

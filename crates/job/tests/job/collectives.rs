@@ -161,3 +161,27 @@ fn early_messages_block_no_collective_at_a_low_envelope_limit() {
         });
     }
 }
+
+#[test]
+fn a_job_finishes_after_its_survivors_have_gone_on() {
+    let _watchdog = watchdog();
+    for uses_a_duplicate in [false, true] {
+        job_of(4).may_die(0).run(|rank| {
+            let mut job = Job::join().unwrap();
+            let mut group = job.group().unwrap();
+            if uses_a_duplicate {
+                group = group.duplicate(&mut job, None).unwrap();
+            }
+            rank.barrier();
+            if job.rank() == 0 {
+                rank.die();
+            }
+            let error = group.run(&mut job, tagwire_job::collective::barrier()).unwrap_err();
+            assert_eq!(group.culprit(&error), Some(0));
+            let group = group.shrink(&mut job, None).unwrap();
+            job.send(group.peer((group.rank() + 1) % 3).unwrap(), Tag(1), b"on").unwrap();
+            job.recv_vec((job.peer((job.rank() + 1) % 3 + 1).unwrap(), Tag(1)), 2).unwrap();
+            job.finish().unwrap();
+        });
+    }
+}

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::time::Duration;
 
 use tagwire_runtime::Patience;
-use tagwire_worker::{Result, Worker};
+use tagwire_worker::{EndpointId, Result, Worker};
 
 use crate::SharedEndpoint;
 use crate::call::{Call, Ending};
@@ -12,6 +12,11 @@ use crate::hub::{Hub, Interest};
 
 #[doc(hidden)]
 impl SharedEndpoint {
+    /// The endpoint's name in its worker.
+    pub fn endpoint_id(&self) -> EndpointId {
+        self.id
+    }
+
     /// Runs `action` under the lock, after a close too.
     ///
     /// # Safety

@@ -114,7 +114,13 @@ pub struct Ended {
 #[derive(Debug)]
 pub struct TaskPort<'w>(&'w mut Worker);
 
-impl TaskPort<'_> {
+impl<'w> TaskPort<'w> {
+    /// For a task that waits by itself, inside [`with_task`].
+    #[inline(always)]
+    pub fn new(worker: &'w mut Worker) -> Self {
+        Self(worker)
+    }
+
     /// The worker.
     #[inline(always)]
     pub fn worker(&mut self) -> &mut Worker {

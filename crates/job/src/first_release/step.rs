@@ -10,12 +10,15 @@ use tagwire::{
     Error, ErrorKind, Peer, RecvOptions, Result, Scope, SendOptions, Status, Tag, Ticket,
 };
 
+use super::distances;
 use crate::Job;
-use crate::collectives::distances;
 
 // "job" and the version of these messages, since other libraries may use the private channel too.
 const STEP: Tag = Tag(0x6a6f_6201_0000_0000);
 const ALARM: Tag = Tag(STEP.0 + 1);
+/// Says that its sender, and every rank that it has heard of, is of a later release than 0.1.0,
+/// which leaves it unread.
+pub(super) const VOUCHER: Tag = Tag(STEP.0 + 2);
 
 /// A step that is quicker than this does not pay for posting and cancelling the alarm's receive.
 const BEFORE_LISTENING: Duration = Duration::from_millis(20);
@@ -33,7 +36,7 @@ const ALARM_KINDS: [ErrorKind; 5] = [
 ];
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Kind {
+pub(super) enum Kind {
     Barrier = 1,
     Broadcast,
     AllGather,
@@ -42,11 +45,13 @@ pub(crate) enum Kind {
 
 /// One call of a collective.
 #[derive(Debug)]
-pub(crate) struct Call {
+pub(super) struct Call {
     /// Travels with each message, and differs if the ranks disagree about the call.
-    pub(crate) signature: u64,
+    pub(super) signature: u64,
     /// For each step.
-    pub(crate) timeout: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
+    /// A [`VOUCHER`] goes before each message.
+    pub(super) vouches: bool,
 }
 
 /// FNV-1a over words: the same in every build, and any one changed word changes it.
@@ -71,15 +76,15 @@ impl From<Error> for Exit {
 }
 
 impl Job {
-    pub(crate) fn begin(&mut self, kind: Kind, root: usize, bytes: usize) -> Result<Call> {
-        self.broken.clone().map_or(Ok(()), Err)?;
-        self.collectives += 1;
-        let signature = signature([self.collectives, kind as u64, root as u64, bytes as u64]);
-        Ok(Call { signature, timeout: None })
+    pub(super) fn begin(&mut self, kind: Kind, root: usize, bytes: usize) -> Result<Call> {
+        self.old.broken.clone().map_or(Ok(()), Err)?;
+        self.old.collectives += 1;
+        let signature = signature([self.old.collectives, kind as u64, root as u64, bytes as u64]);
+        Ok(Call { signature, timeout: None, vouches: false })
     }
 
     /// Sends to one rank and receives from one, at once.
-    pub(crate) fn step(
+    pub(super) fn step(
         &mut self,
         call: &Call,
         give: Option<(usize, &[u8])>,
@@ -90,8 +95,8 @@ impl Job {
         // Vectored receives have the same type of ticket as sends, so one wait can cover both.
         let into = &mut [IoSliceMut::new(into.unwrap_or_default())];
         let alarm_parts = &mut [IoSliceMut::new(&mut alarm)];
-        let give = give.map(|(to, data)| (self.peers[to], data));
-        let take = from.map(|from| (self.peers[from], &mut into[..]));
+        let give = give.map(|(to, data)| (self.ranks.peers()[to], data));
+        let take = from.map(|from| (self.ranks.peers()[from], &mut into[..]));
         let exit = self.endpoint.scope(|scope| {
             let mut step = Step { call, alarm: Some(alarm_parts), tickets: Vec::new() };
             let outcome = step.run(scope, give, take);
@@ -108,7 +113,7 @@ impl Job {
                 let culprit = cause.peer().and_then(|peer| self.rank_of(peer));
                 let culprit =
                     culprit.map(|it| format!(" because of rank {it}")).unwrap_or_default();
-                let text = format!("a collective failed on rank {}{culprit}: {cause}", self.rank);
+                let text = format!("a collective failed on rank {}{culprit}: {cause}", self.rank());
                 Err(self.raise_alarm(Error::new(cause.kind(), text)))
             }
         }
@@ -123,12 +128,12 @@ impl Job {
             Vec::from_iter(distances(self.size()).flat_map(|it| [self.ahead(it), self.behind(it)]));
         neighbours.sort_unstable();
         neighbours.dedup();
-        for peer in neighbours.into_iter().map(|rank| self.peers[rank]) {
+        for peer in neighbours.into_iter().map(|rank| self.ranks.peers()[rank]) {
             // One that cannot be told has failed, or will find this rank gone.
             let _ = self.endpoint.send(peer, options, text);
         }
         tracing::warn!(%error, "collectives have ended");
-        self.broken.insert(error).clone()
+        self.old.broken.insert(error).clone()
     }
 }
 
@@ -154,6 +159,9 @@ impl<'scope, 'env> Step<'scope, 'env, '_> {
         give: Option<(Peer, &'env [u8])>,
         take: Option<(Peer, &'env mut [IoSliceMut<'_>])>,
     ) -> Result<(), Exit> {
+        if let Some((to, _)) = give.filter(|_| self.call.vouches) {
+            scope.send::<u8>(to, SendOptions::private(VOUCHER), &[])?;
+        }
         let options = SendOptions::private(STEP).data(self.call.signature);
         let sending = give.map(|(to, data)| scope.send(to, options, data).map(|it| (to, it)));
         let sending = sending.transpose()?;

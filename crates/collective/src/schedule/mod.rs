@@ -1,0 +1,84 @@
+//! The algorithms, as schedules: lists of one rank's steps, made without I/O.
+//!
+//! An algorithm says what to send, receive and combine, in order. The [`Planner`] adds a wait
+//! wherever a step touches memory that a transfer still uses, so everything else overlaps. Between
+//! two ranks, receives must come in the order of their sends, and no algorithm may count on a send
+//! ending before its receive is posted.
+
+mod all_reduce;
+mod all_to_all;
+mod gather;
+mod memory;
+mod planner;
+mod tree;
+
+pub(crate) use memory::{Area, Blocks, Span};
+pub(crate) use planner::Planner;
+
+/// Long data moves in pieces of this many bytes, which stay in the cache between a receive and its
+/// reduction.
+const PIECE: usize = 128 << 10;
+/// Up to this many bytes for all ranks together, fewer messages are worth copying in scratch.
+const SMALL_TOTAL: usize = 256 << 10;
+/// In a group of up to this many, a rank may talk to all the others at once.
+const FEW: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Step {
+    /// Starts a transfer, which has its slot until it is awaited.
+    Send {
+        to: usize,
+        slot: usize,
+        from: Span,
+    },
+    Recv {
+        from: usize,
+        slot: usize,
+        into: Span,
+    },
+    Await {
+        slot: usize,
+    },
+    Copy {
+        from: Span,
+        into: Span,
+    },
+    /// `into` is one of the others, or apart from both.
+    Combine {
+        lower: Span,
+        upper: Span,
+        into: Span,
+    },
+    Divide {
+        span: Span,
+        by: usize,
+    },
+    /// Moves the input and the output on by `stride` bytes, and starts again until `laps` are done.
+    Repeat {
+        laps: usize,
+        stride: usize,
+    },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Schedule {
+    /// They await every transfer that they start.
+    pub(crate) steps: Vec<Step>,
+    pub(crate) slots: usize,
+    /// In bytes.
+    pub(crate) scratch: usize,
+}
+
+/// Where a rank is in its group.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout<'a> {
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+    /// Equal for ranks that share a host. Empty if that is not known.
+    pub(crate) hosts: &'a [u64],
+}
+
+/// The powers of two below `size`.
+pub(crate) fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {
+    (0..size.next_power_of_two().ilog2()).map(|bit| 1 << bit)
+}
