@@ -118,6 +118,8 @@ static char *printed_by_closing(struct node *n) {
 }
 
 TEST(closing_prints_statistics_only_if_asked, .tagwire_only = "it has no TAGWIRE_STATS") {
+    // Otherwise the statistics also say that loopback was all there was.
+    setenv("TAGWIRE_INTERFACES", "lo", true);
     struct node n = PAIR(.caps = FI_MSG);
     greet(&n);
     char *buffer = blank(1000), expected[200];
