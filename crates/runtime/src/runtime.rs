@@ -21,6 +21,17 @@ pub(crate) const WAKER: u8 = 0x82;
 /// Progress calls between looks at the poller while a handshake is under way.
 const HANDSHAKE_POLL_INTERVAL: u32 = 16;
 
+/// After an outside loop's sleep, the frame that ended it is more urgent than the wake-up itself,
+/// which takes three system calls to clear away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NextLook {
+    InTurn,
+    /// It is put off once if the transports have something without it.
+    AfterFrames,
+    /// It was put off, and must come before another sleep.
+    Owed,
+}
+
 /// An engine, its transports and its endpoints' connectors, driven by one thread.
 #[derive(Debug)]
 pub struct Runtime {
@@ -34,6 +45,7 @@ pub struct Runtime {
     /// Progress calls until the next look at the poller.
     countdown: u32,
     last_tick: i64,
+    pub(crate) next_look: NextLook,
     pub(crate) spin: SpinBudget,
     /// Made at the start, so that an outside loop can still wait at the descriptor limit.
     pub(crate) alarm: Alarm,
@@ -73,6 +85,7 @@ impl Runtime {
             owner: ForkGuard::new(),
             countdown: 0,
             last_tick: 0,
+            next_look: NextLook::InTurn,
             spin: SpinBudget::default(),
             alarm,
             waker: None,
@@ -109,7 +122,7 @@ impl Runtime {
         // Before the transports, so that the clock is not read between a frame and its reader.
         let mut moved = false;
         if self.countdown == 0 || coarse_now() != self.last_tick {
-            moved = self.look(Some(Duration::ZERO));
+            moved = self.look_unless_frames_wait();
         } else {
             self.countdown -= 1;
         }
@@ -141,12 +154,30 @@ impl Runtime {
         self.countdown = 0;
     }
 
+    /// The descriptor is about to be waited on, or has been.
+    pub(crate) fn look_after_frames(&mut self) {
+        self.countdown = 0;
+        if self.next_look == NextLook::InTurn {
+            self.next_look = NextLook::AfterFrames;
+        }
+    }
+
+    #[inline(never)]
+    fn look_unless_frames_wait(&mut self) -> bool {
+        if self.next_look == NextLook::AfterFrames && self.wires.progress(&mut self.engine) {
+            self.next_look = NextLook::Owed;
+            return true;
+        }
+        self.look(Some(Duration::ZERO))
+    }
+
     /// Waits on the poller, hands its events out and does what is due. Returns whether there were any.
     #[inline(never)]
     pub(crate) fn look(&mut self, timeout: Option<Duration>) -> bool {
         if self.engine.has_notices() {
             self.act_on_notices();
         }
+        self.next_look = NextLook::InTurn;
         let mut events = std::mem::take(&mut self.events);
         if let Err(error) = self.poller.wait(timeout, |event| events.push(event)) {
             tracing::error!(%error, "the poller failed");

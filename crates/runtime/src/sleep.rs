@@ -10,7 +10,7 @@ use rustix::time::{
 use tagwire_engine::Error;
 use tagwire_transport::{Descriptor, Interest, Poller, Sleep};
 
-use crate::runtime::ALARM;
+use crate::runtime::{ALARM, NextLook};
 use crate::{Runtime, system_error};
 
 /// Turns between readings of the clock.
@@ -124,8 +124,12 @@ impl Runtime {
     /// progress instead.
     pub fn arm(&mut self) -> Result<bool, Error> {
         self.parts()?;
+        // A loop that watches by edge would not be told of these events again.
+        if self.next_look == NextLook::Owed && self.look(Some(Duration::ZERO)) {
+            return Ok(false);
+        }
         let sleep = self.prepare_to_sleep();
-        self.look_soon();
+        self.look_after_frames();
         if let Sleep::AtMost(limit) = sleep {
             self.ring_at(Instant::now() + limit.min(LONGEST_TIMER))?;
         }

@@ -24,7 +24,7 @@ impl<T: Driven> Shared<T> {
                 return;
             }
             if inner.background.posture == Posture::Asleep {
-                inner.value.runtime().look_soon();
+                inner.value.runtime().look_after_frames();
             }
             let posture = inner.round();
             self.unlock(inner, false);
