@@ -3,6 +3,8 @@
 mod callbacks;
 mod futures;
 mod packed;
+mod reactor;
+mod serving;
 mod threads;
 
 use std::ops::Deref;
