@@ -107,18 +107,30 @@ unsafe impl Blocking for Caller<'_> {
     ) -> Result<T> {
         let SharedEndpoint { shared, wait_mode, .. } = self.0;
         let mut call = Call::new(shared, Ending::Recall, ends_on_event);
-        let look = |hub: &mut Hub, waker| {
-            call.advance(hub, waker, |hub, id| {
-                hub.check_open()?;
-                let report = hub.endpoint.report_for(id.0);
-                post(&mut hub.endpoint, report)
-            })
-        };
-        let outcome = match shared.wait(*wait_mode, timeout, look)? {
+        let mut finish = Some(finish);
+        let mut finish = |entry| finish.take().expect("a call has one outcome")(entry);
+        let found = shared.wait(
+            *wait_mode,
+            timeout,
+            #[inline(always)]
+            |hub: &mut Hub, waker| {
+                call.advance(
+                    hub,
+                    waker,
+                    #[inline(always)]
+                    |hub, id| {
+                        hub.check_open()?;
+                        let report = hub.endpoint.report_for(id.0);
+                        post(&mut hub.endpoint, report)
+                    },
+                    |_, _, entry| finish(entry),
+                )
+            },
+        );
+        match found? {
             Some(outcome) => outcome,
-            None => shared.visit(|hub| call.time_out(hub))?,
-        };
-        outcome.and_then(finish)
+            None => shared.visit(|hub| call.time_out(hub))?.and_then(finish),
+        }
     }
 
     fn complete(&mut self, entry: Entry) -> Result<Completion> {

@@ -8,7 +8,7 @@ use tagwire_runtime::{Driven, Shared};
 use tagwire_worker::internal::{Mailbox, Outcome, give_up, interrupt, timed_out};
 use tagwire_worker::{EndpointId, ErrorKind, OpId, Result, Worker};
 
-use crate::hub::{CallId, Hub, Interest};
+use crate::hub::{CallId, Hub, Interest, Slot};
 
 /// How an operation ends when its call gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub(crate) struct Call<'a> {
     id: Option<CallId>,
     ending: Ending,
     ends_on_event: bool,
-    pub(crate) op: Option<OpId>,
+    op: Option<OpId>,
     /// A future's. A thread keeps its own time.
     deadline: Option<Instant>,
     has_looked: bool,
@@ -58,42 +58,51 @@ impl<'a> Call<'a> {
         self
     }
 
-    /// Posts the operation once there is room for it, and looks for its outcome.
+    /// Posts the operation once there is room for it, and looks for its outcome. `read` sees that
+    /// where it is, which spares the short path copying it about.
     #[inline(always)]
-    pub(crate) fn advance(
+    pub(crate) fn advance<R>(
         &mut self,
         hub: &mut Hub,
         waker: Option<Waker>,
         post: impl FnOnce(&mut Hub, CallId) -> Result<Started>,
-    ) -> Option<Outcome> {
+        read: impl FnOnce(&mut Hub, Option<OpId>, Option<Entry>) -> Result<R>,
+    ) -> Option<Result<R>> {
         // Noted first, in case the post panics half-way.
         let id = *self.id.get_or_insert_with(|| hub.admit());
         if self.op.is_none() {
             match post(hub, id) {
-                Ok(Started::Pending(op)) => self.op = Some(op),
-                Err(error) if error.kind() == ErrorKind::TryAgain => {
-                    return self.wait_on(hub, waker);
-                }
-                over => {
+                Ok(Started::Done) => {
                     self.finish(hub);
-                    return Some(over.map(|_| None));
+                    return Some(read(hub, None, None));
+                }
+                Ok(Started::Pending(op)) => self.op = Some(op),
+                Err(error) if error.kind() == ErrorKind::TryAgain => {}
+                Err(error) => {
+                    self.finish(hub);
+                    return Some(Err(error));
                 }
             }
             hub.collect(false);
         }
-        if let Some(entry) = hub.take(id) {
-            self.finish(hub);
-            return Some(Ok(Some(entry)));
+        match *hub.slot(id) {
+            Slot::Succeeded(success) => {
+                self.finish(hub);
+                Some(read(hub, self.op, Some(Ok(success))))
+            }
+            Slot::Waiting if waker.is_none() && !self.ends_on_event && self.deadline.is_none() => {
+                None
+            }
+            _ => Some(self.wait_on(hub, waker)?.and_then(|entry| read(hub, self.op, entry))),
         }
-        if waker.is_none() && !self.ends_on_event && self.deadline.is_none() {
-            return None;
-        }
-        self.wait_on(hub, waker)
     }
 
-    /// Sees whether the wait must end without the operation's own outcome, and else listens.
+    /// Sees whether the wait ends otherwise than in success, and else listens.
     #[inline(never)]
     fn wait_on(&mut self, hub: &mut Hub, waker: Option<Waker>) -> Option<Outcome> {
+        if let Some(failure) = Locked(self, hub).take() {
+            return Some(self.finish_early(hub, Ok(Some(failure)), waker));
+        }
         if let Some(op) = self.op.filter(|_| self.ends_on_event) {
             if let Some(outcome) = interrupt(&mut Locked(self, hub), op) {
                 return Some(self.finish_early(hub, outcome, waker));

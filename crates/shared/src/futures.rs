@@ -1,12 +1,15 @@
-//! A shared endpoint's `async` calls. The worker owns their buffers while they are in use, so a
-//! future can be dropped or forgotten at any time.
+//! A shared endpoint's `async` calls, which can be dropped or forgotten at any time.
+//!
+//! A plain send or receive ends at once when it is dropped, so its future keeps the buffer, and
+//! forgetting that leaks both. The worker owns the buffers of the others while they are in use.
 
 use std::future::poll_fn;
 
 use tagwire_engine::Started;
 use tagwire_runtime::Patience;
 use tagwire_worker::internal::{
-    Buffers, Owned, Request, all_buffers, delivered, last_buffer, message, one, rejected, terms,
+    Buffers, Owned, Request, Terms, all_buffers, last_buffer, message, one, received, rejected,
+    send_timeout, succeeded, terms,
 };
 use tagwire_worker::{
     Atomic, AtomicOp, Buffer, Completion, Peer, RecvOptions, Rejected, Result, RmaOptions,
@@ -15,7 +18,7 @@ use tagwire_worker::{
 
 use crate::SharedEndpoint;
 use crate::call::{Call, Ending};
-use crate::hub::Hub;
+use crate::hub::{CallId, Hub};
 
 /// The futures are `Send` and work on any executor. An operation starts at its future's first
 /// poll, and keeps that place in the order however many wait. One whose options have a
@@ -68,8 +71,31 @@ impl SharedEndpoint {
         options: impl Into<SendOptions>,
         buffer: impl Into<Buffer>,
     ) -> Result<Buffer, Rejected> {
-        let send = Owned::InTurn(peer, Request::Send(options.into()));
-        self.run(send, one(buffer)).await.and_then(last_buffer)
+        let (options, buffer) = (options.into(), buffer.into());
+        let mut call =
+            Call::new(&self.shared, Ending::Recall, false).within(send_timeout(&options));
+        let mut spin = Patience::default();
+        let sent = poll_fn(|context| {
+            self.shared.poll(
+                &mut spin,
+                context,
+                #[inline(always)]
+                |hub, waker| {
+                    let post = |hub: &mut Hub, id: CallId| {
+                        hub.check_open()?;
+                        // SAFETY: `call` has ended the operation before `buffer` goes.
+                        unsafe { hub.endpoint.send(id.0, peer, &options, &buffer) }
+                    };
+                    call.advance(hub, waker, post, |_, _, entry| succeeded(entry))
+                },
+            )
+        });
+        let sent = sent.await.flatten();
+        drop(call);
+        match sent {
+            Ok(()) => Ok(buffer),
+            Err(error) => Err(rejected(error, one(buffer))),
+        }
     }
 
     /// Like [`SharedEndpoint::send_async`], for one message that is made of several buffers.
@@ -105,7 +131,34 @@ impl SharedEndpoint {
         wanted: impl Into<RecvOptions>,
         buffer: impl Into<Buffer>,
     ) -> Result<(Status, Buffer), Rejected> {
-        self.run(Owned::Recv(wanted.into()), one(buffer)).await.and_then(delivered)
+        let (options, buffer) = (wanted.into(), buffer.into());
+        let Terms { ends_on_event, timeout, .. } = terms(&options);
+        let mut call = Call::new(&self.shared, Ending::Retract, ends_on_event).within(timeout);
+        let mut spin = Patience::default();
+        let status = poll_fn(|context| {
+            self.shared.poll(
+                &mut spin,
+                context,
+                #[inline(always)]
+                |hub, waker| {
+                    let post = |hub: &mut Hub, id: CallId| {
+                        hub.check_open()?;
+                        // SAFETY: `call` has settled or retracted it before `buffer` goes.
+                        unsafe { hub.endpoint.recv(id.0, &options, &buffer) }
+                    };
+                    call.advance(hub, waker, post, |hub, op, entry| {
+                        op.and_then(|op| hub.endpoint.runtime().engine_mut().settle(op));
+                        received(entry)
+                    })
+                },
+            )
+        });
+        let status = status.await.flatten();
+        drop(call);
+        match status {
+            Ok(status) => Ok((status, buffer)),
+            Err(error) => Err(rejected(error, one(buffer))),
+        }
     }
 
     /// Like [`SharedEndpoint::recv_async`], into a new vector. A message that is longer than
@@ -247,18 +300,18 @@ impl SharedEndpoint {
         mut buffers: Buffers,
     ) -> Result<Completion, Rejected> {
         let (ending, ends_on_event) = match &op {
-            Owned::Recv(it) | Owned::RecvVec(it, _) => (Ending::Retract, terms(it).ends_on_event),
+            Owned::RecvVec(it, _) => (Ending::Retract, terms(it).ends_on_event),
             Owned::InTurn(_, Request::Send(_)) => (Ending::Recall, false),
             _ => (Ending::Cancel, false),
         };
         let mut call = Call::new(&self.shared, ending, ends_on_event).within(op.timeout());
         let mut look = |hub: &mut Hub, waker| {
             let post = |hub: &mut Hub, id| hub.lend(id, op, &mut buffers).map(Started::Pending);
-            Some(call.advance(hub, waker, post)?.map(|entry| {
+            call.advance(hub, waker, post, |hub, op, entry| {
                 let mut done = hub.endpoint.complete(entry.expect("a loan always has an entry"));
-                call.op.inspect(|&op| hub.endpoint.settle(op, &mut done));
-                done
-            }))
+                op.inspect(|&op| hub.endpoint.settle(op, &mut done));
+                Ok(done)
+            })
         };
         let mut spin = Patience::default();
         let outcome = poll_fn(|context| self.shared.poll(&mut spin, context, &mut look)).await;

@@ -34,9 +34,10 @@ impl CallId {
     }
 }
 
-enum Slot {
+pub(crate) enum Slot {
     Waiting,
-    Done(Entry),
+    Succeeded(tagwire_engine::Completion),
+    Failed(Box<Entry>),
     /// The call has gone. Its operation has not, so the slot cannot be used again yet.
     Abandoned,
 }
@@ -105,14 +106,17 @@ impl Hub {
         CallId(self.calls.insert(Slot::Waiting) as u64)
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn slot(&self, call: CallId) -> &Slot {
+        &self.calls[call.0 as usize]
+    }
+
     pub(crate) fn take(&mut self, call: CallId) -> Option<Entry> {
-        let slot = &mut self.calls[call.0 as usize];
-        if matches!(slot, Slot::Waiting) {
-            return None;
+        match std::mem::replace(&mut self.calls[call.0 as usize], Slot::Waiting) {
+            Slot::Succeeded(success) => Some(Ok(success)),
+            Slot::Failed(entry) => Some(*entry),
+            Slot::Waiting | Slot::Abandoned => None,
         }
-        let Slot::Done(entry) = std::mem::replace(slot, Slot::Waiting) else { return None };
-        Some(entry)
     }
 
     /// Frees the place of a call whose operation, if it had one, has been taken.
@@ -123,9 +127,9 @@ impl Hub {
 
     /// Frees a call's place, and its buffers, once its operation has ended.
     pub(crate) fn abandon(&mut self, call: CallId) {
-        match std::mem::replace(&mut self.calls[call.0 as usize], Slot::Abandoned) {
-            Slot::Done(entry) => self.bury(call, entry),
-            Slot::Waiting | Slot::Abandoned => {}
+        match self.take(call) {
+            Some(entry) => self.bury(call, entry),
+            None => self.calls[call.0 as usize] = Slot::Abandoned,
         }
     }
 
@@ -173,21 +177,33 @@ impl Hub {
 
     #[inline(never)]
     fn hand_out(&mut self) {
-        while let Some(entry) = self.endpoint.pop_any() {
-            let call = CallId(entry.as_ref().unwrap_or_else(|it| &it.completion).detail.context);
-            match usize::try_from(call.0).ok().and_then(|at| self.calls.get_mut(at)) {
-                Some(Slot::Abandoned) => self.bury(call, entry),
-                Some(slot) => {
-                    *slot = Slot::Done(entry);
-                    let sleepers = &mut self.sleepers[Interest::Completion as usize];
-                    if !sleepers.is_empty() {
-                        self.wakeups.wake(sleepers.remove(&call));
-                    }
+        while self.endpoint.has_entries() {
+            let Some(success) = self.endpoint.pop_success() else {
+                let entry = self.endpoint.pop_any().expect("the queue has an entry");
+                self.deliver(entry);
+                continue;
+            };
+            match self.calls.get_mut(success.detail.context as usize) {
+                Some(slot @ Slot::Waiting)
+                    if self.sleepers[Interest::Completion as usize].is_empty() =>
+                {
+                    *slot = Slot::Succeeded(success);
                 }
-                None => {
-                    self.callbacks.complete(call, self.endpoint.complete(entry), &mut self.wakeups)
-                }
+                _ => self.deliver(Ok(success)),
             }
+        }
+    }
+
+    #[cold]
+    fn deliver(&mut self, entry: Entry) {
+        let call = CallId(entry.as_ref().unwrap_or_else(|it| &it.completion).detail.context);
+        match self.calls.get_mut(call.0 as usize) {
+            Some(Slot::Abandoned) => self.bury(call, entry),
+            Some(slot) => {
+                *slot = entry.map_or_else(|it| Slot::Failed(Box::new(Err(it))), Slot::Succeeded);
+                self.wakeups.wake(self.sleepers[Interest::Completion as usize].remove(&call));
+            }
+            None => self.callbacks.complete(call, self.endpoint.complete(entry), &mut self.wakeups),
         }
     }
 

@@ -6,6 +6,7 @@ mod call;
 mod callback_queue;
 mod callbacks;
 mod closing;
+#[allow(unsafe_code)]
 mod futures;
 #[allow(unsafe_code)]
 mod hub;

@@ -23,7 +23,8 @@ use crate::hub::Hub;
 ///
 /// # tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
 /// let (endpoint, reactor) = SharedEndpoint::without_thread(Endpoint::open()?)?;
-/// let reactor = AsyncFd::with_interest(reactor, Interest::READABLE)?;
+/// // SAFETY: a reactor owns one descriptor all its life.
+/// let reactor = unsafe { AsyncFd::register_with_interest(reactor, Interest::READABLE) }?;
 /// tokio::spawn(async move {
 ///     while reactor.get_ref().drive() {
 ///         reactor.readable().await.expect("the runtime is running").clear_ready();

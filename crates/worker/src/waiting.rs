@@ -116,13 +116,15 @@ pub unsafe trait Blocking {
     }
 }
 
+/// The error of an operation that has failed.
 #[inline(always)]
-fn succeeded(done: Option<Entry>) -> Result<()> {
+pub fn succeeded(done: Option<Entry>) -> Result<()> {
     done.transpose().map(drop).map_err(|failure| failure.error)
 }
 
+/// What a receive has got.
 #[inline(always)]
-pub(crate) fn received(done: Option<Entry>) -> Result<Status> {
+pub fn received(done: Option<Entry>) -> Result<Status> {
     let done = done.transpose().map_err(|failure| failure.error)?;
     let status = done.and_then(|done| Some(Status::new(done.source?, &done.detail)));
     Ok(status.expect("a receive that succeeds has an entry with its source"))
@@ -132,13 +134,6 @@ pub(crate) fn received(done: Option<Entry>) -> Result<Status> {
 #[inline]
 pub fn status_of(done: &Completion) -> Status {
     Status::new(done.peer.expect("a message has a source"), &done.detail)
-}
-
-/// What a receive has got, and its buffer.
-#[inline]
-pub fn delivered(done: Completion) -> Result<(Status, Buffer), Rejected> {
-    let status = done.peer.map(|source| Status::new(source, &done.detail));
-    last_buffer(done).map(|buffer| (status.expect("a message has a source"), buffer))
 }
 
 /// The buffers of an operation.
@@ -158,8 +153,8 @@ pub fn last_buffer(done: Completion) -> Result<Buffer, Rejected> {
 
 /// What a receive into a vector of the library's has got.
 pub fn message(done: Completion) -> Result<(Status, Vec<u8>)> {
-    let (status, buffer) = delivered(done)?;
-    Ok((status, buffer.into_vec().unwrap_or_default()))
+    let done = done.ok()?;
+    Ok((status_of(&done), last_buffer(done)?.into_vec().unwrap_or_default()))
 }
 
 /// The owner of a worker, who makes progress while it waits.

@@ -3,17 +3,20 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use tagwire_engine::{Entry, Report, Target, When};
+use tagwire_engine::{Entry, Report, Started, Target, When};
 use tagwire_runtime::Runtime;
-use tagwire_transport::Pace;
+use tagwire_transport::{Pace, outlined};
 
 use crate::Worker;
 use crate::loans::{Buffers, Lending};
-use crate::operation::{Request, op_of};
+use crate::operation::{Memory, Request};
 use crate::options::Common;
 pub use crate::ranges::{Direction, Listed};
-use crate::raw::Mode;
-use crate::{Completion, Endpoint, Error, ErrorKind, OpId, Peer, RecvOptions, Rejected, Result};
+use crate::raw::{Mode, span, span_mut};
+use crate::{
+    Buffer, Completion, Endpoint, Error, ErrorKind, OpId, Peer, RecvOptions, Rejected, Result,
+    SendOptions,
+};
 
 /// An endpoint whose operations belong to many calls. Each has a number, which is the context of its
 /// operation, and all complete in one queue that no user knows.
@@ -29,9 +32,8 @@ pub enum Owned<'a> {
     InTurn(Peer, Request),
     /// A list of ranges, which waits in turn too.
     Listed(Listed<'a>, Direction),
-    /// A receive whose message stays the engine's until [`Inside::settle`].
-    Recv(RecvOptions),
-    /// The same, into a new vector of at most this length.
+    /// A receive into a new vector of at most this length. Its message stays the engine's until
+    /// [`Inside::settle`].
     RecvVec(RecvOptions, usize),
 }
 
@@ -45,7 +47,7 @@ impl Owned<'_> {
     /// Refuses what only a call that waits can honour.
     pub fn check_non_blocking(&self) -> Result<()> {
         match self {
-            Self::Recv(options) | Self::RecvVec(options, _) => options.check_non_blocking(),
+            Self::RecvVec(options, _) => options.check_non_blocking(),
             _ => self.common().check_non_blocking(),
         }
     }
@@ -55,7 +57,7 @@ impl Owned<'_> {
         match self {
             Self::Now(_, request) | Self::InTurn(_, request) => request.common(),
             Self::Listed(list, _) => list.at.common,
-            Self::Recv(options) | Self::RecvVec(options, _) => options.common,
+            Self::RecvVec(options, _) => options.common,
         }
     }
 }
@@ -100,21 +102,10 @@ impl Inside {
                 worker.submit((id, peer), request, lent.memory(request)?, report, Mode::Now)
             }
             Owned::InTurn(peer, request) => {
-                if let (Request::Send(options), 1) = (request, lent.len()) {
-                    match worker.start_send((id, peer), options, lent.source(0), report, Mode::Now)
-                    {
-                        Err(error) if error.kind() == ErrorKind::TryAgain => {}
-                        started => return started.map(op_of),
-                    }
-                }
                 worker.submit_in_turn((id, peer), request, lent.memory(request)?, report)
             }
             Owned::Listed(list, direction) => {
                 list.submit((worker, id), lent.local(direction)?, report, Pace::Now, true)
-            }
-            Owned::Recv(options) => {
-                let target = Target::Retractable(lent.target(0)?.into());
-                worker.start_recv_into(id, options, target, report)
             }
             Owned::RecvVec(options, limit) => {
                 worker.start_recv_into(id, options, Target::RetractableSized { limit }, report)
@@ -124,6 +115,50 @@ impl Inside {
             *buffers = rejected.buffers;
             rejected.error
         })
+    }
+
+    /// Starts the send of `call`, behind however many others.
+    ///
+    /// # Safety
+    /// `buffer` must be neither changed nor dropped until the operation has ended.
+    #[inline(always)]
+    pub unsafe fn send(
+        &mut self,
+        call: u64,
+        peer: Peer,
+        options: &SendOptions,
+        buffer: &Buffer,
+    ) -> Result<Started> {
+        // SAFETY: the caller vouches for the time.
+        let (to, source, report) =
+            ((self.id, peer), unsafe { span(buffer.memory()) }, self.report_for(call));
+        match self.0.start_send(to, *options, source, report, Mode::Now) {
+            Err(error) if error.kind() == ErrorKind::TryAgain => outlined(move || {
+                let memory = Memory { source: source.into(), ..Memory::default() };
+                self.0
+                    .submit_in_turn(to, Request::Send(*options), memory, report)
+                    .map(Started::Pending)
+            }),
+            started => started,
+        }
+    }
+
+    /// Starts the receive of `call`, whose message stays the engine's until it is settled.
+    ///
+    /// # Safety
+    /// `buffer` must be neither used nor dropped until the operation is settled or retracted.
+    #[inline]
+    pub unsafe fn recv(
+        &mut self,
+        call: u64,
+        options: &RecvOptions,
+        buffer: &Buffer,
+    ) -> Result<Started> {
+        buffer.check_writable()?;
+        // SAFETY: the buffer is writable, and the caller vouches for the time.
+        let target = Target::Retractable(unsafe { span_mut(buffer.memory()) }.into());
+        let (id, report) = (self.id, self.report_for(call));
+        self.0.start_recv_into(id, *options, target, report).map(Started::Pending)
     }
 
     /// Tidies up after silent operations, and returns whether one of them has failed.
@@ -136,6 +171,12 @@ impl Inside {
     #[inline]
     pub fn has_entries(&self) -> bool {
         self.0.runtime.engine().queued(self.0.shared).0 > 0
+    }
+
+    /// [`Inside::pop_any`] for a success, which is half the size.
+    #[inline(always)]
+    pub fn pop_success(&mut self) -> Option<tagwire_engine::Completion> {
+        self.0.worker.runtime.engine_mut().pop_success_if(self.0.worker.shared, |_| true)
     }
 
     /// The next end of any call's operation.
@@ -187,13 +228,26 @@ pub struct Terms {
     pub is_claim: bool,
     /// Whether a peer event ends it.
     pub ends_on_event: bool,
+    /// How long it may take.
+    pub timeout: Option<Duration>,
 }
 
 /// The terms of a receive.
 #[inline]
 pub fn terms(options: &RecvOptions) -> Terms {
-    let RecvOptions { wanted, claim, ends_on_event, .. } = *options;
-    Terms { source: wanted.source, is_claim: claim.is_some(), ends_on_event }
+    let RecvOptions { wanted, claim, ends_on_event, common, .. } = *options;
+    Terms {
+        source: wanted.source,
+        is_claim: claim.is_some(),
+        ends_on_event,
+        timeout: common.timeout,
+    }
+}
+
+/// How long a send may take.
+#[inline]
+pub fn send_timeout(options: &SendOptions) -> Option<Duration> {
+    options.common.timeout
 }
 
 /// Shows the user's context in place of a call's number.

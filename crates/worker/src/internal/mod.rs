@@ -14,7 +14,9 @@ pub use crate::call::{Mailbox, Outcome, give_up, interrupt};
 pub use crate::loans::Buffers;
 pub use crate::operation::{Request, invalid};
 pub use crate::owned::one;
-pub use crate::waiting::{Blocking, all_buffers, delivered, last_buffer, message, status_of};
+pub use crate::waiting::{
+    Blocking, all_buffers, last_buffer, message, received, status_of, succeeded,
+};
 pub use crate::worker::{Closing, timed_out};
 use crate::{Endpoint, EndpointId, Peer, Result, Worker};
 

@@ -30,8 +30,8 @@ const WAYS: [(Way, usize, &str); 6] = [
     (Way::Blocking, 1000, "latency, blocking calls"),
     (Way::Asleep, 20, "round trip to a peer that has fallen asleep"),
     (Way::Descriptor, 100, "latency, sleeping on the descriptor"),
-    (Way::Shared, 200, "latency, blocking on a shared endpoint"),
-    (Way::Async, 200, "latency, async"),
+    (Way::Shared, 1000, "latency, blocking on a shared endpoint"),
+    (Way::Async, 1000, "latency, async"),
     (Way::Socket, 100, "for comparison: a blocking Unix socket"),
 ];
 
