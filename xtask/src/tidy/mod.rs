@@ -11,7 +11,7 @@ const FACADE: &str = "tagwire";
 
 /// From the top down. A crate depends only on lower rows; one above the facade, on none below it.
 const LAYERS: &[&[&str]] = &[
-    &["tagwire-cli", "tagwire-ofi-provider"],
+    &["tagwire-cli", "tagwire-ofi-provider", "tagwire-python"],
     &["tagwire-job"],
     &["tagwire-collective"],
     &[FACADE],
