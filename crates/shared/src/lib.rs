@@ -13,6 +13,7 @@ mod hub;
 mod injects;
 #[allow(unsafe_code)]
 mod multi_recv;
+mod ranges;
 mod reactor;
 mod tables;
 mod waits;
