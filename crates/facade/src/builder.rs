@@ -1,6 +1,7 @@
 //! Settings, and opening endpoints with them.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tagwire_engine::Queues;
@@ -35,6 +36,9 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Builder {
     pub(crate) transports: Option<TransportSet>,
     pub(crate) interfaces: Option<String>,
+    pub(crate) ports: Option<Vec<u16>>,
+    pub(crate) public_address: Option<SocketAddr>,
+    pub(crate) strict: Option<bool>,
     pub(crate) key: Option<Key>,
     pub(crate) wait_mode: Option<WaitMode>,
     pub(crate) budget: Option<usize>,
@@ -48,7 +52,7 @@ pub struct Builder {
     /// The transports' own settings, by the names of their variables.
     pub(crate) values: BTreeMap<String, String>,
     added: Vec<Result<AnyDriver, SettingError>>,
-    listen: Option<Address>,
+    pub(crate) listen: Option<Address>,
     allow_unauthenticated: Option<bool>,
     max_unauthenticated: Option<usize>,
     unauthenticated_timeout: Option<Duration>,
@@ -99,8 +103,16 @@ impl Builder {
         /// The only transports to use, each of which must work here. `TAGWIRE_TRANSPORTS` can
         /// narrow them further. By default each pair takes the best that works at both ends.
         transports: impl Into<TransportSet>;
-        /// The IP addresses or interface names to put in the address, best first, as a comma list.
+        /// What to put in the address, best first, as a comma list of interfaces (`ib0`, `eth*`), IP
+        /// addresses and networks (`10.1.0.0/16`). Everything from a `^` on is left out instead.
         interfaces: &str;
+        /// Where peers reach this host through a NAT. Port 0 says that ports are not translated. Any
+        /// other leads to the service's port, or else to the first of [`Builder::ports`], and the
+        /// next ones to the next.
+        #[doc(alias("NAT", "advertise"))]
+        public_address: SocketAddr;
+        /// Makes it an error to [fall back](Endpoint::fallbacks) on a worse address or transport.
+        strict: bool;
         /// Makes the endpoint a service at `host:port`; port 0 takes any free one. Beyond loopback
         /// it needs a key.
         listen: Address;
@@ -165,6 +177,20 @@ impl Builder {
     pub fn always_attach(self, always_attach: bool) -> Self {
         let shm = tagwire_transport_shm::Config::default();
         self.add_transport(if always_attach { shm.always_offer() } else { shm })
+    }
+
+    /// The TCP ports to listen on, unless [`Builder::listen`] names one. Each endpoint and each
+    /// context takes one. Default: any.
+    ///
+    /// ```
+    /// let builder = tagwire::Builder::new().ports(20_000..=20_099).interfaces("^docker*");
+    /// let behind_nat = builder.public_address("203.0.113.7:40000".parse()?).strict(true);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "firewall")]
+    pub fn ports(mut self, ports: impl IntoIterator<Item = u16>) -> Self {
+        self.ports = Some(Vec::from_iter(ports));
+        self
     }
 
     /// Adds a transport, or replaces the one of the same name. It is ranked, chosen and reported
@@ -312,7 +338,7 @@ impl Builder {
                 }
             )*};
         }
-        pass!(listen, key, connect_timeout);
+        pass!(listen, key, connect_timeout, ports, public_address, strict);
         pass!(allow_unauthenticated, max_unauthenticated, unauthenticated_timeout);
         config.connect = config.connect.advertise(&self.interfaces);
         config.transports = self.transports;

@@ -19,7 +19,7 @@ pub use tagwire_connect::Interface;
 pub use tagwire_engine::{Pending, Traffic, Usage};
 pub use tagwire_runtime::{Fallback, PeerInfo};
 
-use crate::settings::{KEY, value_of, variables};
+use crate::settings::{KEY, as_typed, variables};
 use crate::{Builder, Error, ErrorKind, Result, TransportKind, TransportSet};
 
 /// An environment variable and its present value.
@@ -82,7 +82,7 @@ impl Builder {
     pub fn settings(&self) -> Vec<Setting> {
         let settings = variables(self).into_iter().map(|it| Setting {
             name: it.name,
-            value: value_of(it.name)
+            value: as_typed(it.name)
                 .map(|value| if it.name == KEY { "(hidden)".into() } else { value }),
             fault: it.apply_to(&mut self.clone()).err(),
             default: it.default,

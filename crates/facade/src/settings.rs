@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Once;
 use std::time::Duration;
@@ -49,7 +50,10 @@ const VARIABLES: &[Variable] = &[
         meaning: "the only transports to use, as a comma list; each must work here",
         reader: Reader::Builder(restrict_transports),
     },
-    variable!("INTERFACES", parsed => interfaces, "ranked", "IP addresses or interfaces to advertise, as a comma list"),
+    variable!("INTERFACES", parsed => interfaces, "ranked", "what to advertise, such as ib0,eth*,10.1.0.0/16 or ^docker0"),
+    variable!("PORTS", ports => ports, "any", "the TCP ports to listen on, such as 50000-50099"),
+    variable!("PUBLIC_ADDRESS", public_address => public_address, "none", "the IP or IP:PORT at which a NAT shows this host"),
+    variable!("STRICT", switch => strict, "off", "make it an error to fall back on a worse address or transport"),
     variable!("KEY", parsed => key, "none", "the shared key of services and their clients"),
     variable!("WAIT", wait_mode => wait_mode, "sleep", "how blocking calls wait: sleep or poll"),
     variable!("BUDGET", size => budget, "64MiB", "payload that may wait for a receive, for each endpoint"),
@@ -94,7 +98,24 @@ pub(crate) fn apply_environment(builder: &mut Builder) -> Result<()> {
 
 impl Variable {
     pub(crate) fn apply_to(&self, builder: &mut Builder) -> Result<()> {
-        value_of(self.name).map_or(Ok(()), |value| self.apply(builder, &value))
+        let value = as_typed(self.name).filter(|text| !self.is_default(text));
+        value.map_or(Ok(()), |value| self.apply(builder, &value))
+    }
+
+    /// Whether `text` only describes the default, as `never` does, where `10s` is also a value.
+    fn is_default(&self, text: &str) -> bool {
+        let is_value = match self.reader {
+            // Any text is a key.
+            _ if self.name == KEY => true,
+            Reader::Builder(read) => {
+                let is_any_text = read(&mut Builder::new(), "?").is_ok();
+                !is_any_text && read(&mut Builder::new(), self.default).is_ok()
+            }
+            Reader::Transport(format) => {
+                canonical(format, "?").is_err() && canonical(format, self.default).is_ok()
+            }
+        };
+        !is_value && text.eq_ignore_ascii_case(self.default)
     }
 
     /// Checks the text, and stores its value unless the program has chosen one.
@@ -111,8 +132,14 @@ impl Variable {
     }
 }
 
-/// An empty variable counts as unset.
+/// A variable that is empty, or holds the words that describe its default, counts as unset.
 pub fn value_of(name: &str) -> Option<String> {
+    let is_default =
+        |text: &String| VARIABLES.iter().any(|it| it.name == name && it.is_default(text));
+    as_typed(name).filter(|text| !is_default(text))
+}
+
+pub(crate) fn as_typed(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
 }
@@ -123,6 +150,9 @@ pub(crate) fn unknown_variables(builder: &Builder) -> Vec<String> {
     let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     let mut warnings: Vec<_> = names.filter_map(|name| warning_for(&name, &variables)).collect();
     warnings.sort();
+    let is_key_a_default = as_typed(KEY).is_some_and(|key| key.eq_ignore_ascii_case("none"));
+    let text = "TAGWIRE_KEY makes the word `none` the key; to have no key, unset it";
+    warnings.extend(is_key_a_default.then(|| text.into()));
     warnings
 }
 
@@ -134,10 +164,20 @@ fn warning_for(name: &str, variables: &[Variable]) -> Option<String> {
         return None;
     }
     // By spelling alone, a shortened name would be nearest to whichever real one is shortest.
-    let distance =
-        |it: &&Variable| (!it.name.contains(stem), strsim::damerau_levenshtein(&upper, it.name));
+    let distance = |it: &&Variable| {
+        let is_shortened = it.name["TAGWIRE_".len().min(it.name.len())..].contains(stem);
+        (!is_shortened, strsim::damerau_levenshtein(&upper, it.name))
+    };
     let nearest = variables.iter().min_by_key(distance)?;
-    Some(format!("{name} is not a setting and is ignored; did you mean {}?", nearest.name))
+    let (is_unlike, edits) = distance(&nearest);
+    let advice = if ["DEBUG", "LOG", "TRACE", "VERBOSE"].iter().any(|word| stem.contains(word)) {
+        "for diagnostics, see TAGWIRE_STATS and TAGWIRE_STALL_REPORT".into()
+    } else if is_unlike && edits > stem.len().div_ceil(3) || stem.is_empty() {
+        "`tagwire info` lists the settings".into()
+    } else {
+        format!("did you mean {}?", nearest.name)
+    };
+    Some(format!("{name} is not a setting and is ignored; {advice}"))
 }
 
 fn restrict_transports(builder: &mut Builder, list: &str) -> Result<(), String> {
@@ -185,6 +225,29 @@ fn port(text: &str) -> Result<std::num::NonZeroU16, String> {
     text.parse().map_err(|_| "expected a port from 1 to 65535".into())
 }
 
+fn ports(text: &str) -> Result<Vec<u16>, String> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let (first, last) = (port(first.trim()).ok()?.get(), port(last.trim()).ok()?.get());
+        (first <= last).then_some(first..=last)
+    };
+    // Firewalls and Rust write a range in these ways.
+    let text = text.replace("..=", "-").replace("..", "-").replace([':', '\u{2013}'], "-");
+    let text = Vec::from_iter(text.split('-').map(str::trim)).join("-");
+    let items = text.split([',', ';', ' ']).filter(|item| !item.is_empty());
+    let ranges = items.map(range).collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
+    let expected = "expected ports from 1 to 65535, as a range or a comma list such as 50000-50099";
+    Ok(ranges.ok_or(expected)?.into_iter().flatten().collect())
+}
+
+fn public_address(text: &str) -> Result<SocketAddr, String> {
+    let alone = text.trim_matches(['[', ']']).parse().map(|ip: IpAddr| SocketAddr::new(ip, 0));
+    let address = alone.or_else(|_| text.parse()).ok().filter(|it| !it.ip().is_unspecified());
+    address.ok_or_else(|| {
+        "expected an IP address, or one with a port such as 203.0.113.7:40000".into()
+    })
+}
+
 /// Reads seconds, or a time with units.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -230,6 +293,20 @@ mod tests {
         assert_eq!((switch("ON"), switch("0")), (Ok(true), Ok(false)));
         assert_eq!(["Always", "1", "OFF"].map(mode), ["always", "auto", "never"].map(Ok));
         assert_eq!(wait_mode("Poll"), Ok(WaitMode::Poll));
+        for text in ["7-9", "7 - 9", "7:9", "7..9", "7..=9", "7\u{2013}9", "7, 8;9,", "7 8-9"] {
+            assert_eq!(ports(text), Ok(vec![7, 8, 9]), "{text}");
+        }
+        assert!(["9-7", "0-9", "7-", "7-65536", "7-8-9", ","].iter().all(|it| ports(it).is_err()));
+        for (text, address) in [
+            ("192.0.2.1", "192.0.2.1:0"),
+            ("192.0.2.1:80", "192.0.2.1:80"),
+            ("FD00::1", "[fd00::1]:0"),
+            ("[fd00::1]", "[fd00::1]:0"),
+            ("[fd00::1]:80", "[fd00::1]:80"),
+        ] {
+            assert_eq!(public_address(text), Ok(address.parse().unwrap()));
+        }
+        assert!(public_address("0.0.0.0").is_err() && public_address("node1:80").is_err());
     }
 
     #[test]
@@ -258,6 +335,11 @@ mod tests {
         assert!(warning_for("tagwire_budget").unwrap().ends_with("TAGWIRE_BUDGET?"));
         assert!(warning_for("TAGWIRE_JOB_TIMOUT").unwrap().ends_with("TAGWIRE_JOB_TIMEOUT?"));
         assert!(warning_for("TAGWIRE_MTU").unwrap().ends_with("TAGWIRE_VERBS_MTU?"));
+        for name in
+            ["TAGWIRE_DEBUG", "TAGWIRE_LOG_LEVEL", "TAGWIRE_HOME", "TAGWIRE_DIR", "TAGWIRE_"]
+        {
+            assert!(!warning_for(name).unwrap().contains("did you mean"), "{name}");
+        }
         assert_eq!((warning_for("TAGWIRE_BUDGET"), warning_for("PATH")), (None, None));
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Session;
 use crate::artifacts;
-use crate::clients::{MPICH, OPEN_MPI};
+use crate::clients::{MPICH, OPEN_MPI, PYTORCH};
 use crate::needs::Need;
 use crate::shell::{self, cargo};
 
@@ -36,6 +36,30 @@ const BY_ENVIRONMENT: &str =
 const ON_TWO_HOSTS: &str = r#"host=left; [ $((2 * PMI_RANK)) -lt $PMI_SIZE ] || host=right
     exec nsenter --net=/run/netns/$host unshare --uts sh -c 'hostname $0 && exec "$@"' $host "$@""#;
 
+/// So many that the ranks pass their addresses along a tree.
+const MANY: usize = 18;
+
+/// Rank 1 fails after the first attempt's job has run, and before the second's has formed.
+const FAILING_TWICE: &str = r#"case $TORCHELASTIC_RESTART_COUNT.$RANK in
+    0.1) "$@" && exit 1 ;;
+    0.*) "$@" && sleep 60 ;;
+    1.1) sleep 0.5; exit 1 ;;
+    *) "$@" && echo "attempt $TORCHELASTIC_RESTART_COUNT ends on rank $RANK" ;;
+    esac"#;
+
+/// Jobs at once, whose stores are on neighbouring ports.
+const NEIGHBOURS: &str =
+    r#""$0" --master-port 29501 "$@" & "$0" --master-port 29500 "$@" && wait $!"#;
+
+/// One `torchrun` on each of the rig's hosts.
+const ONE_ON_EACH_HOST: &str = r#"on() { nsenter --net=/run/netns/$1 "${@:2}"; }
+    on right "$0" --node-rank 1 "$@" & on left "$0" --node-rank 0 "$@" && wait $!"#;
+
+const MPI_PROGRAM: &str = "from mpi4py import MPI
+world = MPI.COMM_WORLD
+total, near = world.allreduce(world.rank), world.Split_type(MPI.COMM_TYPE_SHARED).size
+if world.rank == 0: print(f'{world.size} ranks, {near} on this host, sum {total}')";
+
 struct Lab<'a> {
     session: &'a mut Session,
     tagwire: PathBuf,
@@ -55,10 +79,13 @@ pub(super) fn run(session: &mut Session) -> Result<()> {
     lab.two_hosts()?;
     lab.examples(&find("job", "heat")?, &find("job", "store")?)?;
     if lab.session.provide("MPICH's mpiexec", &[MPICH.need()])? {
-        lab.check(rig("one-host", MPICH.program("mpiexec")).args(["-n", "4"]), "PMI", 4)?;
+        lab.mpich()?;
     }
     if lab.session.provide("Open MPI's mpirun", &[OPEN_MPI.need()])? {
         lab.open_mpi()?;
+    }
+    if lab.session.provide("torchrun", &[PYTORCH.need()])? {
+        lab.torchrun()?;
     }
     if lab.session.provide("Slurm", SLURM)? {
         lab.slurm()?;
@@ -117,8 +144,10 @@ impl Lab<'_> {
 
     fn environment(&mut self) -> Result<()> {
         let script = format!(r#"{BY_ENVIRONMENT}; MASTER_ADDR=localhost exec "$@""#);
-        let mut launcher = self.tagwire_run("one-host", 4);
-        self.check(launcher.args(["sh", "-c", &script, "sh"]), "environment", 4).map(drop)
+        [4, MANY].into_iter().try_for_each(|ranks| {
+            let mut launcher = self.tagwire_run("one-host", ranks);
+            self.check(launcher.args(["sh", "-c", &script, "sh"]), "environment", ranks).map(drop)
+        })
     }
 
     fn two_hosts(&mut self) -> Result<()> {
@@ -148,13 +177,44 @@ impl Lab<'_> {
         expect(&output, "found all 2000 keys")
     }
 
+    fn mpich(&mut self) -> Result<()> {
+        for ranks in [4, MANY] {
+            let mut mpiexec = rig("one-host", MPICH.program("mpiexec"));
+            self.check(mpiexec.args(["-n", &ranks.to_string()]), "PMI", ranks)?;
+        }
+        let mut program = self.tagwire_run("one-host", 3);
+        let output = self.output(program.arg(MPICH.program("python")).args(["-c", MPI_PROGRAM]))?;
+        expect(&output, "3 ranks, 3 on this host, sum 3")
+    }
+
+    fn torchrun(&mut self) -> Result<()> {
+        let torchrun = PYTORCH.program("torchrun");
+        let per_host = ["--nproc-per-node", "2", "--no-python"];
+        let mut restarting = rig("one-host", &torchrun);
+        restarting.args(["--standalone", "--max-restarts", "2"]).args(per_host);
+        let output =
+            self.check(restarting.args(["sh", "-c", FAILING_TWICE, "sh"]), "environment", 2)?;
+        expect(&output, "attempt 2 ends on rank 1")?;
+
+        let mut both = rig("one-host", "sh");
+        both.args(["-c", NEIGHBOURS]).arg(&torchrun).args(per_host);
+        let output = self.check(&mut both, "environment", 2)?;
+        ensure!(output.matches("ok: 2 ranks").count() == 2, "one of two jobs did not run");
+
+        let mut spread = rig("two-hosts", "bash");
+        spread.args(["-c", ONE_ON_EACH_HOST]).arg(&torchrun).env("TAGWIRE_KEY", "lane");
+        spread.args(["--nnodes", "2", "--master-addr", "192.0.2.1"]).args(per_host);
+        expect(&self.check(&mut spread, "environment", 4)?, "tcp joins 4 pairs")
+    }
+
     fn open_mpi(&mut self) -> Result<()> {
-        let mpirun = |ranks| {
+        let mpirun = |ranks: &str| {
             let mut command = rig("one-host", OPEN_MPI.program("mpirun"));
             command.args(["--allow-run-as-root", "--oversubscribe", "-n", ranks]);
             command
         };
         self.check(&mut mpirun("4"), "PMIx", 4)?;
+        self.check(&mut mpirun(&MANY.to_string()), "PMIx", MANY)?;
 
         let mut one_absent = mpirun("1");
         one_absent.arg(&self.tagwire).args(["check", ":", "-n", "1", "sleep", "60"]);

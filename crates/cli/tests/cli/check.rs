@@ -79,3 +79,23 @@ fn wrong_data_a_death_and_silence_each_fail_it() {
     beside_faulty_rank("dies", "").complains("with rank 1");
     beside_faulty_rank("is silent", "--timeout 1s").complains("no answer within 1s (shm");
 }
+
+#[test]
+fn a_fallback_shows_in_the_statistics_and_fails_a_strict_job() {
+    let _watchdog = watchdog();
+    let text = r#"[ $PMI_RANK = 1 ] && export TAGWIRE_TRANSPORTS=tcp; "$TAGWIRE" check --size 0"#;
+    let outcome = Outcome::of(script("-n 2", text).env("TAGWIRE_STATS", "on")).exits(0);
+    outcome.complains("fallback: peer 1: tcp in place of shm").prints("rank 0 with 1: tcp");
+    let outcome = Outcome::of(script("-n 2", text).env("TAGWIRE_STRICT", "on")).exits(1);
+    outcome.complains("TAGWIRE_STRICT forbids tcp in place of shm");
+}
+
+#[test]
+fn a_job_too_large_to_look_every_rank_up_forms_and_keeps_to_its_ports() {
+    let _watchdog = watchdog();
+    // With one port, rank 1 has none for a relay, and so joins as a rank of the first release does.
+    let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let text =
+        format!(r#"[ $PMI_RANK = 1 ] && export TAGWIRE_PORTS={free}; "$TAGWIRE" check --size 0"#);
+    Outcome::of(&mut script("-n 22", &text)).exits(0).prints("ok: 22 ranks");
+}

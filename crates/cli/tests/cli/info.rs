@@ -50,3 +50,30 @@ fn the_manual_has_every_setting_with_its_default() {
     }
     assert_eq!(page.matches("\n| `TAGWIRE_").count(), settings.len());
 }
+
+#[test]
+fn every_default_that_it_prints_can_be_set() {
+    let _watchdog = watchdog();
+    let json = Outcome::of(tagwire("info --format json").env_clear()).exits(0).json();
+    for in_capitals in [false, true] {
+        let settings = json["settings"].as_array().unwrap().iter().map(|setting| {
+            let [name, default] = ["name", "value"].map(|it| setting[it].as_str().unwrap());
+            (name, if in_capitals { default.to_uppercase() } else { default.into() })
+        });
+        let mut info = tagwire("info --format json");
+        let outcome = Outcome::of(info.env_clear().envs(settings)).exits(0);
+        let again = outcome.complains("makes the word `none` the key").json();
+        assert_eq!(again["transports"], json["transports"]);
+        assert_eq!(again["interfaces"], json["interfaces"]);
+    }
+}
+
+#[test]
+fn it_reports_addresses_that_are_left_out_and_strictness_refuses_them() {
+    let _watchdog = watchdog();
+    let mut info = tagwire("info");
+    info.env("TAGWIRE_INTERFACES", "fd00::1 fd00::2 fd00::3");
+    let outcome = Outcome::of(&mut info).exits(0).prints("fd00::2 (advertised)");
+    outcome.prints("fd00::3 (left out").prints("no room for fd00::3");
+    Outcome::of(info.env("TAGWIRE_STRICT", " Yes")).exits(1).complains("no room for fd00::3");
+}

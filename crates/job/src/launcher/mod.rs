@@ -1,22 +1,28 @@
 //! Finding out what started this process, and trading addresses through it.
 
 mod bootstrap;
+mod descriptors;
+mod directory;
+mod lineage;
 #[allow(unsafe_code)]
 mod pmi;
 #[allow(unsafe_code)]
 mod pmix;
+mod tree;
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tagwire::internal::{duration, value_of as variable};
-use tagwire::{Address, Builder, Error, ErrorKind, Result};
+use tagwire::internal::{auxiliary, duration, value_of as variable};
+use tagwire::{Address, Builder, Endpoint, Error, ErrorKind, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// Keeps deadlines within what an `Instant` can hold.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// The least time allowed for an answer that waits for no rank to start.
+const ANSWER_TIME: Duration = Duration::from_secs(30);
 /// A larger size is a mistake, and would be a vast allocation.
 const MAX_SIZE: usize = 1 << 24;
 
@@ -41,6 +47,8 @@ pub enum Launcher {
     /// No launcher: a job of one.
     None,
 }
+
+type Exchange = fn(&Builder, &Address, Duration) -> Result<Roster>;
 
 /// Who is in the job.
 pub(crate) struct Roster {
@@ -85,15 +93,44 @@ impl Launcher {
         timeout: Duration,
     ) -> Result<Roster> {
         static JOINED: AtomicBool = AtomicBool::new(false);
-        match self {
-            Self::None => Ok(Roster::new(0, vec![own.clone()])),
-            _ if JOINED.swap(true, Ordering::Relaxed) => {
-                Err(invalid("a process can join its job only once; keep the first `Job`"))
-            }
-            Self::Environment => bootstrap::exchange(builder, own, timeout),
-            Self::Pmi => pmi::exchange(own, timeout),
-            Self::Pmix => pmix::exchange(own, timeout),
+        let (exchange, variables): (Exchange, &[&str]) = match self {
+            Self::None => return Ok(Roster::new(0, vec![own.clone()])),
+            Self::Environment => (bootstrap::exchange, &["RANK", "WORLD_SIZE"]),
+            Self::Pmi => (pmi::exchange, &["PMI_FD", "PMI_RANK", "PMI_SIZE"]),
+            Self::Pmix => (pmix::exchange, &["PMIX_NAMESPACE"]),
+        };
+        if JOINED.swap(true, Ordering::Relaxed) {
+            return Err(invalid("a process can join its job only once; keep the first `Job`"));
         }
+        let place = self.place();
+        if let Some(process) = lineage::occupant(&place) {
+            return Err(invalid(format!(
+                "process {process} has joined the job as this rank, and this one has only inherited \
+                 its variables; to run it alone, start it without {}",
+                variables.join(", ")
+            )));
+        }
+        let roster = exchange(builder, own, timeout)?;
+        if roster.addresses.len() > 1 {
+            lineage::occupy(&place);
+        }
+        Ok(roster)
+    }
+
+    /// What tells this rank of this job from any other.
+    fn place(self) -> String {
+        let names: &[_] = match self {
+            Self::Environment => {
+                &["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "TAGWIRE_JOB_PORT"]
+            }
+            Self::Pmix => &["PMIX_NAMESPACE", "PMIX_RANK"],
+            Self::Pmi | Self::None => {
+                let number = variable("PMI_FD").unwrap_or_default();
+                let socket = std::fs::read_link(format!("/proc/self/fd/{number}"));
+                return socket.unwrap_or_default().display().to_string();
+            }
+        };
+        Vec::from_iter(names.iter().map(|name| variable(name).unwrap_or_default())).join(" ")
     }
 }
 
@@ -106,6 +143,21 @@ impl Display for Launcher {
             Self::None => "none",
         })
     }
+}
+
+/// A second endpoint, for the [`tree`]. A rank does without if no allowed port is left for it.
+fn open_relay(builder: &Builder) -> Result<Option<Endpoint>> {
+    match auxiliary(builder, true)?.open() {
+        Err(error) if error.kind() == ErrorKind::Busy => {
+            tracing::warn!(%error, "joining without a relay, which is slower in a large job");
+            Ok(None)
+        }
+        opened => opened.map(Some),
+    }
+}
+
+fn until(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
 }
 
 pub(crate) fn timeout() -> Result<Duration> {
@@ -134,7 +186,25 @@ fn rank_and_size(rank_name: &str, size_name: &str) -> Result<(usize, usize)> {
 }
 
 fn address_of(rank: usize, text: &str) -> Result<Address> {
-    text.parse().map_err(|fault| Error::new(ErrorKind::Protocol, format!("rank {rank}: {fault}")))
+    text.parse().map_err(|fault| damaged(rank, fault))
+}
+
+fn damaged(rank: usize, fault: tagwire::AddressError) -> Error {
+    Error::new(ErrorKind::Protocol, format!("rank {rank}: {fault}"))
+}
+
+/// The same error in other words.
+fn reword(error: &Error, text: String) -> Error {
+    match error.reason() {
+        Some(reason) => Error::because(error.kind(), reason, text),
+        None => Error::new(error.kind(), text),
+    }
+}
+
+/// The text of a second endpoint's error, whose peers are not numbered as the ranks are.
+fn without_peer(error: &Error) -> String {
+    let peer = error.peer().map(|peer| format!("{peer}: ")).unwrap_or_default();
+    error.to_string().replacen(&peer, "", 1)
 }
 
 fn invalid(text: impl Display) -> Error {

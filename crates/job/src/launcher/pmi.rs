@@ -13,20 +13,19 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
-use tagwire::{Address, Error, ErrorKind, Result};
+use tagwire::{Address, Builder, Error, ErrorKind, Result};
 
-use super::{Roster, address_of, invalid, name_ranks, rank_and_size, required, timed_out};
+use super::directory::{self, Directory, Item};
+use super::{ANSWER_TIME, Roster, invalid, name_ranks, rank_and_size, required, timed_out};
 
 /// The name of `tagwire run`'s store.
 const OWN_LAUNCHER: &str = "tagwire-run";
 const MAX_LINE: usize = 1 << 20;
-/// The least time allowed for an answer that depends on no other rank.
-const ANSWER_TIME: Duration = Duration::from_secs(30);
 
-pub(super) fn exchange(own: &Address, timeout: Duration) -> Result<Roster> {
+pub(super) fn exchange(builder: &Builder, own: &Address, timeout: Duration) -> Result<Roster> {
     let (rank, size) = rank_and_size("PMI_RANK", "PMI_SIZE")?;
     let socket = inherited_socket(required("PMI_FD", "the launcher's socket")?)?;
-    Client { socket, unread: Vec::new(), timeout }.exchange(rank, size, own)
+    Client::new(socket, rank, timeout).exchange(size, builder, own)
 }
 
 fn inherited_socket(number: RawFd) -> Result<UnixStream> {
@@ -46,6 +45,9 @@ struct Client {
     socket: UnixStream,
     unread: Vec<u8>,
     timeout: Duration,
+    rank: usize,
+    /// The name of the launcher's store.
+    store: String,
 }
 
 struct Answer(String);
@@ -68,18 +70,42 @@ impl Answer {
     }
 }
 
+fn key(item: Item, rank: usize) -> String {
+    match item {
+        Item::Address => format!("tagwire-{rank}"),
+        Item::Relay => format!("tagwire-relay-{rank}"),
+    }
+}
+
+impl Directory for Client {
+    fn publish(&mut self, items: &[(Item, String)]) -> Result<()> {
+        for (item, value) in items {
+            let (store, key) = (&self.store, key(*item, self.rank));
+            self.ask(&format!("put kvsname={store} key={key} value={value}"), "put_result")?;
+        }
+        self.barrier(self.store == OWN_LAUNCHER)
+    }
+
+    fn look_up(&mut self, item: Item, ranks: &[usize]) -> Result<Vec<String>> {
+        let fetch = |&rank| {
+            let request = format!("get kvsname={} key={}", self.store, key(item, rank));
+            Ok(self.ask(&request, "get_result")?.field("value").unwrap_or_default().into())
+        };
+        ranks.iter().map(fetch).collect()
+    }
+}
+
 impl Client {
-    fn exchange(mut self, rank: usize, size: usize, own: &Address) -> Result<Roster> {
+    fn new(socket: UnixStream, rank: usize, timeout: Duration) -> Self {
+        Self { socket, unread: Vec::new(), timeout, rank, store: String::new() }
+    }
+
+    fn exchange(mut self, size: usize, builder: &Builder, own: &Address) -> Result<Roster> {
         self.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let store = self.ask("get_my_kvsname", "my_kvsname")?;
-        let store = store.field("kvsname").unwrap_or_default();
-        self.ask(&format!("put kvsname={store} key=tagwire-{rank} value={own}"), "put_result")?;
-        self.barrier(store == OWN_LAUNCHER)?;
-        let fetch = |rank| {
-            let got = self.ask(&format!("get kvsname={store} key=tagwire-{rank}"), "get_result")?;
-            address_of(rank, got.field("value").unwrap_or_default())
-        };
-        let addresses = (0..size).map(fetch).collect::<Result<_>>()?;
+        self.store = store.field("kvsname").unwrap_or_default().into();
+        let (rank, timeout) = (self.rank, self.timeout);
+        let addresses = directory::trade(&mut self, (rank, size), builder, own, timeout)?;
         let leave = Box::new(move || self.ask("finalize", "finalize_ack").map(drop));
         Ok(Roster { rank, addresses, leave })
     }
@@ -164,9 +190,8 @@ mod tests {
         if hangs_up {
             launcher.shutdown(std::net::Shutdown::Write).unwrap();
         }
-        let timeout = Duration::from_millis(10);
-        let client = Client { socket, unread: Vec::new(), timeout };
-        let roster = client.exchange(1, 2, &"b:2".parse().unwrap());
+        let client = Client::new(socket, 1, Duration::from_millis(10));
+        let roster = client.exchange(2, &Builder::new(), &"b:2".parse().unwrap());
         let addresses = roster.and_then(|it| (it.leave)().map(|()| it.addresses));
         let mut said = String::new();
         let _reset_if_unread = launcher.read_to_string(&mut said);
@@ -196,7 +221,7 @@ mod tests {
             ("junk\n", true, ErrorKind::Protocol),
             ("cmd=barrier_out rc=-1\n", true, ErrorKind::Protocol),
             ("cmd=barrier_out\ncmd=get_result rc=-1 value=a:1\n", true, ErrorKind::Protocol),
-            ("cmd=barrier_out\ncmd=get_result rc=0\n", true, ErrorKind::Protocol),
+            ("cmd=barrier_out\ncmd=get_result rc=0\ncmd=get_result\n", true, ErrorKind::Protocol),
         ] {
             let (outcome, said) = replay(&format!("{GREETINGS}{rest}"), hangs_up);
             assert_eq!(outcome.unwrap_err().kind(), kind, "{rest}");

@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 use std::{fs, ptr};
 
 use libloading::Library;
-use tagwire::{Address, Error, ErrorKind, Result};
+use tagwire::{Address, Builder, Error, ErrorKind, Result};
 
-use super::{MAX_SIZE, Roster, address_of, timed_out, variable};
+use super::directory::{self, Directory, Item};
+use super::{ANSWER_TIME, MAX_SIZE, Roster, lineage, name_ranks, timed_out, variable};
 
 const ADDRESS_KEY: &CStr = c"tagwire.address";
+const RELAY_KEY: &CStr = c"tagwire.relay";
 const JOB_SIZE_KEY: &CStr = c"pmix.job.size";
 const COLLECT_DATA_KEY: &CStr = c"pmix.collect";
 
@@ -28,8 +30,6 @@ const TYPE_UINT32: u16 = 14;
 
 /// How long the ranks that did join get to show it, after a timeout.
 const ROLL_CALL_TIME: Duration = Duration::from_secs(3);
-/// The least time allowed for an answer that depends on no other rank.
-const ANSWER_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -97,7 +97,7 @@ struct Answer {
     text: Option<String>,
 }
 
-pub(super) fn exchange(own: &Address, timeout: Duration) -> Result<Roster> {
+pub(super) fn exchange(builder: &Builder, own: &Address, timeout: Duration) -> Result<Roster> {
     let calls = Calls::load()?;
     let mut me = Proc { namespace: [0; 256], rank: 0 };
     // SAFETY: `me` is a `pmix_proc_t` to fill, and there are no directives.
@@ -109,35 +109,70 @@ pub(super) fn exchange(own: &Address, timeout: Duration) -> Result<Roster> {
     let size = size.filter(|&size| me.rank < size && size as usize <= MAX_SIZE);
     let size = size.ok_or_else(|| failed("the launcher gives no job size"))?;
 
-    let text = CString::new(own.to_string()).map_err(failed)?;
-    let mut value = Value { kind: TYPE_STRING, data: Data { largest: [0; 3] } };
-    value.data.string = text.as_ptr();
-    // SAFETY: the value is a string that outlives the call, which copies it.
-    calls.check("PMIx_Put", unsafe {
-        (calls.put)(SCOPE_GLOBAL, ADDRESS_KEY.as_ptr(), &mut value)
-    })?;
-    // SAFETY: the library is initialised.
-    calls.check("PMIx_Commit", unsafe { (calls.commit)() })?;
-
-    let everybody = Vec::from_iter(0..size);
-    let fenced = calls.fence(me, timeout)?;
-    let fetch_timeout = if fenced == Some(SUCCESS) { fetch_timeout } else { ROLL_CALL_TIME };
-    let found = calls.fetch(me, &everybody, ADDRESS_KEY, fetch_timeout)?;
-    let is_absent = |rank: &&u32| !found.contains_key(rank);
-    let absent = Vec::from_iter(everybody.iter().filter(is_absent).map(|&rank| rank as usize));
-    match fenced {
-        None => return Err(timed_out(&absent, timeout)),
-        Some(_) if !absent.is_empty() => {
-            let who = super::name_ranks(&absent);
-            return Err(Error::new(ErrorKind::PeerFailed, format!("{who} did not join the job")));
-        }
-        Some(status) => calls.check("PMIx_Fence", status)?,
-    }
-    let addresses = found.iter().map(|(rank, text)| address_of(*rank as usize, text));
+    let (rank, client) = (me.rank as usize, &mut Client { calls, me, size, timeout });
+    let addresses = directory::trade(client, (rank, size as usize), builder, own, timeout)?;
     // SAFETY: the library is initialised, and every request has been answered.
     let leave = move || calls.check("PMIx_Finalize", unsafe { (calls.finalize)(ptr::null(), 0) });
-    let addresses = addresses.collect::<Result<_>>()?;
-    Ok(Roster { rank: me.rank as usize, addresses, leave: Box::new(leave) })
+    Ok(Roster { rank, addresses, leave: Box::new(leave) })
+}
+
+/// An initialised library.
+struct Client {
+    calls: Calls,
+    me: Proc,
+    size: u32,
+    timeout: Duration,
+}
+
+fn key(item: Item) -> &'static CStr {
+    match item {
+        Item::Address => ADDRESS_KEY,
+        Item::Relay => RELAY_KEY,
+    }
+}
+
+impl Directory for Client {
+    fn publish(&mut self, items: &[(Item, String)]) -> Result<()> {
+        let Self { calls, me, size, timeout } = *self;
+        for (item, text) in items {
+            let text = CString::new(text.as_str()).map_err(failed)?;
+            let mut value = Value { kind: TYPE_STRING, data: Data { largest: [0; 3] } };
+            value.data.string = text.as_ptr();
+            // SAFETY: the value is a string that outlives the call, which copies it.
+            calls.check("PMIx_Put", unsafe {
+                (calls.put)(SCOPE_GLOBAL, key(*item).as_ptr(), &mut value)
+            })?;
+        }
+        // SAFETY: the library is initialised.
+        calls.check("PMIx_Commit", unsafe { (calls.commit)() })?;
+
+        let fenced = calls.fence(me, timeout)?;
+        if fenced == Some(SUCCESS) {
+            return Ok(());
+        }
+        let everybody = Vec::from_iter(0..size);
+        let absent = absent(&everybody, &calls.fetch(me, &everybody, ADDRESS_KEY, ROLL_CALL_TIME)?);
+        match fenced {
+            None => Err(timed_out(&absent, timeout)),
+            Some(_) if !absent.is_empty() => Err(not_joined(&absent)),
+            Some(status) => calls.check("PMIx_Fence", status),
+        }
+    }
+
+    fn look_up(&mut self, item: Item, ranks: &[usize]) -> Result<Vec<String>> {
+        let ranks = Vec::from_iter(ranks.iter().map(|&rank| rank as u32));
+        let found = self.calls.fetch(self.me, &ranks, key(item), self.timeout.max(ANSWER_TIME))?;
+        let texts = ranks.iter().map(|rank| found.get(rank).cloned()).collect::<Option<_>>();
+        texts.ok_or_else(|| not_joined(&absent(&ranks, &found)))
+    }
+}
+
+fn absent(ranks: &[u32], found: &BTreeMap<u32, String>) -> Vec<usize> {
+    ranks.iter().filter(|rank| !found.contains_key(rank)).map(|&rank| rank as usize).collect()
+}
+
+fn not_joined(absent: &[usize]) -> Error {
+    Error::new(ErrorKind::PeerFailed, format!("{} did not join the job", name_ranks(absent)))
 }
 
 impl Calls {
@@ -262,12 +297,8 @@ unsafe extern "C" fn on_value(status: c_int, value: *const Value, request: Opaqu
 /// The libpmix that the nearest ancestor has loaded. An MPI installation often brings its own,
 /// outside the loader's path, and that one is sure to suit its server.
 fn launchers_library() -> Option<String> {
-    let parent_of = |process: &u32| {
-        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
-    };
     let is_libpmix = |path: &&str| path.contains("/libpmix.so");
-    std::iter::successors(Some(std::process::id()), parent_of).find_map(|process| {
+    lineage::ancestry().find_map(|process| {
         let maps = fs::read_to_string(format!("/proc/{process}/maps")).ok()?;
         let mut paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
         paths.find(is_libpmix).map(str::to_owned)

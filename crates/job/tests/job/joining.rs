@@ -1,13 +1,15 @@
+use std::process::Command;
 use std::time::Duration;
 
-use tagwire::ErrorKind;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tagwire::{ErrorKind, Reason};
 use tagwire_job::{Job, Launcher};
-use tagwire_testkit::{Ranks, watchdog};
+use tagwire_testkit::{Ranks, TestHosts, watchdog};
 
 use crate::job_of;
 
 #[track_caller]
-fn refused(kind: ErrorKind, words: &str) {
+pub(crate) fn refused(kind: ErrorKind, words: &str) {
     let error = Job::join().unwrap_err();
     assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
 }
@@ -70,7 +72,12 @@ fn a_wrong_or_missing_key_is_refused_at_once() {
         job_of(2).env(1, "TAGWIRE_KEY", key).may_die(0).run(|rank| match rank.index() {
             0 => panic!("rank 0 should wait on: {:?}", Job::join()),
             _ => {
-                refused(ErrorKind::InvalidInput, "TAGWIRE_KEY");
+                let error = Job::join().unwrap_err();
+                assert_eq!(
+                    (error.kind(), error.reason()),
+                    (ErrorKind::InvalidInput, Some(Reason::KeyRefused))
+                );
+                assert!(error.to_string().contains("TAGWIRE_KEY"), "{error}");
                 rank.kill(0);
             }
         });
@@ -89,6 +96,8 @@ fn bad_variables_are_named() {
         (format!("{pair} MASTER_ADDR=localhost MASTER_PORT=0"), "MASTER_PORT=0"),
         (format!("{pair} MASTER_ADDR=localhost TAGWIRE_JOB_PORT=x"), "TAGWIRE_JOB_PORT=x"),
         (format!("{pair} MASTER_ADDR=node1 MASTER_PORT=21999"), "TAGWIRE_KEY"),
+        (format!("{pair} MASTER_ADDR=localhost:7 MASTER_PORT=8"), "two ports"),
+        (format!("{pair} MASTER_ADDR=node[1-2] MASTER_PORT=8"), "MASTER_ADDR=node[1-2]"),
         ("WORLD_SIZE=2".into(), "set RANK"),
         ("SLURM_STEP_NUM_TASKS=4".into(), "--mpi=pmi2"),
         ("PMI_FD=999 PMI_RANK=0 PMI_SIZE=2".into(), "PMI_FD=999"),
@@ -104,7 +113,7 @@ fn bad_variables_are_named() {
 }
 
 #[test]
-fn a_taken_port_is_named_unless_it_is_known_to_be_torchruns() {
+fn a_taken_port_is_named() {
     let _watchdog = watchdog();
     let take_port = || {
         let [host, port] = ["MASTER_ADDR", "MASTER_PORT"].map(|it| std::env::var(it).unwrap());
@@ -114,8 +123,128 @@ fn a_taken_port_is_named_unless_it_is_known_to_be_torchruns() {
         let _taken = take_port();
         refused(ErrorKind::Busy, "TAGWIRE_JOB_PORT");
     });
-    job_of(2).env_all("TORCHELASTIC_USE_AGENT_STORE", "True").run(|rank| {
-        let _taken = (rank.index() == 0).then(take_port);
-        Job::join().unwrap().finish().unwrap();
+}
+
+/// Runs [`in_a_child`] with this process's variables.
+fn child(part: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "joining::in_a_child", "--nocapture"]).env("PART", part);
+    command
+}
+
+/// The parts that the tests below give to a rank's child.
+#[test]
+fn in_a_child() {
+    let _watchdog = watchdog();
+    match std::env::var("PART").as_deref() {
+        Ok("refused") => refused(ErrorKind::InvalidInput, "only inherited"),
+        Ok("grandparent") => assert!(child("refused").status().unwrap().success()),
+        Ok("pair") => assert_eq!(Job::join().unwrap().all_gather(&[1u8]).unwrap(), [1, 1]),
+        Ok("doomed") => panic!("it should wait on: {:?}", Job::join()),
+        _ => assert_eq!(Job::join().unwrap().size(), 1),
+    }
+}
+
+#[test]
+fn a_ranks_descendants_are_refused_at_once_unless_they_have_a_job_of_their_own() {
+    let _watchdog = watchdog();
+    job_of(2).run(|_| {
+        let succeeds = |command: &mut Command| assert!(command.status().unwrap().success());
+        let job = Job::join().unwrap();
+        succeeds(&mut child("refused"));
+        job.finish().unwrap();
+        succeeds(&mut child("grandparent"));
+        succeeds(child("alone").env_remove("RANK").env_remove("WORLD_SIZE"));
+        let [host, port] = ["MASTER_ADDR", "MASTER_PORT"].map(|it| std::env::var(it).unwrap());
+        let next = format!("{host}:{}", port.parse::<u16>().unwrap() + 1);
+        succeeds(child("pair").env("MASTER_ADDR", next).env_remove("MASTER_PORT"));
+    });
+}
+
+/// Whether the process has a link on shm, as a rank has once it has reached rank 0.
+fn is_linked(process: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{process}/maps")).unwrap().contains("memfd:")
+}
+
+#[test]
+fn a_rank_that_dies_while_the_job_gathers_can_be_started_again() {
+    let _watchdog = watchdog();
+    // A stopped one is like one whose host has vanished: its link stays open.
+    for (victim, is_stopped, last_is_first) in
+        [(0, false, false), (1, false, false), (1, false, true), (1, true, false)]
+    {
+        job_of(3).run(|rank| {
+            let mut first = None;
+            if rank.index() == victim {
+                let doomed = first.insert(child("doomed").spawn().unwrap());
+                while !is_linked(doomed.id()) {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                std::thread::sleep(Duration::from_millis(100));
+                if is_stopped {
+                    let process = rustix::process::Pid::from_child(doomed);
+                    rustix::process::kill_process(process, rustix::process::Signal::STOP).unwrap();
+                } else {
+                    doomed.kill().and_then(|()| doomed.wait()).unwrap();
+                }
+                rank.tell(2, b"gone");
+            } else if rank.index() == 2 {
+                rank.hear(victim);
+            }
+            if rank.index() == if last_is_first { victim } else { 2 } {
+                std::thread::sleep(Duration::from_millis(300));
+            }
+            let mut job = Job::join().unwrap();
+            assert_eq!(job.all_gather(&[rank.index()]).unwrap(), [0, 1, 2]);
+            job.finish().unwrap();
+            first.map(|mut it| it.kill().and_then(|()| it.wait()));
+        });
+    }
+}
+
+#[test]
+fn a_low_descriptor_limit_is_raised_or_named() {
+    let _watchdog = watchdog();
+    let limit =
+        |current, maximum| setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
+    let rank_0 = || job_of(1).env_all("WORLD_SIZE", "200").env_all("TAGWIRE_JOB_TIMEOUT", "0.01");
+    rank_0().run(|_| {
+        limit(Some(64), Some(1000));
+        refused(ErrorKind::TimedOut, "did not join");
+        assert!(getrlimit(Resource::Nofile).current > Some(800));
+    });
+    rank_0().run(|_| {
+        limit(Some(64), Some(128));
+        refused(
+            ErrorKind::System,
+            "may take 398 descriptors, and the limit (RLIMIT_NOFILE) of 128",
+        );
+    });
+}
+
+#[test]
+fn the_ip_that_reaches_rank_0_is_used_although_the_address_is_full() {
+    let _watchdog = watchdog();
+    let Some(hosts) = TestHosts::new(2) else { return };
+    for (host, network) in (0..2).flat_map(|host| (0..8).map(move |it| (host, it))) {
+        let address = format!("10.{host}.{network}.1/24");
+        hosts.run(host, &["ip", "address", "add", &address, "dev", TestHosts::INTERFACE]);
+    }
+    let ranks = hosts.place(&[0, 0, 1, 1]).env_all("WORLD_SIZE", "4").env_all("TAGWIRE_KEY", "key");
+    let ranks = ranks.env_all("TAGWIRE_INTERFACES", "10.0.0.0/15, 10.77.0.0/24");
+    let ranks = (0..4).fold(ranks, |ranks, rank| ranks.env(rank, "RANK", rank.to_string()));
+    ranks.env_all("MASTER_ADDR", "10.77.0.1:7000").run(|rank| {
+        let mut job = Job::join().unwrap();
+        for other in (0..4).filter(|other| other / 2 != rank.index() / 2) {
+            let peer = job.peer(other).unwrap();
+            job.connect(peer, None).unwrap();
+            assert_eq!(
+                job.peer_info(peer).unwrap().remote_ip,
+                Some(hosts.address(other / 2).into())
+            );
+            let address = format!("{:?}", job.peer_info(peer).unwrap().address);
+            assert!(address.contains(&format!("{}]", hosts.address(other / 2))), "{address}");
+        }
+        job.finish().unwrap();
     });
 }

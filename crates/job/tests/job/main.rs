@@ -3,6 +3,7 @@
 
 mod collectives;
 mod joining;
+mod torchrun;
 
 use tagwire_testkit::Ranks;
 

@@ -4,7 +4,7 @@ use tagwire::Builder;
 use tagwire_job::Job;
 use tagwire_testkit::{Rank, check, pattern};
 
-use crate::support::{LONG, TAG, TRANSPORTS, assert_carried_by, casts};
+use crate::support::{LONG, TAG, TRANSPORTS, assert_carried_by, cast, casts};
 
 #[test]
 #[ignore = "needs a release's build"]
@@ -29,6 +29,23 @@ fn a_job_forms_and_its_collectives_agree() {
                 job.finish().unwrap();
             });
         }
+    }
+}
+
+#[test]
+#[ignore = "needs a release's build"]
+fn a_job_forms_that_is_large_enough_for_a_tree() {
+    const SIZE: usize = 18;
+    let [_, a, b, c] = std::process::id().to_be_bytes();
+    for (old, port) in [0b1, 0b10_0000_0000_0010_0010].into_iter().zip(22_900..) {
+        let ranks = cast(SIZE, old).env_all("WORLD_SIZE", SIZE.to_string());
+        let ranks = (0..SIZE).fold(ranks, |ranks, rank| ranks.env(rank, "RANK", rank.to_string()));
+        let ranks = ranks.env_all("MASTER_ADDR", format!("127.{}.{b}.{c}", a + 1));
+        ranks.env_all("MASTER_PORT", port.to_string()).run(|rank| {
+            let mut job = Job::join_with(&Builder::new().interfaces("127.0.0.1")).unwrap();
+            assert!(job.all_gather(&[rank.index()]).unwrap().into_iter().eq(0..SIZE));
+            job.finish().unwrap();
+        });
     }
 }
 

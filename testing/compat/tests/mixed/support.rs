@@ -22,16 +22,19 @@ const RELEASED: &str = "TAGWIRE_TEST_RELEASED";
 
 /// Every way to take `size` ranks from the two releases so that both appear.
 pub(crate) fn casts(size: usize) -> impl Iterator<Item = Ranks> {
+    (1..(1 << size) - 1).map(move |old| cast(size, old))
+}
+
+/// The ranks whose bits are set in `old` are of the release.
+pub(crate) fn cast(size: usize, old: usize) -> Ranks {
     let released = std::env::var(RELEASED).expect("`cargo xtask ci compatibility` runs this test");
-    (1..(1 << size) - 1).map(move |old: usize| {
-        (0..size).fold(Ranks::new(size), |ranks, rank| {
-            // The wrapper's first argument is today's build.
-            let script = match old >> rank & 1 {
-                1 => r#"echo "of the release"; shift; exec "$0" "$@""#,
-                _ => r#"echo "of today"; exec "$@""#,
-            };
-            ranks.wrap(rank, &["sh", "-c", script, &released])
-        })
+    (0..size).fold(Ranks::new(size), |ranks, rank| {
+        // The wrapper's first argument is today's build.
+        let script = match old >> rank & 1 {
+            1 => r#"echo "of the release"; shift; exec "$0" "$@""#,
+            _ => r#"echo "of today"; exec "$@""#,
+        };
+        ranks.wrap(rank, &["sh", "-c", script, &released])
     })
 }
 

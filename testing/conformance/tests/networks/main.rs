@@ -2,6 +2,7 @@
 //!
 //! The ignored tests need a rig; `cargo xtask matrix` runs them there.
 
+mod names;
 mod psm;
 mod selection;
 #[cfg(feature = "verbs")]
