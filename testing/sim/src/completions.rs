@@ -72,8 +72,8 @@ impl World {
         let refused = self.end_access(index, error);
         let (now, op) = (self.tick(), &self.outbound[index]);
         assert!(op.life.ended.is_none(), "{op:?} completed again");
-        let source = op.life.buffers[0].bytes();
-        assert!(op.inject || source == noise(index, source.len()), "{op:?} changed its source");
+        let source = op.life.buffers[0].contents();
+        assert!(op.inject || *source == *noise(index, source.len()), "{op:?} changed its source");
         match error {
             Some(error) => {
                 let explained = refused || self.may_fail(&op.life, Some(op.to), error);
@@ -178,7 +178,11 @@ impl World {
 
         let buffer = &receive.life.buffers[0];
         let offset = if detail.kind == OpKind::RecvPart { detail.offset } else { 0 };
-        let bytes = sized.as_deref().unwrap_or(&buffer.bytes()[offset..]);
+        let contents = buffer.contents();
+        let bytes = sized.as_deref().unwrap_or(&contents[offset..]);
+        if buffer.layout.is_some() {
+            self.net.coverage.count(Case::StridedReceive);
+        }
         let fits = op.len.min(receive.capacity() - offset);
         let kept = cut.and_then(Error::received_len).unwrap_or(fits);
         // A receive that is given up while it cuts its message short leaves only a beginning.

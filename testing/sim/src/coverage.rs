@@ -34,6 +34,8 @@ cases! {
     WholeTaken: "messages for receives that take only whole ones",
     Discarded: "waiting messages dropped",
     LockoutEnded: "lockouts ended",
+    StridedSend: "strided sends",
+    StridedReceive: "messages for strided receives",
     ListInPieces: "lists of ranges that took several pieces",
     ListRefused: "lists with a range beyond their region",
     ListGivenUp: "lists given up",

@@ -1,12 +1,13 @@
 //! Buffers that are lent as spans. They outlive the run, so a stray access is seen and harmless.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
 use tagwire_engine::Engine;
-use tagwire_engine::internal::{Pages, Terms};
+use tagwire_engine::internal::{LEVELS, Layout, Level, Pages, Terms};
 use tagwire_transport::{Span, SpanMut};
 
 /// The longest payload.
@@ -46,16 +47,50 @@ pub(crate) fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
 }
 
+fn starts(layout: &Layout) -> Vec<usize> {
+    layout.levels.iter().fold(vec![layout.offset], |inner, &Level { count, stride }| {
+        (0..count).flat_map(|step| inner.iter().map(move |it| it + step * stride)).collect()
+    })
+}
+
 /// Bytes at a fixed address, between guards.
 pub(crate) struct Buffer {
     all: NonNull<[u8]>,
+    /// Where its contents lie, if they have gaps between them.
+    pub(crate) layout: Option<Layout>,
     poisoned: bool,
 }
 
 impl Buffer {
     pub(crate) fn of(bytes: &[u8]) -> Self {
         let all = Box::leak([&GUARD, bytes, &GUARD].concat().into_boxed_slice());
-        Self { all: all.into(), poisoned: false }
+        Self { all: all.into(), layout: None, poisoned: false }
+    }
+
+    /// `bytes` in the blocks of a random layout.
+    pub(crate) fn strided(bytes: &[u8], rng: &mut Rng) -> Self {
+        let (mut block, mut levels) = (bytes.len(), [Level::ONCE; LEVELS]);
+        for level in &mut levels {
+            let factors = (1..=rng.usize(1..20)).rev().find(|&count| block.is_multiple_of(count));
+            level.count = factors.unwrap_or(1);
+            block /= level.count;
+        }
+        let mut spanned = block;
+        for level in &mut levels {
+            level.stride = spanned + rng.usize(..3);
+            spanned = level.count * level.stride;
+        }
+        if rng.bool() {
+            rng.shuffle(&mut levels);
+        }
+        let layout = Layout { element: 1, offset: rng.usize(..9), block, levels, depth: LEVELS };
+        let mut all = vec![POISON; layout.offset + spanned];
+        for (start, bytes) in starts(&layout).into_iter().zip(bytes.chunks(block.max(1))) {
+            all[start..][..block].copy_from_slice(bytes);
+        }
+        let mut buffer = Self::of(&all);
+        buffer.layout = Some(layout);
+        buffer
     }
 
     pub(crate) fn blank(len: usize) -> Self {
@@ -63,14 +98,15 @@ impl Buffer {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.all.len() - 2 * GUARD.len()
+        let len = |it: Layout| it.levels.iter().fold(it.block, |len, level| len * level.count);
+        self.layout.map_or(self.span().len(), len)
     }
 
     pub(crate) fn span(&self) -> SpanMut {
         // SAFETY: the bytes are initialised, there is one thread, and a run keeps its buffers for
         // as long as it calls its engines.
         let all = unsafe { SpanMut::from_raw(self.all.as_ptr().cast(), self.all.len()) };
-        all.skip(GUARD.len()).take(self.len())
+        all.skip(GUARD.len()).take(self.all.len() - 2 * GUARD.len())
     }
 
     /// A mapping of the window that this holds.
@@ -99,13 +135,25 @@ impl Buffer {
         // SAFETY: spans are used only within calls to an engine or the network.
         let all = unsafe { self.all.as_ref() };
         assert!(all.starts_with(&GUARD) && all.ends_with(&GUARD), "a write went beyond a buffer");
-        &all[GUARD.len()..][..self.len()]
+        &all[GUARD.len()..][..self.span().len()]
+    }
+
+    /// [`Buffer::bytes`] without the gaps of its layout, which nothing may have changed.
+    pub(crate) fn contents(&self) -> Cow<'_, [u8]> {
+        let Some(layout) = &self.layout else { return self.bytes().into() };
+        let (mut gaps, mut contents) = (self.bytes().to_vec(), Vec::new());
+        for start in starts(layout) {
+            contents.extend_from_slice(&gaps[start..][..layout.block]);
+            gaps[start..][..layout.block].fill(POISON);
+        }
+        assert!(is_all(&gaps, POISON), "a write went between the blocks of {layout:?}");
+        contents.into()
     }
 
     /// From here on a read gives wrong data, and a write is found by [`Buffer::check_poison`].
     pub(crate) fn poison(&mut self) {
         // SAFETY: the span is within the allocation, and nothing borrows it.
-        unsafe { self.span().as_mut_ptr().write_bytes(POISON, self.len()) };
+        unsafe { self.span().as_mut_ptr().write_bytes(POISON, self.span().len()) };
         self.poisoned = true;
     }
 

@@ -6,7 +6,7 @@ use tagwire_engine::{
     When,
 };
 
-use crate::memory::{Buffer, noise};
+use crate::memory::{BLANK, Buffer, noise};
 use crate::model::{Claim, RECEIVE, Receive, Shape, accepts, signature};
 use crate::plan::{Step, chance, pick};
 use crate::world::World;
@@ -60,7 +60,13 @@ impl World {
             Shape::Sized { .. } | Shape::RetractableSized { .. } | Shape::Discard => 0,
             _ => len,
         };
-        let life = self.life(node, vec![Buffer::blank(len)], trigger);
+        let may_be_strided =
+            self.has_strides && matches!(shape, Shape::Vector | Shape::Retractable);
+        let buffer = match may_be_strided && self.rng.bool() {
+            true => Buffer::strided(&vec![BLANK; len], &mut self.rng),
+            false => Buffer::blank(len),
+        };
+        let life = self.life(node, vec![buffer], trigger);
         let only_whole =
             !matches!(shape, Shape::Many { .. }) && chance(&mut self.rng, self.plan.only_whole);
         let habits = Habits { only_whole, drops_message: false };
@@ -100,8 +106,9 @@ impl World {
 
     fn target(&mut self, receive: &Receive) -> (Target, Report) {
         let buffer = &receive.life.buffers[0];
-        let pieces = |rng: &mut fastrand::Rng| match rng.u8(..3) {
-            0 => Scatter::from(buffer.span()),
+        let pieces = |rng: &mut fastrand::Rng| match (buffer.layout, rng.u8(..3)) {
+            (Some(layout), _) => layout.scatter(buffer.span()).expect("it fits"),
+            (None, 0) => Scatter::from(buffer.span()),
             _ => buffer.pieces(rng).into_iter().collect(),
         };
         let target = match receive.shape {

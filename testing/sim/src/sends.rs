@@ -52,7 +52,13 @@ impl World {
         let ambiguous = self.messages.contains_key(&(node, to, signature(channel, tag, len, None)));
         let data = (ambiguous || with_data).then_some(!(index as u64));
         let message = Outgoing { data, ..message };
-        let mut op = self.draft(node, to, OpKind::Send, len, vec![Buffer::of(noise(index, len))]);
+        let source = if self.has_strides && self.rng.bool() {
+            self.net.coverage.count(Case::StridedSend);
+            Buffer::strided(noise(index, len), &mut self.rng)
+        } else {
+            Buffer::of(noise(index, len))
+        };
+        let mut op = self.draft(node, to, OpKind::Send, len, vec![source]);
         op.message = Some(message);
         op.silent = op.inject && level == Level::Reusable && self.rng.bool();
         self.post(op, Action::Send(message)).then(|| {
@@ -120,13 +126,20 @@ impl World {
                 let (to, access) = ((at.endpoint, peer), list.access.clone());
                 at.engine.submit_list(wire, to, access, conduct, in_turn).map(Started::Pending)
             }
+            Action::Send(message) if !in_turn && source.layout.is_some() => {
+                let source = (source.span().view(), &source.layout.expect("it was just seen"));
+                at.engine.send_strided(wire, (at.endpoint, peer), message, source, conduct)
+            }
             Action::Send(message) if !in_turn && chance(rng, 70) => {
                 at.engine.send(wire, at.endpoint, peer, message, source.span().view(), conduct)
             }
             action => {
-                let source: Gather = match rng.bool() {
-                    true => source.span().view().into(),
-                    false => source.pieces(rng).into_iter().map(|piece| piece.view()).collect(),
+                let source: Gather = match (source.layout, rng.bool()) {
+                    (Some(layout), _) => layout.gather(source.span().view()).expect("it fits"),
+                    (None, true) => source.span().view().into(),
+                    (None, false) => {
+                        source.pieces(rng).into_iter().map(|piece| piece.view()).collect()
+                    }
                 };
                 let id = if in_turn {
                     at.engine.submit_in_turn(wire, (at.endpoint, peer), action, source, conduct)

@@ -103,6 +103,8 @@ pub(crate) struct World {
     pub(crate) unreachable: BTreeSet<(usize, usize)>,
     /// Fences and flushes that succeeded since the queues were last empty.
     pub(crate) barriers: Vec<usize>,
+    /// Some messages and receives are strided, as they are for one seed in five.
+    pub(crate) has_strides: bool,
     /// Some reads and writes are of lists of ranges, as they are for odd seeds.
     pub(crate) has_lists: bool,
 }
@@ -198,6 +200,7 @@ impl World {
             removed: BTreeSet::new(),
             unreachable: BTreeSet::new(),
             barriers: Vec::new(),
+            has_strides: seed % 5 == 1,
             has_lists: seed % 2 == 1,
         }
     }

@@ -6,6 +6,7 @@ use zerocopy::IntoBytes;
 use crate::credit::Credit;
 use crate::engine::{Link, Sender};
 use crate::link::Step;
+use crate::memory::Layout;
 use crate::request::Op;
 use crate::slab::OutKey;
 use crate::wire::{MAX_EAGER, Transfer, flag, header, kind};
@@ -38,6 +39,42 @@ impl Engine {
         std::hint::cold_path();
         let pending = self.send_any(wire, endpoint, peer, message, source, conduct)?;
         Ok(pending.map_or(Started::Done, |key| Started::Pending(OpId(Op::Outbound(key)))))
+    }
+
+    /// [`Engine::send`] for the blocks of a layout.
+    #[doc(hidden)]
+    pub fn send_strided(
+        &mut self,
+        wire: &mut impl Wire,
+        (endpoint, peer): (EndpointId, Peer),
+        message: Outgoing,
+        (memory, layout): (Span, &Layout),
+        conduct: Conduct,
+    ) -> Result<Started, Error> {
+        let blocks = layout.place(memory)?;
+        let (len, cost) = (blocks.len(), Credit::for_message(blocks.len()));
+        if blocks.fit_a_frame()
+            && blocks.contiguous().is_none()
+            && let Some((id, _)) = self.clear_way(endpoint, peer, &message, &conduct)
+            && let Some((link, body)) = self.links.with_scratch(id)
+            && link.allowance.covers(cost)
+            && len + message.prefix_len() <= link.max_body()
+        {
+            message.data.iter().for_each(|data| body.extend(data.to_le_bytes()));
+            blocks.pack(0, len, body);
+            let sent = link.send(wire, id, Frame::new(message.short_header(), body), conduct.pace);
+            if sent != Sent::Full {
+                link.count_short(cost, len);
+                if sent == Sent::Queued {
+                    let key = self.await_departure(wire, id, message, len, conduct);
+                    return Ok(Started::Pending(OpId(Op::Outbound(key))));
+                }
+                self.complete_at_once(endpoint, peer, &message, len, &conduct.report);
+                return Ok(Started::Done);
+            }
+        }
+        let send = Action::Send(message);
+        self.submit(wire, endpoint, peer, send, blocks.gather(), conduct).map(Started::Pending)
     }
 
     /// The peer's link, if this message may leave on it now, size permitting.

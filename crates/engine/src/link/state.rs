@@ -150,6 +150,12 @@ pub(crate) struct Links {
 }
 
 impl Links {
+    /// A link, and an empty place to put a frame's body together.
+    pub(crate) fn with_scratch(&mut self, id: LinkId) -> Option<(&mut Link, &mut Vec<u8>)> {
+        self.scratch.clear();
+        Some((self.table.get_mut(id.0 as usize)?.as_mut()?, &mut self.scratch))
+    }
+
     pub(crate) fn open(&mut self, peer: Peer, endpoint: EndpointId) -> LinkId {
         let id = self.free.pop().unwrap_or_else(|| {
             self.table.push(None);

@@ -20,10 +20,6 @@ const BURST_BYTES: usize = 4 << 20;
 /// How much a stream sends before the next has its turn. A longer write may be overtaken too.
 const TURN: usize = 1 << 20;
 
-/// Segments shorter than this are packed with their neighbours, up to `MAX_PACKED` at a time.
-const PACK_BELOW: usize = 2048;
-const MAX_PACKED: usize = 16 << 10;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     Moved,
@@ -254,9 +250,7 @@ impl<W: Wire> Sender<'_, W> {
     fn data(&mut self, key: OutKey) -> Step {
         let (op, max_body) =
             (&self.engine.outbound[key], self.engine.links[self.id].state.max_body);
-        let front = op.source.front().len();
-        let count = if front >= PACK_BELOW.min(op.unsent) { front } else { MAX_PACKED };
-        let count = count.min(op.unsent).min(max_body);
+        let count = op.source.next_frame(op.unsent, max_body);
         let at = op.len - op.source.len();
         let claim = op.standby.map_or(Claim::Granted, |it| self.wire.claim(self.id, it, at, count));
         match claim {
@@ -289,12 +283,11 @@ impl<W: Wire> Sender<'_, W> {
         let Engine { outbound, links, .. } = &mut *self.engine;
         let mut scratch = std::mem::take(&mut links.scratch);
         let (op, link) = (&mut outbound[key], &mut links[self.id]);
-        let frame = if op.source.front().len() >= count {
-            Frame { header, bytes: prefix, lent: op.source.front().take(count) }
+        let front = op.source.front();
+        let frame = if front.len() >= count {
+            Frame { header, bytes: prefix, lent: front.take(count) }
         } else {
-            scratch.clear();
-            scratch.extend_from_slice(prefix);
-            op.source.pack(count, &mut scratch);
+            op.source.pack_frame(prefix, count, &mut scratch);
             Frame { header, bytes: &scratch, lent: Span::EMPTY }
         };
         // An announcement travels with the data behind it.
@@ -302,6 +295,9 @@ impl<W: Wire> Sender<'_, W> {
         let sent =
             link.send(self.wire, self.id, frame, if alone { self.pace } else { Pace::Gather });
         let departs_at = if sent == Sent::Queued { link.state.queued } else { 0 };
+        if sent == Sent::Full && front.len() < count {
+            op.source.keep_frame(prefix, &mut scratch);
+        }
         links.scratch = scratch;
         if sent == Sent::Full {
             return false;
@@ -334,7 +330,7 @@ impl Outbound {
     /// Whether all of its source can go in one frame behind `prefix` bytes.
     pub(crate) fn fits(&self, prefix: usize, max_body: usize) -> bool {
         let source = &self.source;
-        let packable = source.len() <= MAX_PACKED || source.contiguous().is_some();
+        let packable = source.len() <= source.max_packed() || source.contiguous().is_some();
         packable && source.len().saturating_add(prefix) <= max_body
     }
 }

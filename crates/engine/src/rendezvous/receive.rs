@@ -98,7 +98,7 @@ impl Engine {
 
     pub(crate) fn place_for_more(&self, link: LinkId) -> Option<SpanMut> {
         let inbound = self.inbound.get(self.receiving(link)?)?;
-        let place = inbound.landing.front().take(inbound.wanted - inbound.landed);
+        let place = inbound.landing.place().take(inbound.wanted - inbound.landed);
         (!place.is_empty()).then_some(place)
     }
 
