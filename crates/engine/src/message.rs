@@ -60,6 +60,10 @@ pub(crate) enum Body {
     Lost(Box<Error>),
 }
 
+impl Body {
+    pub(crate) const EMPTY: Self = Self::Inline { bytes: [0; INLINE], len: 0 };
+}
+
 impl From<Body> for Payload {
     #[inline]
     fn from(body: Body) -> Self {

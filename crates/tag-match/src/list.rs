@@ -155,24 +155,26 @@ impl<L: Copy, T> List<L, T> {
     /// Adds an entry `between` an older and a newer neighbour.
     #[inline(always)]
     pub(crate) fn insert(&mut self, between: [u32; 2], sequence: u64, label: L, value: T) -> Key {
-        let [older, newer] = between;
+        self.insert_with(between, sequence, label, || value).0
+    }
+
+    /// [`Self::insert`] of a value that is made where it will lie. Copying one that was just put
+    /// together would stall.
+    #[inline(always)]
+    pub(crate) fn insert_with(
+        &mut self,
+        [older, newer]: [u32; 2],
+        sequence: u64,
+        label: L,
+        make: impl FnOnce() -> T,
+    ) -> (Key, &mut T) {
         let reuse = self.vacant != NIL;
         let slot = if reuse { self.vacant } else { self.len };
-        let mut new = Node { label, sequence, older, newer, generation: 0, value: Some(value) };
-        let generation = if let Some(node) = self.nodes.get_mut(slot as usize) {
-            if reuse {
-                self.vacant = node.newer;
-            }
-            new.generation = node.generation;
-            *node = new;
-            node.generation
-        } else {
-            // Not a function: passing the node in memory would stall the common path on its copy.
+        if slot as usize >= self.nodes.len() {
             hint::cold_path();
             assert!((slot as usize) < MAX_SLOTS, "a matching queue holds fewer than 2^32 entries");
-            self.nodes.push(new);
-            0
-        };
+            self.nodes.push(Node { label, sequence, older, newer, generation: 0, value: None });
+        }
         self.len += 1;
         self.set_newer(older, slot);
         if newer == NIL {
@@ -180,7 +182,16 @@ impl<L: Copy, T> List<L, T> {
         } else {
             self.set_older(newer, slot);
         }
-        Key { slot, generation }
+        let node = &mut self.nodes[slot as usize];
+        if reuse {
+            self.vacant = node.newer;
+        }
+        (node.label, node.sequence, node.older, node.newer) = (label, sequence, older, newer);
+        let value = match &mut node.value {
+            vacant @ None => vacant.insert(make()),
+            Some(_) => unreachable!("a vacant node has no value"),
+        };
+        (Key { slot, generation: node.generation }, value)
     }
 
     /// Removes the entry in `slot`, if there is one.

@@ -103,7 +103,7 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     ///
     /// # Panics
     /// As [`push`](Self::push).
-    #[inline(always)]
+    #[inline]
     pub fn restore(
         &mut self,
         arrival: Arrival,
@@ -120,6 +120,15 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
             }
         }
         UnexpectedKey(self.list.insert([older, newer], arrival.0, envelope, message))
+    }
+
+    /// [`Self::push`] of a message that is made in place, from its arrival.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn push_with(&mut self, envelope: Envelope<S>, make: impl FnOnce(Arrival) -> T) -> &mut T {
+        self.unlink_emptied();
+        let arrival = self.stamp();
+        self.list.insert_with([self.list.newest, NIL], arrival.0, envelope, || make(arrival)).1
     }
 
     /// Finds the earliest message that `pattern` matches, and leaves it queued.
@@ -147,15 +156,17 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         self.list.empty(slot)
     }
 
-    /// Removes the oldest message.
+    /// Removes the oldest message, which `visit` sees first.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn pop_oldest(&mut self) -> Option<T> {
+    pub fn pop_oldest(&mut self, visit: impl FnOnce(&mut T)) -> Option<T> {
         self.unlink_emptied();
         let oldest = self.list.oldest;
         if self.any_indexed {
             self.unindex(oldest);
         }
+        self.list.node(oldest)?;
+        visit(self.list.get_mut(self.list.key(oldest))?);
         Some(self.list.remove(oldest)?.1)
     }
 

@@ -11,7 +11,6 @@ use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink};
 use crate::agenda::Agenda;
 use crate::bell::Ringer;
 use crate::cma::{Cma, Invitation};
-use crate::heuristics::MAX_PREFETCHED;
 use crate::layout::{DATA_BYTES, SLOTS};
 use crate::peer::Peer;
 use crate::reach::MIN_BULK;
@@ -153,6 +152,7 @@ impl Link {
             return self.poll_with_chores(id, sink);
         }
         if !self.wire.inbox.is_ready() {
+            self.wire.inbox.watch_body();
             // Leaves a far sender the time to fill a slot that it has fetched.
             if self.wire.outbox.was_far() {
                 std::hint::spin_loop();
@@ -182,8 +182,9 @@ impl Link {
                 self.wire.announce_room();
             }
             if !self.wire.inbox.is_ready() {
-                return;
+                return self.wire.inbox.await_like(0);
             }
+            self.wire.outbox.prefetch.saw_backlog();
             self.receive_run(id, sink);
         }
         self.receive(id, sink);
@@ -204,7 +205,6 @@ impl Link {
             };
             let (header, body) = (Header::from_words(message.head()), segment::body(&message));
             if header.kind < Header::FIRST_PRIVATE_KIND {
-                message.prefetch(MAX_PREFETCHED);
                 sink.frame(id, header, body, 0);
             } else {
                 self.has_chores = true;
@@ -214,13 +214,16 @@ impl Link {
                 }
             }
             self.heat += 1;
-            bytes += message.len();
+            let len = message.len();
+            bytes += len;
             if message.release() {
                 self.wire.announce_room();
             }
             if !self.wire.inbox.is_ready() {
+                self.wire.inbox.await_like(len);
                 return self.wire.caught_up();
             }
+            self.wire.outbox.prefetch.saw_backlog();
             frames += 1 + self.receive_run(id, sink);
         }
     }

@@ -10,7 +10,7 @@ use tagwire_ring::bell::{Bit, Doorbell};
 use tagwire_ring::spsc::{Consumer, Corrupt, INLINE_BODY, Message, Producer, ReserveError};
 use tagwire_transport::{Descriptor, Frame, Header, LinkId, Run, SetupError, Sink, SpanMut, View};
 
-use crate::heuristics::{Distance, FullRingWait, LONG, MIN_STREAMED, PrefetchPolicy, stream};
+use crate::heuristics::{Distance, LONG, MAX_WATCHED, MIN_STREAMED, PrefetchPolicy, stream};
 use crate::layout::{
     Control, DATA_BYTES, DATA_OFFSET, DOORBELL_BYTES, Features, MAX_BODY, MarkLine, RING,
     RING_OFFSET, SEGMENT_BYTES,
@@ -110,6 +110,8 @@ pub(crate) struct Inbox {
     touches: u64,
     /// The count of data bytes at the last [`Self::take_used_data`].
     data_seen: u32,
+    /// The likely length of the next body, if that is worth fetching while it is awaited; else 0.
+    watched: usize,
 }
 
 impl Inbox {
@@ -118,7 +120,7 @@ impl Inbox {
         let segment = Segment(map(&file, SEGMENT_BYTES)?);
         // SAFETY: the ring fills the rest of a new mapping, which is kept beside its only consumer.
         let ring = unsafe { Consumer::attach(segment.ring(), RING) };
-        Ok((Self { ring, segment, touches: 0, data_seen: 0 }, file))
+        Ok((Self { ring, segment, touches: 0, data_seen: 0, watched: 0 }, file))
     }
 
     #[inline]
@@ -129,6 +131,20 @@ impl Inbox {
     #[inline]
     pub(crate) fn is_ready(&self) -> bool {
         self.ring.is_ready()
+    }
+
+    /// The last frame that has come had a body of `len` bytes.
+    #[inline(always)]
+    pub(crate) fn await_like(&mut self, len: usize) {
+        self.watched = if len <= MAX_WATCHED { len } else { 0 };
+    }
+
+    /// Goes with each look at an empty ring.
+    #[inline(always)]
+    pub(crate) fn watch_body(&self) {
+        if self.watched != 0 {
+            self.ring.prefetch_body(self.watched);
+        }
     }
 
     /// Offers `sink` the run that begins with the oldest frame. Returns how many frames it took,
@@ -237,8 +253,7 @@ pub(crate) struct Outbox {
     bodies_seen: u64,
     pub(crate) reach: Reach,
     distance: Distance,
-    full_ring: FullRingWait,
-    prefetch: PrefetchPolicy,
+    pub(crate) prefetch: PrefetchPolicy,
 }
 
 impl Outbox {
@@ -253,7 +268,6 @@ impl Outbox {
             bodies: 0,
             bodies_seen: 0,
             distance: Distance::default(),
-            full_ring: FullRingWait::default(),
             prefetch: PrefetchPolicy::default(),
         })
     }
@@ -269,20 +283,8 @@ impl Outbox {
         if len > INLINE_BODY {
             return self.push_long(frame.header.to_words(), frame.bytes, frame.lent);
         }
-        self.find_slot(len)?;
+        self.find_room(len)?;
         if self.push_tiny(frame) { Ok(()) } else { Err(ReserveError::Full) }
-    }
-
-    fn find_slot(&mut self, len: usize) -> Result<(), ReserveError> {
-        let mut look = || self.ring.reserve(len).map(drop);
-        let mut found = look();
-        if matches!(found, Err(ReserveError::Full))
-            && !self.segment.control().parking.is_parked()
-            && self.full_ring.wait(|| look().is_ok())
-        {
-            found = Ok(());
-        }
-        found.inspect(|()| self.full_ring.got_through())
     }
 
     /// Pushes a frame that fits its slot, if that takes no second look.
@@ -300,7 +302,7 @@ impl Outbox {
             },
         );
         if pushed {
-            self.prefetch.sent_short(&mut self.ring, len);
+            self.prefetch.sent_short(&mut self.ring);
         }
         pushed
     }
@@ -310,7 +312,7 @@ impl Outbox {
     /// [`Self::expect_reply_soon`], if this returns true.
     #[inline(always)]
     pub(crate) fn expect_reply(&mut self) -> bool {
-        if !self.prefetch.expects_reply(&mut self.ring) {
+        if !self.prefetch.expects_reply() {
             return false;
         }
         let is_far = self.distance.is_far(&self.segment.control().probe.0, 1);
@@ -337,7 +339,13 @@ impl Outbox {
         bytes: &[u8],
         lent: View<'_>,
     ) -> Result<(), ReserveError> {
-        let mut room = self.reach.reserve(&mut self.ring, bytes.len() + lent.len())?;
+        let len = bytes.len() + lent.len();
+        let is_watched = len <= MAX_WATCHED && self.prefetch.is_answering();
+        if is_watched {
+            self.ring.prefetch_slot();
+            self.ring.prefetch_body(len);
+        }
+        let mut room = self.reach.reserve(&mut self.ring, len)?;
         let control = self.segment.control();
         let streams = room.len() >= MIN_STREAMED && self.distance.is_far(&control.probe.0, LONG);
         // SAFETY: the reservation is writable for its length, and ours until it is committed.
@@ -350,15 +358,14 @@ impl Outbox {
             }
         }
         room.commit(head);
-        let len = bytes.len() + lent.len();
-        if len < MIN_STREAMED {
+        // Where the reader's core still holds the next lines, as after a short lap.
+        let is_held = len <= MAX_WATCHED || len < reach::MIN_BULK && self.reach.is_short();
+        if is_held && !streams && !is_watched {
             self.ring.prefetch_body(len);
-            self.prefetch.sent_short(&mut self.ring, len);
+        }
+        if len <= MAX_WATCHED {
+            self.prefetch.sent_short(&mut self.ring);
         } else {
-            // After a short lap the reader still holds the next lines.
-            if !streams && len < reach::MIN_BULK && self.reach.is_short() {
-                self.ring.prefetch_body(len);
-            }
             self.prefetch.sent_long();
         }
         self.bodies += 1;
@@ -375,7 +382,7 @@ impl Outbox {
     /// Makes sure that a push of `len` bytes will succeed, if it comes next.
     pub(crate) fn find_room(&mut self, len: usize) -> Result<(), ReserveError> {
         if len <= INLINE_BODY {
-            return self.find_slot(len);
+            return self.ring.reserve(len).map(drop);
         }
         self.reach.reserve(&mut self.ring, len).map(drop)
     }

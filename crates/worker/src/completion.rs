@@ -1,6 +1,7 @@
 //! The outcomes of operations.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 use tagwire_engine::{Channel, Detail, Probed};
 
@@ -69,14 +70,31 @@ impl Status {
 pub struct Completion {
     pub(crate) detail: Detail,
     pub(crate) peer: Option<Peer>,
-    pub(crate) error: Option<Error>,
-    pub(crate) buffers: Buffers,
+    pub(crate) error: ManuallyDrop<Option<Box<Error>>>,
+    pub(crate) buffers: ManuallyDrop<Buffers>,
     /// Names the multi-receive that this is a message of.
     pub(crate) serial: u64,
 }
 
 #[allow(clippy::len_without_is_empty)]
 impl Completion {
+    #[inline(always)]
+    pub(crate) fn new(
+        entry: tagwire_engine::Completion,
+        error: Option<Box<Error>>,
+        buffers: Buffers,
+        serial: u64,
+    ) -> Self {
+        let (error, buffers) = (ManuallyDrop::new(error), ManuallyDrop::new(buffers));
+        Self { detail: entry.detail, peer: entry.source, error, buffers, serial }
+    }
+
+    /// Takes out its error and its buffers.
+    #[inline(always)]
+    pub(crate) fn take_owned(&mut self) -> (Option<Error>, Buffers) {
+        (self.error.take().map(|error| *error), std::mem::take(&mut *self.buffers))
+    }
+
     /// The kind of operation.
     #[inline]
     pub fn kind(&self) -> OpKind {
@@ -92,7 +110,7 @@ impl Completion {
     /// Why it failed, if it did.
     #[inline]
     pub fn error(&self) -> Option<&Error> {
-        self.error.as_ref()
+        self.error.as_deref()
     }
 
     /// Its error if it failed, for `?` where nothing else of it is wanted.
@@ -108,16 +126,16 @@ impl Completion {
     /// ```
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.error.clone().map_or(Ok(()), Err)
+        self.error().cloned().map_or(Ok(()), Err)
     }
 
     /// The completion if it succeeded, else its error, for `?`. That drops its buffers.
     #[inline(always)]
     pub fn ok(mut self) -> Result<Self> {
-        if self.error.is_none() {
-            return Ok(self);
+        match self.error.take() {
+            None => Ok(self),
+            Some(error) => Err(*error),
         }
-        self.error.take().map_or(Ok(self), Err)
     }
 
     /// The other side. `None` only for a receive from any peer that has no message.
@@ -191,6 +209,18 @@ impl Completion {
     #[inline(always)]
     pub fn take_buffer(&mut self) -> Option<Buffer> {
         self.buffers.take_first()
+    }
+}
+
+/// What it owns is dropped by value, so that no call needs its address and it can live in registers.
+/// Copied through memory, it would wait for the cache miss of the send before it.
+impl Drop for Completion {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.error.is_some() || !matches!(*self.buffers, Buffers::None) {
+            let owned = (self.error.take(), std::mem::take(&mut *self.buffers));
+            tagwire_transport::outlined(move || drop(owned));
+        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! For interfaces such as libfabric, which bind queues late and name operations by their contexts.
 
 use std::borrow::BorrowMut;
-use std::mem::ManuallyDrop;
 
 use tagwire_engine::Queues;
 
@@ -100,9 +99,7 @@ impl Worker {
         read: impl FnOnce(&Completion) -> R,
     ) -> Option<R> {
         let entry = self.runtime.engine_mut().pop_plain(queue)?;
-        let (detail, peer, buffers) = (entry.detail, entry.source, Buffers::new());
-        // It owns nothing, and a drop would make it lie in memory.
-        Some(read(&ManuallyDrop::new(Completion { detail, peer, error: None, buffers, serial: 0 })))
+        Some(read(&Completion::new(entry, None, Buffers::None, 0)))
     }
 
     /// How many operations wait to leave for `peer`: for the connection, for credit or for room.

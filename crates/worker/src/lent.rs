@@ -37,12 +37,15 @@ impl Buffers {
 
     #[inline(always)]
     fn take_out(&mut self, of_many: fn(&mut Vec<Buffer>) -> Option<Buffer>) -> Option<Buffer> {
-        if let Self::Many(many) = self {
-            return of_many(many);
-        }
         match std::mem::take(self) {
+            Self::None => None,
             Self::One(buffer) => Some(buffer),
-            _ => None,
+            Self::Many(mut many) => {
+                std::hint::cold_path();
+                let taken = of_many(&mut many);
+                std::mem::forget(std::mem::replace(self, Self::Many(many)));
+                taken
+            }
         }
     }
 }

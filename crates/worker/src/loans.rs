@@ -39,6 +39,8 @@ impl Loan {
 pub(crate) struct Loans {
     pub(crate) table: Vec<Loan>,
     free: Vec<u32>,
+    /// Where a rare completion is put together. It owns nothing between calls.
+    pub(crate) leaving: Option<Completion>,
 }
 
 impl Loans {

@@ -50,24 +50,30 @@ impl Worker {
             self.warm_loans(queue);
         }
         let is_simple = |it: &Detail| it.cookie != SIZED && it.kind != OpKind::RecvPart;
-        // The completion is put together once, where the caller wants it: moving it would cost
-        // more than the message did.
         match self.runtime.engine_mut().pop_success_if(queue, is_simple) {
-            Some(entry) => Some(Completion {
-                detail: entry.detail,
-                peer: entry.source,
-                error: None,
-                buffers: self.loans.take(entry.detail.cookie),
-                serial: 0,
-            }),
-            None => self.pop_any(queue),
+            Some(entry) => {
+                Some(Completion::new(entry, None, self.loans.take(entry.detail.cookie), 0))
+            }
+            None => {
+                std::hint::cold_path();
+                let rare = self.pop_rare(queue)?;
+                let entry = tagwire_engine::Completion {
+                    source: rare.peer,
+                    detail: rare.detail.by_fields(),
+                };
+                let buffers = std::mem::take(&mut *rare.buffers);
+                Some(Completion::new(entry, rare.error.take(), buffers, rare.serial))
+            }
         }
     }
 
+    /// Returned by value, it would be given the caller's completion to fill, which could then not
+    /// live in registers.
     #[inline(never)]
-    fn pop_any(&mut self, queue: QueueId) -> Option<Completion> {
+    fn pop_rare(&mut self, queue: QueueId) -> Option<&mut Completion> {
         let entry = self.runtime.engine_mut().pop(queue)?;
-        Some(self.complete(entry))
+        let done = self.complete(entry);
+        Some(self.loans.leaving.insert(done))
     }
 
     /// The first of two queues that has a completion.
@@ -156,7 +162,7 @@ impl Worker {
     pub(crate) fn complete(&mut self, entry: Entry) -> Completion {
         let (entry, error) = match entry {
             Ok(entry) => (entry, None),
-            Err(failure) => (failure.completion, Some(failure.error)),
+            Err(failure) => (failure.completion, Some(Box::new(failure.error))),
         };
         let (mut detail, mut buffers, mut serial) = (entry.detail, Buffers::new(), 0);
         match detail.cookie {
@@ -168,7 +174,7 @@ impl Worker {
             cookie if detail.kind == OpKind::RecvPart => serial = self.loans.serial(cookie),
             cookie => buffers = self.loans.take(cookie),
         }
-        Completion { detail, peer: entry.source, error, buffers, serial }
+        Completion::new(tagwire_engine::Completion { detail, ..entry }, error, buffers, serial)
     }
 
     /// Drops the buffers of silent successes and passes silent failures on. Returns whether there

@@ -138,7 +138,8 @@ pub fn status_of(done: &Completion) -> Status {
 
 /// The buffers of an operation.
 #[inline]
-pub fn all_buffers(Completion { error, buffers, .. }: Completion) -> Result<Buffers, Rejected> {
+pub fn all_buffers(mut done: Completion) -> Result<Buffers, Rejected> {
+    let (error, buffers) = done.take_owned();
     match error {
         Some(error) => Err(Rejected { error, buffers }),
         None => Ok(buffers),

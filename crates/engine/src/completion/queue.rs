@@ -142,6 +142,26 @@ impl Detail {
         Self::new(report, OpKind::Recv, len).of_message(channel, tag, data)
     }
 
+    /// A copy that reads each field as it was written. A plain one reads several at a time, and so
+    /// waits for every earlier store.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn by_fields(&self) -> Self {
+        let Self {
+            context,
+            len,
+            tag,
+            offset,
+            data,
+            cookie,
+            kind,
+            channel,
+            has_data,
+            holds_envelope,
+        } = *self;
+        Self { context, len, tag, offset, data, cookie, kind, channel, has_data, holds_envelope }
+    }
+
     /// The remote completion data, if the peer sent any.
     #[inline]
     pub fn data(&self) -> Option<u64> {
@@ -262,8 +282,14 @@ impl Engine {
         queue: QueueId,
         wanted: impl FnOnce(&Detail) -> bool,
     ) -> Option<Completion> {
-        let is_wanted = |it: &Completion| wanted(&it.detail) && !it.detail.holds_envelope;
-        self.queues.0.get_mut(queue)?.pop_success_if(is_wanted)
+        let mut taken = None;
+        self.queues.0.get_mut(queue)?.pop_success_if(|it| {
+            let is_wanted = wanted(&it.detail) && !it.detail.holds_envelope;
+            taken =
+                is_wanted.then(|| Completion { source: it.source, detail: it.detail.by_fields() });
+            is_wanted
+        })?;
+        taken
     }
 
     /// Adds an entry that was taken from another queue.

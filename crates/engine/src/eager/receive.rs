@@ -6,7 +6,6 @@ use tagwire_transport::{Header, LinkId, SpanMut, View};
 use crate::credit::Credit;
 use crate::engine::{Endpoint, Link};
 use crate::matching::TakePlain;
-use crate::message::Body;
 use crate::wire::{Arrived, Violation, flag};
 use crate::{Channel, Counted, Detail, Engine, Error, INJECT_SIZE, Report, Tag};
 
@@ -40,13 +39,13 @@ impl Engine {
         let taken =
             if EASY { receives.take_oldest(envelope, fits) } else { receives.take(envelope, fits) };
         let Some((into, report)) = taken else {
-            if EASY || !at.matching.is_unexpected(channel, envelope) {
-                return false;
+            let is_kept = !EASY
+                && at.matching.is_unexpected(channel, envelope)
+                && at.keep_whole(channel, envelope, data, payload);
+            if is_kept {
+                self.count_kept(id, 1, len, cost);
             }
-            let Some(body) = Body::copy_of(payload, &mut at.budget) else { return false };
-            at.matching.queue_whole((channel, envelope), len, data, body);
-            self.count_kept(id, 1, len, cost);
-            return true;
+            return is_kept;
         };
         let due = link.count_taken(at, 1, len, cost);
         into.fill_from(payload);

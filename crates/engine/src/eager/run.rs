@@ -6,7 +6,6 @@ use tagwire_transport::{Header, LinkId, Run, SpanMut};
 use crate::completion::Queue;
 use crate::credit::Credit;
 use crate::matching::TakePlain;
-use crate::message::{Body, INLINE};
 use crate::wire::{flag, kind};
 use crate::{Channel, Completion, Detail, Engine, INJECT_SIZE, Peer, QueueId, Report, Tag, When};
 
@@ -73,14 +72,13 @@ impl Engine {
                 let (len, envelope) =
                     (payload.len(), Envelope { source: link.peer, tag: Tag(tag) });
                 if data.is_some() != has_data
-                    || len > INLINE
+                    || len > INJECT_SIZE
                     || messages == most
                     || tag != unexpected && !at.matching.is_unexpected(channel, envelope)
+                    || !at.keep_whole(channel, envelope, data, payload)
                 {
                     return false;
                 }
-                let Some(body) = Body::copy_of(payload, &mut at.budget) else { return false };
-                at.matching.queue_whole((channel, envelope), len, data, body);
                 (unexpected, messages, bytes) = (tag, messages + 1, bytes + len);
                 true
             },

@@ -4,7 +4,8 @@ use tagwire_tag_match::Envelope;
 use tagwire_transport::{SpanMut, View};
 
 use super::queues::Matching;
-use crate::message::Body;
+use crate::engine::Endpoint;
+use crate::message::{Body, INLINE};
 use crate::{Channel, Detail, EndpointId, Engine, Peer, Report, Wanted};
 
 impl Matching {
@@ -13,17 +14,29 @@ impl Matching {
     pub(crate) fn is_unexpected(&mut self, channel: Channel, envelope: Envelope<Peer>) -> bool {
         self.channels[channel as usize].posted.find(envelope).is_none()
     }
+}
 
-    /// Queues a message that [is unexpected](Self::is_unexpected). The caller holds its envelope.
+impl Endpoint {
+    /// Queues a message that [is unexpected](Matching::is_unexpected), unless the system has no
+    /// memory for it. The caller holds its envelope.
     #[inline(always)]
-    pub(crate) fn queue_whole(
+    pub(crate) fn keep_whole(
         &mut self,
-        (channel, envelope): (Channel, Envelope<Peer>),
-        len: usize,
+        channel: Channel,
+        envelope: Envelope<Peer>,
         data: Option<u64>,
-        body: Body,
-    ) {
-        self.channels[channel as usize].unexpected.push(envelope, len, data, body);
+        payload: View<'_>,
+    ) -> bool {
+        let unexpected = &mut self.matching.channels[channel as usize].unexpected;
+        if payload.len() > INLINE {
+            let Some(store) = self.budget.hold(payload.len()) else { return false };
+            store.room().fill_from(payload);
+            let body = unexpected.push(envelope, payload.len(), data);
+            std::mem::forget(std::mem::replace(body, Body::Stored(store)));
+        } else if let Body::Inline { bytes, len } = unexpected.push(envelope, payload.len(), data) {
+            *len = payload.copy_to(bytes) as u8;
+        }
+        true
     }
 }
 
@@ -58,9 +71,8 @@ impl Engine {
             return false;
         }
         into.fill_from(bytes);
-        match unexpected.pop_oldest() {
-            Some(Body::Stored(store)) => at.budget.release(store),
-            inline => std::mem::forget(inline),
+        if let Some(store) = unexpected.pop_oldest() {
+            at.budget.release(store);
         }
         let detail = Detail::received(report, wanted.channel, tag, len, data);
         self.queues.succeed(report, Some(source), detail);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tagwire_tag_match::{Arrival, Envelope, Pattern, Unexpected, UnexpectedKey};
 
+use crate::memory::Store;
 use crate::message::{Body, Message, Payload, Waiting};
 use crate::{Channel, EndpointId, Peer};
 
@@ -67,12 +68,18 @@ impl UnexpectedQueue {
         Slot { key: self.part_mut(is_aside).restore(arrival, message.envelope(), queued), is_aside }
     }
 
-    /// Queues a whole message that has just arrived, and whose sender waits for nothing.
+    /// Queues a whole message that has just arrived, and whose sender waits for nothing. Returns its
+    /// empty body, to be filled where it lies.
     #[inline(always)]
-    pub(crate) fn push(&mut self, from: Envelope<Peer>, len: usize, data: Option<u64>, body: Body) {
-        let arrival = self.main.stamp();
+    pub(crate) fn push(
+        &mut self,
+        from: Envelope<Peer>,
+        len: usize,
+        data: Option<u64>,
+    ) -> &mut Body {
         self.len += 1;
-        self.main.restore(arrival, from, Queued { len, data, arrival, payload: body.into() });
+        let make = |arrival| Queued { len, data, arrival, payload: Body::EMPTY.into() };
+        &mut self.main.push_with(from, make).payload.body
     }
 
     /// The oldest of all messages, if `pattern` matches it: its envelope, length, completion data
@@ -87,11 +94,18 @@ impl UnexpectedQueue {
         is_next.then_some((*envelope, queued.len, queued.data, &queued.payload))
     }
 
-    /// Removes the message that [`Self::oldest`] has shown.
+    /// Removes the message that [`Self::oldest`] has shown, which is whole. Returns its store.
     #[inline(always)]
-    pub(crate) fn pop_oldest(&mut self) -> Option<Body> {
+    pub(crate) fn pop_oldest(&mut self) -> Option<Store> {
         self.len -= 1;
-        Some(self.main.pop_oldest()?.payload.body)
+        let mut store = None;
+        // Moving a whole entry costs more than its message did, and nothing else in it needs a drop.
+        std::mem::forget(self.main.pop_oldest(|queued| {
+            if let Body::Stored(stored) = &mut queued.payload.body {
+                store = Some(std::mem::replace(stored, Store::new(None, 0)));
+            }
+        }));
+        store
     }
 
     /// The oldest message that `pattern` matches.

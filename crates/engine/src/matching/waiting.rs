@@ -4,30 +4,22 @@ use tagwire_tag_match::Arrival;
 use tagwire_transport::View;
 
 use super::receiver::Receiver;
-use crate::credit::Budget;
 use crate::message::{Body, INLINE, Message, Payload, Place, Waiting};
 use crate::wire::{MAX_EAGER, Status};
 use crate::{EndpointId, Engine, Error, Peer};
-
-impl Body {
-    /// `None` if the system has no memory.
-    #[inline(always)]
-    pub(crate) fn copy_of(payload: View<'_>, budget: &mut Budget) -> Option<Self> {
-        if payload.len() <= INLINE {
-            let mut bytes = [0; INLINE];
-            return Some(Self::Inline { len: payload.copy_to(&mut bytes) as u8, bytes });
-        }
-        let store = budget.hold(payload.len())?;
-        store.room().fill_from(payload);
-        Some(Self::Stored(store))
-    }
-}
 
 impl Engine {
     /// Copies a whole payload so that it can wait. `None` if the system has no memory.
     #[inline]
     pub(crate) fn keep(&mut self, message: Message, payload: View<'_>) -> Option<Waiting> {
-        let body = Body::copy_of(payload, &mut self.endpoints[message.endpoint].budget)?;
+        let body = if payload.len() <= INLINE {
+            let mut bytes = [0; INLINE];
+            Body::Inline { len: payload.copy_to(&mut bytes) as u8, bytes }
+        } else {
+            let store = self.endpoints[message.endpoint].budget.hold(payload.len())?;
+            store.room().fill_from(payload);
+            Body::Stored(store)
+        };
         self.hold(message.peer);
         Some(Waiting { message, payload: body.into() })
     }

@@ -167,6 +167,17 @@ impl Consumer {
         behind
     }
 
+    /// Starts to fetch where a next body of `len` bytes will lie, if it is long.
+    #[doc(hidden)]
+    #[inline]
+    pub fn prefetch_body(&self, len: usize) {
+        if (INLINE_BODY + 1..=self.region.layout.max_body()).contains(&len) {
+            let body =
+                self.region.long_body(self.region.layout.place(self.released.data, len as u32));
+            (0..len).step_by(LINE).for_each(|at| prefetch::for_read(self.region.at(body + at)));
+        }
+    }
+
     /// The wrapping counts of data bytes that were released, and published.
     #[doc(hidden)]
     #[inline]

@@ -21,7 +21,10 @@ pub(super) struct Silence {
     since: Option<Instant>,
     data_read: u32,
     serial: u64,
-    /// The reads that have succeeded since it began.
+    /// The last look found the sender silent. If it computed behind that message, it is likely to
+    /// behind the next, for which there is then no waiting.
+    was_silent: bool,
+    /// The reads that have succeeded since the sender last sent.
     reads: u32,
 }
 
@@ -30,13 +33,15 @@ impl Silence {
     fn allowance(&mut self, data_read: u32, serial: u64) -> Option<usize> {
         let data = data_read.wrapping_sub(std::mem::replace(&mut self.data_read, data_read));
         let is_new = std::mem::replace(&mut self.serial, serial) != serial;
-        if data >= MIN_DATA || is_new && self.reads == 0 {
+        if data >= MIN_DATA {
             (self.since, self.reads) = (None, 0);
-            return None;
+            self.was_silent &= is_new;
+        } else if is_new {
+            self.since = None;
         }
         let [least, most] = TAKEN_AT_ONCE;
         let is_silent =
-            self.reads > 0 || self.since.get_or_insert_with(Instant::now).elapsed() >= SILENCE;
+            self.was_silent || self.since.get_or_insert_with(Instant::now).elapsed() >= SILENCE;
         is_silent.then(|| most.min(least << self.reads.min(8)))
     }
 
@@ -60,7 +65,8 @@ impl Silence {
         let cursor = Cursor::new(word, serial);
         let is_offered = || rest.each_ref().map(|word| word.load(Acquire)) == [address, len as u64];
         let mut position = cursor.position().filter(|_| is_offered());
-        if position == Some(at) {
+        self.was_silent = position == Some(at);
+        if self.was_silent {
             let into = into.take(most.min(len - at));
             process.read(address.wrapping_add(at as u64), into)?;
             match cursor.claim(at, into.len()) {

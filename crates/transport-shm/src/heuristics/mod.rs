@@ -2,7 +2,6 @@
 //! none looks at a payload. The README has the benchmark that justifies each.
 
 mod distance;
-mod full_ring;
 mod prefetch;
 #[allow(unsafe_code)]
 pub(crate) mod stream;
@@ -10,15 +9,14 @@ pub(crate) mod stream;
 use std::time::Duration;
 
 pub(crate) use distance::{Distance, LONG};
-pub(crate) use full_ring::FullRingWait;
 pub(crate) use prefetch::PrefetchPolicy;
 
 /// The shortest body that is written past the caches when the reader is far.
-pub(crate) const MIN_STREAMED: usize = 512;
+pub(crate) const MIN_STREAMED: usize = 2048;
 
-/// The longest body whose lines the reader fetches at once. A longer one gives the processor's own
-/// prefetcher the time to get going.
-pub(crate) const MAX_PREFETCHED: usize = 4096;
+/// The longest body that is fetched together with its slot, by a sender that answers and by a reader
+/// that waits for another like the last. One miss after the other would take half as long again.
+pub(crate) const MAX_WATCHED: usize = 512;
 
 /// A sender that has written no long body for this long is taken to be computing. One that polls
 /// begins a message, or answers the request for one, well within it.
@@ -33,5 +31,5 @@ pub(crate) const TAKEN_AT_ONCE: [usize; 2] = [64 << 10, 512 << 10];
 /// The kernel's copy is several times slower than the ring on lines that another core has just
 /// written, most of all a far one. It wins once the message has outgrown the caches.
 pub(crate) fn prefers_one_copy(len: usize, is_far: bool) -> bool {
-    len >= if is_far { 8 << 20 } else { 2 << 20 }
+    len >= if is_far { 16 << 20 } else { 2 << 20 }
 }

@@ -1,38 +1,33 @@
 //! Starts the sender's cache misses early. Writing a slot means taking its line from the
 //! receiver's core, which costs as much as all the rest of a short send.
 
-use tagwire_ring::spsc::{Producer, fills_slot};
+use tagwire_ring::spsc::Producer;
 
 /// A stream fetches after every few frames, and this many slots ahead. The receiver's own
 /// prefetcher takes back slots that are fetched much earlier.
 const STRIDE: u32 = 4;
 const AHEAD: u32 = 6;
-/// A run of frames that ends in an answer is a burst if it is this long. Another is likely to
-/// follow, so its slots are fetched at once.
-const MIN_BURST: u32 = 8;
-/// The most frames of a burst that are fetched for.
-const MAX_FETCHED: u32 = 64;
 
-/// Guesses from the order of frames whether a link carries a stream, bursts or a dialogue.
+/// So many frames in strict turns make a dialogue. Where frames cross, as in an exchange, fetching a
+/// reply's slot takes it from a reader that has yet to read the last one.
+const MIN_TURNS: u8 = 64;
+
+/// Guesses from the order of frames whether a link carries a stream or a dialogue.
 #[derive(Debug, Default)]
 pub(crate) struct PrefetchPolicy {
     /// Short frames sent since one was received, or a long one sent.
     run: u32,
-    /// For how many frames of this run the slots were fetched before it began.
-    fetched: u32,
-    fills_slots: bool,
+    /// How often in a row one frame has gone and one come back.
+    turns: u8,
 }
 
 impl PrefetchPolicy {
     #[inline(always)]
-    pub(crate) fn sent_short(&mut self, ring: &mut Producer, len: usize) {
+    pub(crate) fn sent_short(&mut self, ring: &mut Producer) {
         self.run = self.run.wrapping_add(1);
         if self.run.is_multiple_of(STRIDE) {
             std::hint::cold_path();
-            self.fills_slots = fills_slot(len);
-            if self.run > self.fetched {
-                ring.prefetch_slots(AHEAD);
-            }
+            ring.prefetch_slots(AHEAD);
         }
     }
 
@@ -43,15 +38,21 @@ impl PrefetchPolicy {
 
     /// A frame has arrived. Returns whether a short one is likely to follow it back.
     #[inline(always)]
-    pub(crate) fn expects_reply(&mut self, ring: &mut Producer) -> bool {
-        if self.run >= MIN_BURST {
-            std::hint::cold_path();
-            self.fetched = self.run.min(MAX_FETCHED);
-            let slots = if self.fills_slots { self.fetched } else { self.fetched / 2 + 1 };
-            ring.prefetch_slots_again(slots);
-        } else if self.run > 0 {
-            self.fetched = 0;
-        }
-        std::mem::take(&mut self.run) == 1
+    pub(crate) fn expects_reply(&mut self) -> bool {
+        let is_in_turn = std::mem::take(&mut self.run) == 1;
+        self.turns = if is_in_turn { self.turns.saturating_add(1) } else { 0 };
+        self.turns >= MIN_TURNS
+    }
+
+    /// Two frames have come together.
+    #[inline(always)]
+    pub(crate) fn saw_backlog(&mut self) {
+        self.turns = 0;
+    }
+
+    /// Whether the next frame is the first since one came.
+    #[inline(always)]
+    pub(crate) fn is_answering(&self) -> bool {
+        self.run == 0
     }
 }
