@@ -9,6 +9,7 @@ use std::task::Poll;
 use tagwire_connect::TransportKind;
 use tagwire_engine::Engine;
 use tagwire_transport::internal::{Claim, Takeover};
+use tagwire_transport::internal::{OneSided, Reach, Rights};
 use tagwire_transport::{
     Descriptor, Driver, Event, Frame, Greeting, LinkId, Offer, Pace, Pin, PullId, Sent, Settings,
     SetupError, Sleep, Span, SpanMut, Transport, Variable, Watcher,
@@ -91,6 +92,9 @@ erase! {
     fn pull(&mut, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool;
     fn abandon(&mut, link: LinkId, id: PullId);
     fn pin(&mut, memory: SpanMut) -> Option<Pin>;
+    fn reach(&, link: LinkId) -> Reach;
+    fn expose(&mut, window: SpanMut, rights: Rights) -> Option<(Pin, Offer)>;
+    fn access(&mut, link: LinkId, id: PullId, at: (Offer, usize), local: OneSided) -> bool;
     fn describe(&, link: LinkId) -> Option<String>;
 }
 

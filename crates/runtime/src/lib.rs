@@ -14,6 +14,8 @@ mod spill;
 mod spin;
 mod starvation;
 mod waker;
+#[doc(hidden)]
+pub mod window;
 mod wires;
 
 pub use config::{Config, probe};

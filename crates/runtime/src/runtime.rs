@@ -11,6 +11,7 @@ use crate::endpoint::EndpointState;
 use crate::report::Stalls;
 use crate::sleep::Alarm;
 use crate::spin::SpinBudget;
+use crate::window::Windows;
 use crate::{Waker, Wires, check_origin, system_error};
 
 // Owners on the poller, beside the transports.
@@ -44,7 +45,7 @@ pub struct Runtime {
     pub(crate) owner: ForkGuard,
     /// Progress calls until the next look at the poller.
     countdown: u32,
-    last_tick: i64,
+    pub(crate) last_tick: i64,
     pub(crate) next_look: NextLook,
     pub(crate) spin: SpinBudget,
     /// Made at the start, so that an outside loop can still wait at the descriptor limit.
@@ -52,6 +53,7 @@ pub struct Runtime {
     pub(crate) waker: Option<Waker>,
     pub(crate) stalls: Stalls,
     pub(crate) starvation_due: Option<Instant>,
+    pub(crate) windows: Windows,
     events: Vec<Event>,
 }
 
@@ -91,6 +93,7 @@ impl Runtime {
             waker: None,
             stalls: Stalls::default(),
             starvation_due: None,
+            windows: Windows::default(),
             events: Vec::with_capacity(64),
         })
     }
@@ -219,6 +222,7 @@ impl Runtime {
 
     pub(crate) fn tick(&mut self) {
         self.wires.tick();
+        self.reap_windows();
         self.relieve_starvation();
         for index in 0..self.states.len() {
             if let Some(deadline) = self.states[index].connector.next_deadline()

@@ -6,6 +6,7 @@ use std::task::Poll;
 use tagwire_connect::TransportKind;
 use tagwire_engine::{Engine, Wire};
 use tagwire_transport::internal::{Claim, Takeover};
+use tagwire_transport::internal::{OneSided, Reach, Rights};
 use tagwire_transport::{
     Descriptor, Event, Frame, Greeting, Header, LinkId, Loopback, Offer, Pace, Pin, Poller, PullId,
     Sent, SetupError, Sleep, Span, SpanMut, Transport, outlined,
@@ -190,6 +191,15 @@ impl Wires {
         (!pins.is_empty()).then(|| Box::new(pins) as Pin)
     }
 
+    /// Registers a window with the adapter, if there is one.
+    pub(crate) fn expose(&mut self, window: SpanMut, rights: Rights) -> Option<(Pin, Offer)> {
+        each!(self, |it| it.expose(window, rights)).flatten().next()
+    }
+
+    pub(crate) fn reach(&self, link: LinkId) -> Reach {
+        with!(@as_ref get self, self.route(link), |it| it.reach(link)).unwrap_or_default()
+    }
+
     pub(crate) fn ready(&mut self, event: Event) {
         let slot = self.owners.get(usize::from(event.owner)).map(|&(_, slot)| slot);
         with!(self, slot, |it| it.ready(event));
@@ -284,6 +294,10 @@ impl Wire for Wires {
 
     fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool {
         with!(self, self.route(link), |it| it.pull(link, id, offer, into)).unwrap_or(false)
+    }
+
+    fn access(&mut self, link: LinkId, id: PullId, at: (Offer, usize), local: OneSided) -> bool {
+        with!(self, self.route(link), |it| it.access(link, id, at, local)).unwrap_or(false)
     }
 
     fn abandon(&mut self, link: LinkId, id: PullId) {

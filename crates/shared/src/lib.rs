@@ -17,6 +17,7 @@ mod ranges;
 mod reactor;
 mod tables;
 mod waits;
+mod windows;
 
 use std::fmt;
 use std::sync::Arc;

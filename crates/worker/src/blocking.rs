@@ -178,7 +178,11 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         at: impl Into<RmaOptions>,
         data: &[T],
     ) -> Result<()> {
-        self.blocking().request(peer, Request::Write(at.into()), Slices::source(data))
+        let at = at.into();
+        if self.write_mapped(peer, &at, data.as_bytes()) {
+            return Ok(());
+        }
+        self.blocking().request(peer, Request::Write(at), Slices::source(data))
     }
 
     /// Starts a write of up to [`INJECT_SIZE`](crate::INJECT_SIZE) bytes, as [`Endpoint::inject`]
@@ -225,7 +229,11 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         at: impl Into<RmaOptions>,
         buffer: &mut [T],
     ) -> Result<()> {
-        self.blocking().request(peer, Request::Read(at.into()), Slices::target(buffer))
+        let at = at.into();
+        if self.read_mapped(peer, &at, buffer.as_mut_bytes()) {
+            return Ok(());
+        }
+        self.blocking().request(peer, Request::Read(at), Slices::target(buffer))
     }
 
     /// Combines `operands` with the elements of a peer's region. Each element changes atomically,
@@ -289,7 +297,7 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         at: impl Into<RmaOptions>,
         amount: T,
     ) -> Result<T> {
-        self.blocking().fetch(peer, Request::atomic::<T>(at, AtomicOp::Sum), amount, &[])
+        self.fetch_one((peer, at.into()), AtomicOp::Sum, amount, &[])
     }
 
     /// Sets one element of a peer's region to `new` if it is `expected`, and returns its old value.
@@ -311,14 +319,27 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
         expected: T,
         new: T,
     ) -> Result<T> {
-        let atomic = Request::atomic::<T>(at, AtomicOp::CompareSwap);
-        self.blocking().fetch(peer, atomic, new, &[expected])
+        self.fetch_one((peer, at.into()), AtomicOp::CompareSwap, new, &[expected])
     }
 
     /// Returns when every write, read and atomic that was posted towards `peer` has completed.
     /// Those that failed say so in their own completions.
     pub fn flush(&mut self, peer: Peer, timeout: impl Into<Option<Duration>>) -> Result<()> {
         self.blocking().request(peer, Request::Flush(0, timeout.into()), Slices::default())
+    }
+
+    #[inline(always)]
+    fn fetch_one<T: Atomic>(
+        &mut self,
+        (peer, at): (Peer, RmaOptions),
+        op: AtomicOp,
+        operand: T,
+        comparand: &[T],
+    ) -> Result<T> {
+        match self.fetch_mapped((peer, &at), op, operand, comparand) {
+            Some(old) => Ok(old),
+            None => self.blocking().fetch(peer, Request::atomic::<T>(at, op), operand, comparand),
+        }
     }
 
     fn inject_request(&mut self, peer: Peer, request: Request, mut data: Slices<'_>) -> Result<()> {

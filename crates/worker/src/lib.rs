@@ -35,6 +35,7 @@ mod scope;
 mod values;
 #[allow(unsafe_code)]
 mod waiting;
+mod window;
 #[allow(unsafe_code)]
 mod worker;
 
@@ -54,6 +55,7 @@ pub use tagwire_engine::{
 };
 pub use tagwire_runtime::{PeerEvent, WaitMode, Waker};
 pub use values::{Atomic, Plain, io_slice, io_slice_mut};
+pub use window::{RemoteWindow, Window, WindowKey, WindowMemory, WindowPath};
 pub use worker::Worker;
 
 /// The result of every call that can fail.

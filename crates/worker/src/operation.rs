@@ -139,6 +139,7 @@ impl Worker {
         mode: Mode,
     ) -> Result<OpId> {
         let action = request.action(memory.comparands, memory.target)?;
+        self.keep_up(report.queue);
         let (engine, wire) = self.runtime.parts()?;
         let flags = request.common().flags(report, mode);
         engine.submit(wire, endpoint, peer, action, memory.source, flags)

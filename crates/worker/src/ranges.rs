@@ -38,6 +38,7 @@ impl Listed<'_> {
     ) -> Result<OpId> {
         let RmaOptions { key, offset, data, common } = self.at;
         let access = ListAccess { key, offset, data, ranges: self.ranges.clone(), local };
+        worker.keep_up(report.queue);
         let (engine, wire) = worker.runtime.parts()?;
         let (fence, trigger) = (common.fence, common.trigger);
         let conduct = Conduct { report, pace, inject: false, fence, trigger };

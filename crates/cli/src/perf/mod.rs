@@ -8,6 +8,7 @@ mod messages;
 mod pair;
 mod plot;
 mod report;
+mod windows;
 mod workload;
 
 use std::io::{IsTerminal, Write};

@@ -10,6 +10,7 @@ use super::pair::Pair;
 const GROUPS: &[&[Kind]] = &[
     // In the order of the help.
     super::messages::KINDS,
+    super::windows::KINDS,
 ];
 
 const MAX_MESSAGES: usize = (1 << 17) - 1;

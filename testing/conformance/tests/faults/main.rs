@@ -21,3 +21,5 @@ mod servers;
 mod sharing;
 mod support;
 mod waiting;
+#[allow(unsafe_code)]
+mod windows;

@@ -30,6 +30,7 @@ mod styles;
 mod triggers;
 mod vectors;
 mod waiting;
+mod windows;
 
 use std::fmt::Debug;
 use std::time::Duration;

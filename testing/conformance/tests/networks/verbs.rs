@@ -4,9 +4,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use tagwire::TransportKind::{Shm, Tcp, Verbs};
-use tagwire::{Builder, ErrorKind, Tag};
+use tagwire::{Access, Builder, ErrorKind, Tag, WindowKey, WindowPath};
 use tagwire_conformance::{Lane, Node};
-use tagwire_testkit::{Rank, Ranks, replaying};
+use tagwire_testkit::{Rank, Ranks, check, pattern, replaying};
 
 use crate::{MIB, assert_passed_over, assert_unreachable, bounce, talk_over};
 
@@ -206,4 +206,75 @@ fn a_killed_peer_fails_the_transfers_under_way() {
             assert_all_fail(&mut node);
         });
     }
+}
+
+/// Rank 1 stops rank 0, and only then attaches its window, reads it and writes it.
+fn use_a_stopped_owners_window(node: &mut Node<'_>, path: WindowPath) {
+    const LEN: usize = 2 * MIB + 5;
+    let own = (node.index() == 0).then(|| node.allocate_window(LEN, Access::READ_WRITE).unwrap());
+    own.iter().for_each(|window| window.write(0, &pattern(LEN, 1)).unwrap());
+    let key = own.as_ref().map_or(Vec::new(), |window| window.key().to_bytes().to_vec());
+    let key = WindowKey::from_bytes(&node.rank.all_gather(&key)[0]).unwrap();
+    let (owner, mut bytes) = (node.peers[0], vec![0u8; LEN]);
+    if node.index() == 1 {
+        node.rank.stop(0);
+        let window = node.attach_window(owner, key, None).unwrap();
+        assert_eq!(window.path(), path, "{:?}", window.remark());
+        for len in [8, LEN] {
+            node.read(owner, window.at(0), &mut bytes[..len]).unwrap();
+            assert!(bytes[..len] == pattern(LEN, 1)[..len], "a read of {len} bytes is wrong");
+        }
+        let data = pattern(LEN, 2);
+        node.write(owner, window.at(0), &data[..8]).unwrap();
+        node.write(owner, window.at(8), &data[8..]).unwrap();
+        node.rank.resume(0);
+    }
+    node.rank.barrier();
+    if let Some(window) = own {
+        window.read(0, &mut bytes).unwrap();
+        check(&bytes, 2);
+    }
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn a_window_is_read_and_written_while_its_owner_is_stopped() {
+    Ranks::new(2).run(|rank| use_a_stopped_owners_window(&mut linked(rank), WindowPath::Adapter));
+}
+
+/// This is about shared memory, but the guest is the place that has Yama.
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn under_yama_a_process_without_privileges_maps_its_siblings_window() {
+    let scope = |value| shell(&format!("echo {value} >/proc/sys/kernel/yama/ptrace_scope"));
+    let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+    if !replaying() {
+        scope(1);
+    }
+    Ranks::new(2).wrap(0, &nobody).wrap(1, &nobody).run(|rank| {
+        let mut node = Node::join(rank, Lane::Only(Shm), &Builder::new().transports(Shm));
+        bounce(&mut node, 8);
+        let remark = node.peer_info(node.peers[1 - node.index()]).unwrap().remark.unwrap();
+        assert!(remark.contains("ptrace_scope"), "Yama is not at work: {remark}");
+        use_a_stopped_owners_window(&mut node, WindowPath::Mapped);
+    });
+    scope(0);
+}
+
+#[test]
+#[ignore = "needs testing/rigs/softroce-vm"]
+fn a_window_beyond_the_memlock_limit_is_served() {
+    with_memlock(Ranks::new(2), 0, 3 * MIB).run(|rank| {
+        let mut node = linked(rank);
+        let own = node.allocate_window(8 * MIB, Access::READ_WRITE).unwrap();
+        let key = WindowKey::from_bytes(&node.rank.all_gather(&own.key().to_bytes())[0]).unwrap();
+        if node.index() == 1 {
+            let owner = node.peers[0];
+            let window = node.attach_window(owner, key, None).unwrap();
+            assert!(window.remark().is_some_and(|it| it.contains("ulimit -l")), "{window:?}");
+            node.write(owner, window.at(0), &[7u64]).unwrap();
+            assert_eq!(node.fetch_add(owner, window.at(0), 1u64), Ok(7));
+        }
+        node.barrier();
+    });
 }

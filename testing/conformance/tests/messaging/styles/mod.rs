@@ -6,6 +6,7 @@ mod packed;
 mod reactor;
 mod serving;
 mod threads;
+mod windows;
 
 use std::ops::Deref;
 use std::time::{Duration, Instant};
