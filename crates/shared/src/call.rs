@@ -84,6 +84,8 @@ impl<'a> Call<'a> {
                 }
             }
             hub.collect(false);
+        } else if let Some(op) = hub.take_upgraded(id) {
+            self.op = Some(op);
         }
         match *hub.slot(id) {
             Slot::Succeeded(success) => {
@@ -102,6 +104,9 @@ impl<'a> Call<'a> {
     fn wait_on(&mut self, hub: &mut Hub, waker: Option<Waker>) -> Option<Outcome> {
         if let Some(failure) = Locked(self, hub).take() {
             return Some(self.finish_early(hub, Ok(Some(failure)), waker));
+        }
+        if waker.is_some() {
+            self.make_retractable(hub);
         }
         if let Some(op) = self.op.filter(|_| self.ends_on_event) {
             if let Some(outcome) = interrupt(&mut Locked(self, hub), op) {
@@ -142,6 +147,12 @@ impl<'a> Call<'a> {
         }
         let outcome = give_up(&mut Locked(self, hub), self.op, |_| timed_out());
         self.finish_early(hub, outcome, None)
+    }
+
+    /// Comes before the call sleeps, since others then make the progress.
+    fn make_retractable(&mut self, hub: &mut Hub) {
+        hub.hand_over();
+        self.op = self.id.and_then(|id| hub.take_upgraded(id)).or(self.op);
     }
 
     /// Never at the first look, which comes before any progress.
@@ -231,7 +242,11 @@ impl Mailbox for Locked<'_, '_> {
         match (ending, op) {
             // Without `op` there is one only if its post has panicked. It must not outlive the slot.
             (Ending::Recall, _) | (_, None) => hub.endpoint.recall(id.0, op),
-            (Ending::Retract, Some(op)) => hub.retract(op),
+            (Ending::Retract, Some(op)) => {
+                hub.hand_over();
+                let op = hub.take_upgraded(*id).unwrap_or(op);
+                hub.retract(op);
+            }
             (Ending::Cancel, Some(op)) => drop(hub.endpoint.cancel(op)),
         }
         hub.collect(*ending == Ending::Recall);

@@ -143,8 +143,8 @@ impl SharedEndpoint {
                 |hub, waker| {
                     let post = |hub: &mut Hub, id: CallId| {
                         hub.check_open()?;
-                        // SAFETY: `call` has settled or retracted it before `buffer` goes.
-                        unsafe { hub.endpoint.recv(id.0, &options, &buffer) }
+                        // SAFETY: `call` has taken its end or retracted it before `buffer` goes.
+                        unsafe { hub.endpoint.recv(id.0, &options, &buffer, &mut hub.provisional) }
                     };
                     call.advance(hub, waker, post, |hub, op, entry| {
                         op.and_then(|op| hub.endpoint.runtime().engine_mut().settle(op));

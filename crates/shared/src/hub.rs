@@ -18,7 +18,7 @@ use slab::Slab;
 use tagwire_engine::Entry;
 use tagwire_runtime::{Driven, Runtime, Wakeups};
 use tagwire_worker::internal::foreign::{Demand, poll_task, task_demand};
-use tagwire_worker::internal::{Buffers, Inside, Owned};
+use tagwire_worker::internal::{Buffers, Inside, Owned, Provisional};
 use tagwire_worker::{Endpoint, Error, ErrorKind, OpId, Result};
 
 use crate::callback_queue::Callbacks;
@@ -58,6 +58,12 @@ pub(crate) enum Interest {
 pub(crate) struct Hub {
     pub(crate) endpoint: Inside,
     calls: Slab<Slot>,
+    /// The receive of a future that is being polled, with nobody else at the lock in between. If its
+    /// message lands, the same poll returns it; so it cannot be dropped with the message in hand, and
+    /// need not be retractable yet.
+    pub(crate) provisional: Option<Provisional>,
+    /// The names of the receives that were made retractable later.
+    upgraded: HashMap<CallId, OpId>,
     /// The sleeping futures that have a timeout.
     deadlines: BTreeMap<(Instant, CallId), Waker>,
     /// By [`Interest`].
@@ -76,6 +82,8 @@ impl Hub {
             // SAFETY: only the progress thread and the calls here use the runtime, with its own wires.
             endpoint: unsafe { Inside::new(endpoint) },
             calls: Slab::new(),
+            provisional: None,
+            upgraded: HashMap::default(),
             deadlines: BTreeMap::new(),
             sleepers: Default::default(),
             callbacks: Callbacks::default(),
@@ -122,7 +130,21 @@ impl Hub {
     /// Frees the place of a call whose operation, if it had one, has been taken.
     #[inline]
     pub(crate) fn dismiss(&mut self, call: CallId) {
+        self.provisional = None;
         self.calls.remove(call.0 as usize);
+    }
+
+    /// Takes the new name of the call's receive, if that has been made retractable.
+    #[inline(always)]
+    pub(crate) fn take_upgraded(&mut self, call: CallId) -> Option<OpId> {
+        if self.upgraded.is_empty() { None } else { self.upgraded.remove(&call) }
+    }
+
+    #[cold]
+    fn upgrade(&mut self) {
+        let Some(receive) = self.provisional.take() else { return };
+        let (call, op) = self.endpoint.make_retractable(receive);
+        self.upgraded.extend(op.map(|op| (CallId(call), op)));
     }
 
     /// Frees a call's place, and its buffers, once its operation has ended.
@@ -135,7 +157,7 @@ impl Hub {
 
     #[cold]
     fn bury(&mut self, call: CallId, entry: Entry) {
-        self.dismiss(call);
+        self.calls.remove(call.0 as usize);
         let done = self.endpoint.complete(entry);
         if !done.buffers().is_empty() {
             self.drop_later(done);
@@ -252,7 +274,7 @@ impl Driven for Hub {
         self.endpoint.runtime()
     }
 
-    #[inline]
+    #[inline(always)]
     fn collect(&mut self, mut moved: bool) {
         let changes = self.endpoint.runtime().engine().counter_changes();
         moved |= std::mem::replace(&mut self.counter_changes, changes) != changes;
@@ -295,6 +317,13 @@ impl Driven for Hub {
                 return Some(first.key().0);
             }
             self.wakeups.wake([first.remove()]);
+        }
+    }
+
+    #[inline(always)]
+    fn hand_over(&mut self) {
+        if self.provisional.is_some() {
+            self.upgrade();
         }
     }
 

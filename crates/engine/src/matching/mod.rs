@@ -11,6 +11,7 @@ mod queues;
 mod receive;
 mod receiver;
 mod unexpected;
+mod upgrade;
 mod waiting;
 mod whole;
 

@@ -19,6 +19,14 @@ impl Engine {
         landing
     }
 
+    /// The receive that a transfer lands in.
+    pub(crate) fn receiver_of(&mut self, key: InKey) -> Option<&mut crate::matching::Receiver> {
+        match &mut self.inbound.get_mut(key)?.purpose {
+            Purpose::Matched(_, receiver) => Some(receiver),
+            _ => None,
+        }
+    }
+
     /// Fails the receive that a message is landing in, and lets the message go on without it.
     pub(crate) fn unmatch(&mut self, wire: &mut impl Wire, key: InKey, error: Error) {
         let Some(inbound) = self.inbound.get_mut(key) else { return };

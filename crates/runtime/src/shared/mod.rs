@@ -18,7 +18,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use tagwire_engine::Error;
-use tagwire_transport::{Descriptor, ForkGuard};
+use tagwire_transport::{Descriptor, ForkGuard, outlined};
 
 use self::background::{Background, Posture};
 use self::reactor::Reactor;
@@ -47,6 +47,9 @@ pub trait Driven: Send + 'static {
     fn expire(&mut self) -> Option<Instant> {
         None
     }
+
+    /// The lock has passed from one wait to anybody else.
+    fn hand_over(&mut self) {}
 
     /// Whether several tasks are polling, so that each should be brief.
     fn is_crowded(&self) -> bool {
@@ -112,6 +115,8 @@ struct Inner<T> {
     background: Background,
     /// A caller has made progress since the thread last looked, and nobody relies on the thread.
     attended: bool,
+    /// How often the lock has been taken.
+    visits: u64,
     is_stopped: bool,
     thread: Option<JoinHandle<()>>,
     callers_spin: SpinBudget,
@@ -148,6 +153,7 @@ impl<T: Driven> Shared<T> {
                 value,
                 background: Background::default(),
                 attended: false,
+                visits: 1,
                 is_stopped: false,
                 thread: None,
                 callers_spin: SpinBudget::default(),
@@ -182,14 +188,26 @@ impl<T: Driven> Shared<T> {
         }
     }
 
-    /// Poison is ignored: after a panic, operations must still be taken back.
     #[inline]
     fn lock(&self) -> MutexGuard<'_, Inner<T>> {
-        match self.inner.try_lock() {
+        self.lock_again(&mut 0)
+    }
+
+    /// For one who notes each of its visits in `last`. Poison is ignored: after a panic, operations
+    /// must still be taken back.
+    #[inline(always)]
+    fn lock_again(&self, last: &mut u64) -> MutexGuard<'_, Inner<T>> {
+        let mut inner = match self.inner.try_lock() {
             Ok(inner) => inner,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => self.queue_for_lock(),
+        };
+        if *last != inner.visits {
+            inner.value.hand_over();
         }
+        inner.visits += 1;
+        *last = inner.visits;
+        inner
     }
 
     #[cold]
@@ -214,7 +232,7 @@ impl<T: Driven> Shared<T> {
     }
 
     /// Unlocks for a caller that may not come back, leaving the thread fit to carry on.
-    #[inline]
+    #[inline(always)]
     fn leave(&self, mut inner: MutexGuard<'_, Inner<T>>) {
         inner.value.collect(false);
         let is_awaited = inner.value.is_awaited();
@@ -223,7 +241,7 @@ impl<T: Driven> Shared<T> {
             Posture::Running => false,
             Posture::Napping => is_awaited,
             // Whatever the caller did may have undone the arming.
-            Posture::Asleep => inner.arm() != Ok(true),
+            Posture::Asleep => outlined(|| inner.arm() != Ok(true)),
         };
         self.unlock(inner, rouse);
     }

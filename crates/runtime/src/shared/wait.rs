@@ -15,7 +15,7 @@ use crate::{WaitMode, check_origin, system_error};
 /// The most progress calls for which a thread keeps the lock, and for which a task keeps its
 /// executor. Between such bursts they read the clock.
 const THREAD_BURST: u32 = 128;
-const TASK_BURST: u32 = 32;
+const TASK_BURST: u32 = 48;
 /// A wait that is shorter makes no bursts.
 const BRIEF: Duration = Duration::from_micros(100);
 /// The longest sleep of a wait that can be interrupted.
@@ -35,6 +35,7 @@ pub struct Patience {
     idle_since: Option<Instant>,
     spent: bool,
     is_brief: bool,
+    last_visit: u64,
 }
 
 impl Patience {
@@ -83,7 +84,7 @@ impl Patience {
 impl<T: Driven> Shared<T> {
     /// Polls for what `look` finds. When `look` is given a waker and finds nothing, it must see to
     /// it that the waker is woken once it may find something.
-    #[inline]
+    #[inline(always)]
     pub fn poll<R>(
         &self,
         spin: &mut Patience,
@@ -93,12 +94,14 @@ impl<T: Driven> Shared<T> {
         if spin.mode.is_none() && IS_INTERRUPTED.get().is_some() {
             *spin = Patience { mode: Some(WaitMode::Sleep), ..Patience::default() };
         }
-        let found = self.step(spin, || context.waker().clone(), &mut look)?;
-        if found.is_none() && !spin.spent {
+        if let Some(found) = self.step(spin, || context.waker().clone(), &mut look)? {
+            return Poll::Ready(Ok(found));
+        }
+        if !spin.spent {
             // Through the executor, so that its other tasks run meanwhile.
             context.waker().wake_by_ref();
         }
-        found.map(Ok).map_or(Poll::Pending, Poll::Ready)
+        Poll::Pending
     }
 
     /// Like [`Shared::poll`], blocking without the lock. `None` once the time is up.
@@ -161,7 +164,7 @@ impl<T: Driven> Shared<T> {
         look: &mut impl FnMut(&mut T, Option<Waker>) -> Option<R>,
     ) -> Result<Option<R>, Error> {
         check_origin(&self.origin)?;
-        let mut inner = self.lock();
+        let mut inner = self.lock_again(&mut spin.last_visit);
         let mut moved = None;
         // One call of `look` serves before and after the progress, so that it is inlined once.
         loop {

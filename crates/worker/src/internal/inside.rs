@@ -3,9 +3,10 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use tagwire_engine::{Entry, Report, Started, Target, When};
+use tagwire_engine::internal::Habits;
+use tagwire_engine::{Entry, Report, Started, Target, Wanted, When};
 use tagwire_runtime::Runtime;
-use tagwire_transport::{Pace, outlined};
+use tagwire_transport::{Pace, SpanMut, outlined};
 
 use crate::Worker;
 use crate::loans::{Buffers, Lending};
@@ -35,6 +36,15 @@ pub enum Owned<'a> {
     /// A receive into a new vector of at most this length. Its message stays the engine's until
     /// [`Inside::settle`].
     RecvVec(RecvOptions, usize),
+}
+
+/// A receive on the engine's short path, which cannot give a message back that has landed.
+#[derive(Debug)]
+pub struct Provisional {
+    call: u64,
+    op: OpId,
+    wanted: Wanted,
+    into: SpanMut,
 }
 
 impl Owned<'_> {
@@ -143,22 +153,42 @@ impl Inside {
         }
     }
 
-    /// Starts the receive of `call`, whose message stays the engine's until it is settled.
+    /// Starts the receive of `call`. If it leaves `provisional` empty, its message stays the
+    /// engine's until it is settled; else that holds only after [`Inside::make_retractable`].
     ///
     /// # Safety
-    /// `buffer` must be neither used nor dropped until the operation is settled or retracted.
-    #[inline]
+    /// `buffer` must be neither used nor dropped until the operation is settled or retracted, or has
+    /// completed while it was provisional.
+    #[inline(always)]
     pub unsafe fn recv(
         &mut self,
         call: u64,
         options: &RecvOptions,
         buffer: &Buffer,
+        provisional: &mut Option<Provisional>,
     ) -> Result<Started> {
         buffer.check_writable()?;
         // SAFETY: the buffer is writable, and the caller vouches for the time.
-        let target = Target::Retractable(unsafe { span_mut(buffer.memory()) }.into());
-        let (id, report) = (self.id, self.report_for(call));
-        self.0.start_recv_into(id, *options, target, report).map(Started::Pending)
+        let (id, into, report) =
+            (self.id, unsafe { span_mut(buffer.memory()) }, self.report_for(call));
+        if options.claim.is_some()
+            || options.common.trigger.is_some()
+            || options.habits != Habits::default()
+        {
+            return outlined(move || {
+                let target = Target::Retractable(into.into());
+                self.0.start_recv_into(id, *options, target, report).map(Started::Pending)
+            });
+        }
+        let op = self.0.start_recv(id, *options, into, report)?;
+        *provisional = Some(Provisional { call, op, wanted: options.wanted, into });
+        Ok(Started::Pending(op))
+    }
+
+    /// Returns the receive's call and, unless it has completed, its new name.
+    pub fn make_retractable(&mut self, it: Provisional) -> (u64, Option<OpId>) {
+        let (sought, report) = ((self.id, it.wanted), self.report_for(it.call));
+        (it.call, self.runtime().engine_mut().make_retractable(it.op, sought, it.into, report))
     }
 
     /// Tidies up after silent operations, and returns whether one of them has failed.
