@@ -39,8 +39,14 @@ const UNKNOWN_TO: &[(&[&str], &[&str])] = &[
 ];
 
 /// These test the crates in the layers, so they may depend on any; none may depend on them.
-const SUITES: &[&str] =
-    &["tagwire-bench", "tagwire-compat", "tagwire-conformance", "tagwire-sim", "tagwire-soak"];
+const SUITES: &[&str] = &[
+    "kv-store",
+    "tagwire-bench",
+    "tagwire-compat",
+    "tagwire-conformance",
+    "tagwire-sim",
+    "tagwire-soak",
+];
 
 /// These depend on no crate here, and are at most a dev-dependency of one.
 const TOOLS: &[&str] = &["xtask", "tagwire-testkit"];
