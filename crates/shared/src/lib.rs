@@ -33,7 +33,8 @@ pub use self::multi_recv::MultiRecv;
 pub use self::reactor::Reactor;
 
 /// A cloneable handle to an endpoint that any thread or task can use. A thread of its own makes
-/// progress in the background, so peers' accesses finish while the program computes.
+/// progress in the background, so peers' accesses finish while the program computes. An event
+/// loop can take its place: see [`Reactor`].
 ///
 /// | Style | Start with | Buffers |
 /// |---|---|---|

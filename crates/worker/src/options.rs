@@ -55,8 +55,8 @@ macro_rules! common_options {
             self
         }
 
-        /// How long a blocking call may take; by default it has no limit. Calls that do not block
-        /// refuse a timeout.
+        /// How long a blocking call or a future may take; by default it has no limit. Calls that do
+        /// not wait refuse a timeout.
         #[inline]
         pub fn timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
             self.common.timeout = timeout.into();

@@ -252,3 +252,59 @@ fn ended_peers_pile_up_neither_at_a_server_nor_at_a_client_of_one_that_restarts(
         until(|| server.peers().len() <= 256);
     });
 }
+
+#[test]
+fn the_owner_of_a_dropped_futures_buffer_may_use_the_endpoint_as_it_goes() {
+    struct Arena(Vec<u8>, SharedEndpoint, tagwire::Peer);
+    impl AsRef<[u8]> for Arena {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    impl Drop for Arena {
+        fn drop(&mut self) {
+            self.1.inject(self.2, Tag(2), b"freed").unwrap();
+        }
+    }
+    on_shared(1, |member| {
+        let own = member.peers[0];
+        let arena = || tagwire::Buffer::from_owner(Arena(vec![1], member.endpoint.clone(), own));
+        let region = member.register(arena(), Access::READ).unwrap();
+        let key = member.key(region).unwrap();
+        let mut byte = [0u8];
+        member.read(own, key, &mut byte).unwrap();
+        assert_eq!(byte, [1]);
+
+        let gate = member.open_counter().unwrap();
+        let held = SendOptions::tagged(Tag(1)).after(gate, 1);
+        assert!(block_on(poll_once(member.send_async(own, held, arena()))).is_none());
+        assert!(block_on(poll_once(member.send_vectored_async(own, held, [arena()]))).is_none());
+        let held = RmaOptions::new(key, 0).after(gate, 1);
+        assert!(block_on(poll_once(member.write_async(own, held, arena()))).is_none());
+        drop(member.deregister(region).unwrap());
+        (0..4).for_each(|_| assert_eq!(member.recv_vec(Tag(2), 8).unwrap().1, b"freed"));
+    });
+}
+
+/// The first poll leaves each receive on the short path, and the next one's makes it retractable.
+#[test]
+fn receive_futures_match_in_the_order_of_their_first_polls_and_dropped_ones_lose_nothing() {
+    on_shared(2, |member| {
+        let (other, _) = member.next_and_previous();
+        let receive = |_| Box::pin(member.endpoint.recv_async(Tag(1), vec![0u64]));
+        let mut receives = Vec::from_iter((0..6).map(receive));
+        receives.iter_mut().for_each(|it| assert!(block_on(poll_once(it)).is_none()));
+        member.rank.barrier();
+        let matched = SendOptions::tagged(Tag(1)).level(Level::Matched);
+        (0..6u64).for_each(|n| member.endpoint.send(other, matched, &[n]).unwrap());
+        member.rank.barrier();
+
+        let value = |got: Result<(_, tagwire::Buffer), Rejected>| {
+            got.unwrap().1.as_slice::<u64>().unwrap()[0]
+        };
+        for (n, receive) in receives.into_iter().enumerate().rev().filter(|(n, _)| n % 2 == 0) {
+            assert_eq!(value(block_on(receive)), n as u64);
+        }
+        assert_eq!([(); 3].map(|()| value(block_on(receive(0)))), [1, 3, 5]);
+    });
+}
