@@ -5,7 +5,7 @@ use crate::{ClaimId, Engine, Trigger, Wanted};
 
 pub use crate::link::inject::*;
 pub use crate::memory::{LEVELS, Layout, Level, MakeSpill, Spill};
-pub use crate::rma::{ListAccess, Local, PING_KEY, set_origin};
+pub use crate::rma::{ListAccess, Local, set_origin};
 pub use crate::window::{Pages, Place, Route, Terms};
 pub use crate::wire::Features;
 

@@ -7,6 +7,7 @@ mod list;
 mod outbound;
 mod peer;
 mod pending;
+mod ping;
 mod post;
 mod state;
 mod teardown;

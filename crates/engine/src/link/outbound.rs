@@ -8,7 +8,7 @@ use super::state::{Links, Phase};
 use crate::completion::Armed;
 use crate::engine::Endpoint;
 use crate::memory::Block;
-use crate::rma::{PING_KEY, Served};
+use crate::rma::Served;
 use crate::slab::{Handle, InKey, OutKey, Slab};
 use crate::wire::{Status, header, kind, status_header};
 use crate::{
@@ -21,6 +21,8 @@ pub(super) enum Job {
     User { action: Action, report: Report, fence: bool },
     /// Answers the peer's read named `to`, which has cost so many envelopes.
     Reply { to: u64, served: Option<Served>, envelopes: usize },
+    /// Asks for an answer, and for credit for so many bytes.
+    Ping { report: Report, lacks: u32 },
     /// Moves some of a list's ranges.
     Piece { action: Action, of: OutKey },
 }
@@ -104,14 +106,14 @@ impl Outbound {
     pub(crate) fn action(&self) -> Option<&Action> {
         match &self.job {
             Job::User { action, .. } | Job::Piece { action, .. } => Some(action),
-            Job::Reply { .. } => None,
+            Job::Reply { .. } | Job::Ping { .. } => None,
         }
     }
 
     pub(crate) fn action_mut(&mut self) -> Option<&mut Action> {
         match &mut self.job {
             Job::User { action, .. } | Job::Piece { action, .. } => Some(action),
-            Job::Reply { .. } => None,
+            Job::Reply { .. } | Job::Ping { .. } => None,
         }
     }
 
@@ -200,7 +202,6 @@ impl Action {
         match self {
             Self::Send(message) => (message.channel != Channel::Private).then_some(Counted::Send),
             Self::Write { .. } | Self::Atomic { fetch: None, .. } => Some(Counted::Write),
-            Self::Read { key: PING_KEY, into, .. } if into.capacity() == 0 => None,
             Self::Read { .. } | Self::Atomic { .. } => Some(Counted::Read),
             Self::Flush => None,
         }
@@ -265,7 +266,10 @@ impl Engine {
         endpoint: EndpointId,
         mut test: impl FnMut(&Report) -> bool,
     ) -> Vec<OutKey> {
-        let mut passes = |job: &Job| matches!(job, Job::User { report, .. } if test(report));
+        let mut passes = |job: &Job| match job {
+            Job::User { report, .. } | Job::Ping { report, .. } => test(report),
+            _ => false,
+        };
         self.outbound.select(|it| it.endpoint == endpoint && passes(&it.job))
     }
 
@@ -341,7 +345,7 @@ impl Engine {
         }
     }
 
-    /// Ends an operation that no user of this side has posted.
+    /// Ends an operation that has no action of a user of this side.
     #[inline(never)]
     fn finish_unreported(&mut self, key: OutKey, outcome: Result<(), Error>) {
         let Outbound { endpoint, peer, ref job, .. } = self.outbound[key];
@@ -351,6 +355,15 @@ impl Engine {
                 (0..envelopes).for_each(|_| self.release(peer));
             }
             Job::Piece { of, .. } => self.end_piece(of, key, outcome),
+            Job::Ping { report, .. } => {
+                let detail = Detail::new(&report, OpKind::Flush, 0);
+                self.queues.finish(
+                    &report,
+                    Some(peer),
+                    detail,
+                    outcome.map_err(|it| it.about(peer)),
+                );
+            }
             Job::User { .. } => {}
         }
         self.outbound.discard(key);

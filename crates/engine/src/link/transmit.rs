@@ -221,6 +221,9 @@ impl<W: Wire> Sender<'_, W> {
     /// Sends the first frame of the oldest operation, or the next piece of an atomic.
     fn request(&mut self, key: OutKey) -> Step {
         let (op, link) = (&self.engine.outbound[key], &self.engine.links[self.id]);
+        if let Job::Ping { lacks, .. } = op.job {
+            return self.ping(key, lacks);
+        }
         let Job::User { fence, .. } = &op.job else { return Step::Idle };
         if *fence && !op.has_begun() && link.state.begun > 0 {
             return Step::Idle;

@@ -14,5 +14,4 @@ pub use self::piece::{ListAccess, Local};
 pub use self::ranges::{RangePair, Ranges};
 pub(crate) use self::region::Regions;
 pub use self::region::{Access, RemoteKey, set_origin};
-pub use self::target::PING_KEY;
 pub(crate) use self::target::Served;

@@ -5,17 +5,11 @@ use zerocopy::TryFromBytes;
 
 use crate::credit::Credit;
 use crate::rendezvous::{Inbound, Purpose};
-use crate::wire::{
-    ATOMIC_PIECE, Arrived, MAX_EAGER, Status, Transfer, Violation, flag, kind, status_header,
-};
+use crate::wire::{ATOMIC_PIECE, Arrived, Status, Transfer, Violation, flag, kind, status_header};
 use crate::{
     Access, AtomicOp, Channel, Counted, Detail, EndpointId, Engine, Gather, OpKind, Peer, RegionId,
-    RemoteKey, Report, Scalar, Scatter, Tag, When,
+    Report, Scalar, Scatter, Tag, When,
 };
-
-/// An empty read with this key only asks for an answer, so no counter counts it. Its offset is
-/// the bytes of credit that its sender lacks.
-pub const PING_KEY: RemoteKey = RemoteKey::from_bits(u64::from_be_bytes(*b"tw-ping?"));
 
 /// A peer's read or write, as this side's program sees it once it has ended.
 #[derive(Clone, Copy, Debug)]
@@ -98,9 +92,6 @@ impl Engine {
     pub(crate) fn on_read(&mut self, mut frame: Arrived<'_>) -> Result<(), Violation> {
         let transfer @ Transfer { id: to, offset, len, .. } = self.admit_access(&mut frame)?;
         let id = frame.link;
-        if frame.header.word == PING_KEY.to_bits() && len == 0 {
-            self.widen(id, offset.min(MAX_EAGER));
-        }
         match self.regions.locate(frame.header.word, offset, len, Access::READ) {
             Ok((region, memory)) => {
                 let served = Served::new(region, &frame, transfer, len);

@@ -117,6 +117,7 @@ impl Engine {
             kind::READ => self.on_read(frame),
             kind::READ_RANGES => self.on_piece(frame),
             kind::ATOMIC => self.on_atomic(frame),
+            kind::PING => self.on_ping(frame),
             kind::FETCH => self.on_fetch(frame),
             kind::RESULT | kind::DONE => self.on_answer(frame),
             kind::CANCEL | kind::WITHDRAW => self.on_second_thoughts(frame),

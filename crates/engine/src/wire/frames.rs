@@ -46,6 +46,8 @@ pub(crate) mod kind {
     // Requests of `Features::RANGES`: one piece of a list each.
     pub(crate) const WRITE_RANGES: u8 = 19;
     pub(crate) const READ_RANGES: u8 = 20;
+    /// The request of `Features::PING`.
+    pub(crate) const PING: u8 = 31;
 }
 
 pub(crate) mod flag {
@@ -77,8 +79,10 @@ impl Features {
     pub const NO_MEMORY: Self = Self(1);
     /// Reads and writes may be of lists of ranges.
     pub const RANGES: Self = Self(1 << 1);
+    /// A side may ask for an answer and for credit, with no other effect.
+    pub const PING: Self = Self(1 << 7);
     /// All that this release knows.
-    pub const ALL: Self = Self(Self::NO_MEMORY.0 | Self::RANGES.0);
+    pub const ALL: Self = Self(Self::NO_MEMORY.0 | Self::RANGES.0 | Self::PING.0);
 
     pub(crate) fn has(self, feature: Self) -> bool {
         self.0 & feature.0 == feature.0

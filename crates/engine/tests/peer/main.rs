@@ -5,5 +5,6 @@ mod credit;
 mod faulty;
 mod golden;
 mod loss;
+mod ping;
 mod ranges;
 mod rig;

@@ -2,15 +2,11 @@
 
 use tagwire_engine::internal as engine;
 
-use crate::operation::{Memory, Request};
 use crate::options::Common;
-use crate::raw::Mode;
 pub use tagwire_runtime::Patience;
 
 pub use crate::worker::task::{Demand, Ended, Task, TaskPort, poll_task, task_demand, with_task};
-use crate::{
-    Access, EndpointId, OpId, Peer, QueueId, RegionId, RemoteKey, Result, RmaOptions, Worker,
-};
+use crate::{Access, EndpointId, OpId, Peer, QueueId, RegionId, RemoteKey, Result, Worker};
 
 /// Whether the transport would accept the peer's next frame without sending it.
 #[inline(always)]
@@ -68,8 +64,8 @@ pub fn ping(
     len: usize,
     queue: QueueId,
 ) -> Result<OpId> {
-    let read = Request::Read(RmaOptions::new(engine::PING_KEY, len));
-    worker.submit(to, read, Memory::default(), Common::default().report(queue)?, Mode::Now)
+    let (engine, wire) = worker.runtime.parts()?;
+    engine.ping(wire, to, len, Common::default().report(queue)?)
 }
 
 /// Like [`Worker::register_raw`], but never pinned unless `may_pin`, and with the first byte at
