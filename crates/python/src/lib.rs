@@ -18,6 +18,7 @@ mod request;
 #[allow(unsafe_code)]
 mod span;
 mod waiting;
+mod windows;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
@@ -28,9 +29,10 @@ mod _native {
         group::Group,
         outcome::Status,
         peers::Peer,
-        regions::{Region, atomic, read, wait_notice, write},
+        regions::{Ranges, Region, atomic, read, wait_notice, write},
         request::{Operation, wait_any},
         span::Span,
+        windows::{RemoteWindow, allocate_window},
     };
 
     #[pymodule_export]

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use tagwire::{Access, Buffer, OpKind, RegionId, RemoteKey, RmaOptions, SharedEndpoint};
+use tagwire::{Access, Buffer, OpKind, RangePair, RegionId, RemoteKey, RmaOptions, SharedEndpoint};
 
 use crate::arguments::{Timeout, Unsigned};
 use crate::endpoint::{Endpoint, Ran};
 use crate::loan::{self, release_returned};
-use crate::outcome::Value;
+use crate::outcome::{Value, raise};
 
 pub(crate) fn access(readable: bool, writable: bool) -> Access {
     match (readable, writable) {
@@ -52,6 +52,23 @@ impl Region {
     }
 }
 
+#[pyclass(frozen, module = "tagwire._native")]
+pub(crate) struct Ranges(tagwire::Ranges);
+
+#[pymethods]
+impl Ranges {
+    #[new]
+    fn new(triples: Vec<[Unsigned; 3]>) -> PyResult<Self> {
+        let triples = triples.into_iter().map(|triple| triple.map(|it| it.0 as usize));
+        let pairs = triples.map(|[local, remote, len]| RangePair { local, remote, len });
+        tagwire::Ranges::new(pairs).map(Self).map_err(raise)
+    }
+
+    fn nbytes(&self) -> usize {
+        self.0.bytes()
+    }
+}
+
 /// A peer, a key, an offset and a timeout.
 type Place<'py> = (Bound<'py, PyAny>, u64, Unsigned, Timeout);
 
@@ -66,16 +83,22 @@ pub(crate) fn read(
     endpoint: &Endpoint,
     into: &Bound<'_, PyAny>,
     place: Place<'_>,
+    ranges: Option<&Ranges>,
     wait: bool,
 ) -> Ran {
-    let (peer, at) = locate(endpoint, place)?;
+    let ((peer, at), ranges) = (locate(endpoint, place)?, ranges.map(|it| it.0.clone()));
     let mut buffer = loan::target(into)?;
     if wait {
-        return endpoint
-            .block(into.py(), move |it| it.read(peer, at, buffer.as_mut()).map(Value::from));
+        return endpoint.block(into.py(), move |it| match &ranges {
+            Some(ranges) => it.read_ranges(peer, at, ranges, buffer.as_mut()).map(Value::from),
+            None => it.read(peer, at, buffer.as_mut()).map(Value::from),
+        });
     }
     endpoint.start(into.py(), |it| async move {
-        it.read_async(peer, at, buffer).await?;
+        match ranges {
+            Some(ranges) => it.read_ranges_async(peer, at, &ranges, buffer).await?,
+            None => it.read_async(peer, at, buffer).await?,
+        };
         Ok(Value::None)
     })
 }
@@ -85,17 +108,23 @@ pub(crate) fn write(
     endpoint: &Endpoint,
     data: &Bound<'_, PyAny>,
     place: Place<'_>,
+    ranges: Option<&Ranges>,
     notice: Option<Unsigned>,
     wait: bool,
 ) -> Ran {
-    let (peer, at) = locate(endpoint, place)?;
+    let ((peer, at), ranges) = (locate(endpoint, place)?, ranges.map(|it| it.0.clone()));
     let (at, buffer) = (notice.map_or(at, |notice| at.data(notice.0)), loan::source(data)?);
     if wait {
-        return endpoint
-            .block(data.py(), move |it| it.write(peer, at, buffer.as_ref()).map(Value::from));
+        return endpoint.block(data.py(), move |it| match &ranges {
+            Some(ranges) => it.write_ranges(peer, at, ranges, buffer.as_ref()).map(Value::from),
+            None => it.write(peer, at, buffer.as_ref()).map(Value::from),
+        });
     }
     endpoint.start(data.py(), |it| async move {
-        it.write_async(peer, at, buffer).await?;
+        match ranges {
+            Some(ranges) => it.write_ranges_async(peer, at, &ranges, buffer).await?,
+            None => it.write_async(peer, at, buffer).await?,
+        };
         Ok(Value::None)
     })
 }

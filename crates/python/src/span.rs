@@ -25,6 +25,11 @@ impl Span {
         let (address, len) = (bytes.as_mut_ptr().expose_provenance(), bytes.len());
         Self { _owner: Arc::new(bytes), address, len, format: None, is_read_only: false }
     }
+
+    pub(crate) fn of_window(window: tagwire::Window) -> Self {
+        let (address, len) = (window.as_ptr().expose_provenance(), window.len());
+        Self { _owner: Arc::new(window), address, len, format: None, is_read_only: false }
+    }
 }
 
 #[pymethods]

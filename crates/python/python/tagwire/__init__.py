@@ -29,8 +29,9 @@ from ._errors import (
 from ._group import Agreement, Group
 from ._job import Job
 from ._native import Peer, Status
-from ._regions import Notice, Region, RemoteKey
+from ._regions import Notice, Ranges, Region, RemoteKey
 from ._request import Request, wait_all, wait_any
+from ._windows import RemoteWindow, Window, WindowKey
 
 __all__ = [
     "AbortedError",
@@ -47,14 +48,18 @@ __all__ = [
     "PeerClosedError",
     "PeerError",
     "PeerFailedError",
+    "Ranges",
     "Region",
     "RemoteKey",
+    "RemoteWindow",
     "Request",
     "Settings",
     "Status",
     "TimedOutError",
     "TruncatedError",
     "UnreachableError",
+    "Window",
+    "WindowKey",
     "wait_all",
     "wait_any",
 ]

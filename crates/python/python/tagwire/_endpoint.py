@@ -10,6 +10,7 @@ from ._messages import Messages
 from ._native import Peer
 from ._regions import RemoteAccess
 from ._request import Request
+from ._windows import Windows
 
 
 class Settings(TypedDict, total=False):
@@ -35,7 +36,7 @@ class Settings(TypedDict, total=False):
     """How long closing may take to deliver. Default 5."""
 
 
-class Endpoint(Messages, RemoteAccess):
+class Endpoint(Messages, RemoteAccess, Windows):
     """Sends, receives and serves memory. Any thread may use it.
 
     >>> with tagwire.Endpoint() as a, tagwire.Endpoint() as b:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import weakref
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from . import _native
@@ -48,6 +49,28 @@ class Region:
         self.close()
 
 
+class Ranges:
+    """A list of ranges that one read or write moves. It can be used many times.
+
+    Each is `(local, remote, nbytes)`: where it begins in the local buffer, where it
+    begins after the call's `offset`, and its length, all in bytes. They must not overlap
+    on the side that is written. A bad one fails the call before anything is touched.
+    """
+
+    nbytes: int
+    """Their total length."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int, int]]) -> None:
+        # An array of three columns is far quicker to go through as lists.
+        as_list = getattr(ranges, "tolist", None)
+        self._native = _native.Ranges(as_list() if as_list else list(ranges))
+        self.nbytes = self._native.nbytes()
+
+
+def _listed(ranges: Ranges | None) -> _native.Ranges | None:
+    return None if ranges is None else ranges._native
+
+
 class RemoteAccess:
     """An `offset` counts bytes from the start of the peer's region or window."""
 
@@ -64,11 +87,12 @@ class RemoteAccess:
         key: RemoteKey,
         offset: int = 0,
         *,
+        ranges: Ranges | None = None,
         timeout: float | None = None,
     ) -> None:
-        """Fills `into` from a peer's memory."""
+        """Fills `into`, or only its `ranges`, from a peer's memory."""
         place = (peer, key.bits, offset, timeout)
-        _native.read(self._native, into, place, True)
+        _native.read(self._native, into, place, _listed(ranges), True)
 
     def iread(
         self,
@@ -77,11 +101,12 @@ class RemoteAccess:
         key: RemoteKey,
         offset: int = 0,
         *,
+        ranges: Ranges | None = None,
         timeout: float | None = None,
     ) -> Request[None]:
         """Starts `read`."""
         place = (peer, key.bits, offset, timeout)
-        return Request(self, _native.read(self._native, into, place, False))
+        return Request(self, _native.read(self._native, into, place, _listed(ranges), False))
 
     def write(
         self,
@@ -90,15 +115,16 @@ class RemoteAccess:
         key: RemoteKey,
         offset: int = 0,
         *,
+        ranges: Ranges | None = None,
         notice: int | None = None,
         timeout: float | None = None,
     ) -> None:
-        """Writes `data` and returns once the bytes are there.
+        """Writes `data`, or only its `ranges`, and returns once the bytes are there.
 
         The peer's `wait_notice` then returns `notice`, if one is given.
         """
         place = (peer, key.bits, offset, timeout)
-        _native.write(self._native, data, place, notice, True)
+        _native.write(self._native, data, place, _listed(ranges), notice, True)
 
     def iwrite(
         self,
@@ -107,12 +133,13 @@ class RemoteAccess:
         key: RemoteKey,
         offset: int = 0,
         *,
+        ranges: Ranges | None = None,
         notice: int | None = None,
         timeout: float | None = None,
     ) -> Request[None]:
         """Starts `write`."""
         place = (peer, key.bits, offset, timeout)
-        writing = _native.write(self._native, data, place, notice, False)
+        writing = _native.write(self._native, data, place, _listed(ranges), notice, False)
         return Request(self, writing)
 
     def fetch_add(
