@@ -13,7 +13,12 @@ use crate::outcome::raise;
 
 /// An `InvalidInputError`.
 pub(crate) fn invalid(text: impl Display) -> PyErr {
-    raise(Error::new(ErrorKind::InvalidInput, text))
+    raise(refusal(text))
+}
+
+/// The same, without the GIL.
+pub(crate) fn refusal(text: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidInput, text)
 }
 
 /// A tag, an offset or the like.

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
 use tagwire::{Address, Buffer};
-use tagwire_collective::{self as collective, Collective, Element, Op, SharedGroup, Target};
+use tagwire_collective::{
+    self as collective, Collective, Element, Op, SharedGroup, Source, Target,
+};
 
-use crate::arguments::{Timeout, Unsigned, address, invalid};
+use crate::arguments::{Timeout, Unsigned, address, invalid, refusal};
 use crate::dispatcher::Dispatcher;
 use crate::element::Item;
 use crate::endpoint::{Endpoint, Ran};
 use crate::loan::{self, Loan, release_returned};
-use crate::outcome::{Value, deliver};
+use crate::outcome::{Value, deliver, raise};
 use crate::peers::{Names, Peer};
 use crate::request::Operation;
 use crate::waiting::blocking;
@@ -89,13 +92,24 @@ impl Group {
     ) -> Ran {
         let root = root.0 as usize;
         let call = Call { kind, op, root, is_root: root == self.group.rank() };
-        let operation = call.prepare(data, out, counts.unwrap_or_default());
-        let operation = operation.inspect_err(|_| release_returned(py))?.timeout(timeout.0);
+        let (input, mut output, item) =
+            call.borrow(data, out).inspect_err(|_| release_returned(py))?;
+        let counts = counts.unwrap_or_default();
         if wait {
-            let outcome = blocking(py, || self.group.run(operation))?;
+            let outcome = blocking(py, move || {
+                let target = output.as_mut().map(AsMut::as_mut).unwrap_or_default().into();
+                let source = input.as_ref().map(|input| input.as_ref().into());
+                self.group.run(call.make(source, target, item, counts)?.timeout(timeout.0))
+            })?;
             return deliver(py, &self.names, outcome.map(Value::from));
         }
-        let ending = self.group.start(operation).into_future();
+        let target = output.map_or_else(|| Vec::<u8>::new().into(), Buffer::from).into();
+        let operation = call.make(input.map(|it| Buffer::from(it).into()), target, item, counts);
+        let operation = operation.map_err(|error| {
+            release_returned(py);
+            raise(error)
+        })?;
+        let ending = self.group.start(operation.timeout(timeout.0)).into_future();
         let ending = async { Ok(ending.await.map(|_| Value::None)?) };
         Operation::start(py, &self.dispatcher, &self.names, ending)
     }
@@ -136,13 +150,13 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// The memory that is only read, that which is written, and the type of their elements.
     #[inline]
-    fn prepare(
+    fn borrow(
         &self,
         data: Option<&Bound<'_, PyAny>>,
         out: Option<&Bound<'_, PyAny>>,
-        counts: Counts,
-    ) -> PyResult<Collective<'static>> {
+    ) -> PyResult<(Option<Loan>, Option<loan::Target>, Item)> {
         let (input, output) = match (self.kind, self.is_root, out) {
             ("reduce" | "gather", false, _) => (data, None),
             ("scatter", false, Some(_)) => (None, out),
@@ -163,7 +177,27 @@ impl Call<'_> {
                 return Err(invalid("`data` and `out` overlap; leave `out` out to work in place"));
             }
         }
-        let mut operation = self.on(self.target(output)?, item)?;
+        let output = match (output, data) {
+            // Rust takes no read-only memory for it, though the root's is only read.
+            (Some(it), Some(data))
+                if it.is_read_only() && self.is_root && self.kind == "broadcast" =>
+            {
+                Some(loan::source(&PyByteArray::new(data.py(), it.as_ref()))?)
+            }
+            (output, _) => output,
+        };
+        Ok((input, output.map(Loan::into_target).transpose()?, item))
+    }
+
+    #[inline(always)]
+    fn make<'m>(
+        &self,
+        input: Option<Source<'m>>,
+        target: Target<'m>,
+        item: Item,
+        counts: Counts,
+    ) -> tagwire::Result<Collective<'m>> {
+        let mut operation = self.on(target, item)?;
         let scale = |counts: Vec<Unsigned>| {
             Vec::from_iter(counts.iter().map(|it| (it.0 as usize).saturating_mul(item.parts)))
         };
@@ -178,23 +212,13 @@ impl Call<'_> {
             operation = operation.input_counts(scale(counts));
         }
         if let Some(input) = input {
-            operation = operation.input(Buffer::from(input));
+            operation = operation.input(input);
         }
         Ok(operation.element(item.number.unwrap_or(Element::U8)))
     }
 
-    #[inline]
-    fn target(&self, output: Option<Loan>) -> PyResult<Target<'static>> {
-        let is_only_read = || self.is_root && self.kind == "broadcast";
-        Ok(match output {
-            None => <&mut [u8]>::default().into(),
-            Some(it) if it.is_read_only() && is_only_read() => it.as_ref().to_vec().into(),
-            Some(it) => Buffer::from(it.into_target()?).into(),
-        })
-    }
-
-    #[inline]
-    fn on(&self, target: Target<'static>, item: Item) -> PyResult<Collective<'static>> {
+    #[inline(always)]
+    fn on<'m>(&self, target: Target<'m>, item: Item) -> tagwire::Result<Collective<'m>> {
         let op = || reduction(self.op.unwrap_or("sum"), item);
         Ok(match self.kind {
             "allreduce" => collective::all_reduce(target, op()?),
@@ -208,12 +232,12 @@ impl Call<'_> {
             "reduce_scatter" => collective::reduce_scatter(target, op()?),
             "scan" => collective::scan(target, op()?),
             "exscan" => collective::exclusive_scan(target, op()?),
-            other => return Err(invalid(format!("there is no collective {other}"))),
+            other => return Err(refusal(format!("there is no collective {other}"))),
         })
     }
 }
 
-fn reduction(name: &str, item: Item) -> PyResult<Op> {
+fn reduction(name: &str, item: Item) -> tagwire::Result<Op> {
     const NAMES: [(&str, Op); 13] = [
         ("sum", Op::Sum),
         ("prod", Op::Product),
@@ -231,13 +255,13 @@ fn reduction(name: &str, item: Item) -> PyResult<Op> {
     ];
     let Some(&(_, op)) = NAMES.iter().find(|it| it.0.eq_ignore_ascii_case(name)) else {
         let known = Vec::from_iter(NAMES[..8].iter().map(|it| it.0)).join(", ");
-        return Err(invalid(format!("there is no op {name:?}; use one of {known}")));
+        return Err(refusal(format!("there is no op {name:?}; use one of {known}")));
     };
     match (item.number, item.parts, op) {
-        (None, ..) => Err(invalid(
+        (None, ..) => Err(refusal(
             "only integers, floats, complex numbers and bools in this host's byte order are reduced",
         )),
         (_, 1, _) | (_, _, Op::Sum | Op::Average) => Ok(op),
-        _ => Err(invalid("complex numbers are reduced only by sum and avg")),
+        _ => Err(refusal("complex numbers are reduced only by sum and avg")),
     }
 }

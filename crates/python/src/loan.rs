@@ -49,8 +49,9 @@ impl Loan {
     }
 
     fn export(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        // Not all zeros, which the compiler would get from the slower `calloc`.
         let view =
-            Box::into_raw(Box::new(View { raw: ffi::Py_buffer::new(), next: ptr::null_mut() }));
+            Box::into_raw(Box::new(View { raw: ffi::Py_buffer::new(), next: ptr::dangling_mut() }));
         // SAFETY: the GIL is held, and `view` is a new box, which nothing knows after a failure.
         unsafe {
             let flags = ffi::PyBUF_RECORDS_RO;

@@ -29,21 +29,21 @@ class Collectives:
     """The number of ranks."""
     _group: _native.Group
 
-    def barrier(self, *, timeout: float | None = None) -> None:
+    def barrier(self, timeout: float | None = None) -> None:
         """Waits until every rank has called it."""
         self._group.run("barrier", None, None, None, 0, None, timeout, True)
 
-    def ibarrier(self, *, timeout: float | None = None) -> Request[None]:
+    def ibarrier(self, timeout: float | None = None) -> Request[None]:
         """Starts `barrier`."""
         started = self._group.run("barrier", None, None, None, 0, None, timeout, False)
         return Request(self, started)
 
-    def broadcast(self, data: Buffer, root: int = 0, *, timeout: float | None = None) -> None:
+    def broadcast(self, data: Buffer, root: int = 0, timeout: float | None = None) -> None:
         """Copies the `root`'s `data` into that of every other rank."""
         self._group.run("broadcast", data, None, None, root, None, timeout, True)
 
     def ibroadcast(
-        self, data: Buffer, root: int = 0, *, timeout: float | None = None
+        self, data: Buffer, root: int = 0, timeout: float | None = None
     ) -> Request[None]:
         """Starts `broadcast`."""
         started = self._group.run("broadcast", data, None, None, root, None, timeout, False)
@@ -55,7 +55,6 @@ class Collectives:
         out: Buffer = None,
         op: str = "sum",
         root: int = 0,
-        *,
         timeout: float | None = None,
     ) -> None:
         """Combines each element over all ranks, into the `root`'s `out`."""
@@ -67,7 +66,6 @@ class Collectives:
         out: Buffer = None,
         op: str = "sum",
         root: int = 0,
-        *,
         timeout: float | None = None,
     ) -> Request[None]:
         """Starts `reduce`."""
@@ -75,13 +73,13 @@ class Collectives:
         return Request(self, started)
 
     def allreduce(
-        self, data: Buffer, out: Buffer = None, op: str = "sum", *, timeout: float | None = None
+        self, data: Buffer, out: Buffer = None, op: str = "sum", timeout: float | None = None
     ) -> None:
         """Combines each element over all ranks. Every rank gets the same bits."""
         self._group.run("allreduce", data, out, op, 0, None, timeout, True)
 
     def iallreduce(
-        self, data: Buffer, out: Buffer = None, op: str = "sum", *, timeout: float | None = None
+        self, data: Buffer, out: Buffer = None, op: str = "sum", timeout: float | None = None
     ) -> Request[None]:
         """Starts `allreduce`."""
         started = self._group.run("allreduce", data, out, op, 0, None, timeout, False)
@@ -232,26 +230,26 @@ class Collectives:
         return Request(self, started)
 
     def scan(
-        self, data: Buffer, out: Buffer = None, op: str = "sum", *, timeout: float | None = None
+        self, data: Buffer, out: Buffer = None, op: str = "sum", timeout: float | None = None
     ) -> None:
         """Combines each element over this rank and the lower ones."""
         self._group.run("scan", data, out, op, 0, None, timeout, True)
 
     def iscan(
-        self, data: Buffer, out: Buffer = None, op: str = "sum", *, timeout: float | None = None
+        self, data: Buffer, out: Buffer = None, op: str = "sum", timeout: float | None = None
     ) -> Request[None]:
         """Starts `scan`."""
         started = self._group.run("scan", data, out, op, 0, None, timeout, False)
         return Request(self, started)
 
     def exscan(
-        self, data: Buffer, out: Buffer = None, op: str = "sum", *, timeout: float | None = None
+        self, data: Buffer, out: Buffer = None, op: str = "sum", timeout: float | None = None
     ) -> None:
         """Combines each element over the lower ranks. Rank 0's `out` is not changed."""
         self._group.run("exscan", data, out, op, 0, None, timeout, True)
 
     def iexscan(
-        self, data: Buffer, out: Buffer = None, op: str = "sum", *, timeout: float | None = None
+        self, data: Buffer, out: Buffer = None, op: str = "sum", timeout: float | None = None
     ) -> Request[None]:
         """Starts `exscan`."""
         started = self._group.run("exscan", data, out, op, 0, None, timeout, False)

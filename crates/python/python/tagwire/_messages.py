@@ -18,12 +18,12 @@ class Messages:
 
     _native: _native.Endpoint
 
+    # The quickest calls have no keyword-only parameters, which CPython is slow to fill.
     def send(
         self,
         data: Buffer,
         dest: Peer | int,
         tag: int = 0,
-        *,
         synchronous: bool = False,
         timeout: float | None = None,
     ) -> None:
@@ -39,7 +39,6 @@ class Messages:
         data: Buffer,
         dest: Peer | int,
         tag: int = 0,
-        *,
         synchronous: bool = False,
         timeout: float | None = None,
     ) -> Request[None]:
@@ -52,7 +51,6 @@ class Messages:
         into: Buffer,
         source: Peer | int | None = None,
         tag: int | None = None,
-        *,
         timeout: float | None = None,
     ) -> Status:
         """Receives a message into the beginning of a writable buffer.
@@ -66,7 +64,6 @@ class Messages:
         into: Buffer,
         source: Peer | int | None = None,
         tag: int | None = None,
-        *,
         timeout: float | None = None,
     ) -> Request[Status]:
         """Starts `recv`."""
