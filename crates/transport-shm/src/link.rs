@@ -166,6 +166,8 @@ impl Link {
     /// [`Self::receive`], made for the frame that fits its slot and comes alone.
     #[inline(never)]
     fn receive_tiny<S: Sink>(&mut self, id: LinkId, sink: &mut S) {
+        // Behind an answer, a look at the next slot would only delay the caller by a cache miss.
+        let is_answer = self.wire.outbox.prefetch.has_sent_one();
         let replies_soon = self.wire.outbox.expect_reply();
         if let Ok(Some(message)) = self.wire.inbox.peek()
             && let header = Header::from_words(message.head())
@@ -181,7 +183,7 @@ impl Link {
                 std::hint::cold_path();
                 self.wire.announce_room();
             }
-            if !self.wire.inbox.is_ready() {
+            if is_answer || !self.wire.inbox.is_ready() {
                 return self.wire.inbox.await_like(0);
             }
             self.wire.outbox.prefetch.saw_backlog();

@@ -111,6 +111,22 @@ fn offer_cancel_data_and_withdraw() {
 }
 
 #[test]
+fn standby_offer() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let (mut rig, peer) = linked();
+    rig.wire.stands_by = true;
+    rig.submit(peer, Action::Send(message(Level::Reusable, None)), &[0x55; 0x10_0001]);
+    rig.arrive(peer, frame(9, 0, 0, 1 << 32, &[3]));
+    let golden = [
+        "02 42 0100 00000000 7a00000000000000 \
+         0000000001000000 0100100000000000 0000000000000000 0000000000000000 \
+         a100000000000000 a200000000000000 a300000000000000",
+        "07 00 0000 00000000 0000000001000000 555555",
+    ];
+    expect(&mut rig, peer, &golden);
+}
+
+#[test]
 fn fetch_and_done() {
     let _watchdog = tagwire_testkit::watchdog();
     let (mut rig, peer) = linked();

@@ -44,6 +44,7 @@ pub(crate) struct Tape {
     pub(crate) frames: Vec<(LinkId, Raw)>,
     pub(crate) closed: Vec<LinkId>,
     pub(crate) offers: bool,
+    pub(crate) stands_by: bool,
 }
 
 impl Wire for Tape {
@@ -60,6 +61,10 @@ impl Wire for Tape {
 
     fn offer(&mut self, _link: LinkId, _source: Span) -> Option<Offer> {
         self.offers.then_some(OFFER)
+    }
+
+    fn offer_standby(&mut self, _link: LinkId, _source: Span) -> Option<Offer> {
+        self.stands_by.then_some(OFFER)
     }
 
     fn revoke(&mut self, _link: LinkId, _offer: Offer) {}

@@ -39,9 +39,15 @@ impl PrefetchPolicy {
     /// A frame has arrived. Returns whether a short one is likely to follow it back.
     #[inline(always)]
     pub(crate) fn expects_reply(&mut self) -> bool {
-        let is_in_turn = std::mem::take(&mut self.run) == 1;
-        self.turns = if is_in_turn { self.turns.saturating_add(1) } else { 0 };
+        self.turns = if self.has_sent_one() { self.turns.saturating_add(1) } else { 0 };
+        self.run = 0;
         self.turns >= MIN_TURNS
+    }
+
+    /// Whether just one frame has gone since one came.
+    #[inline(always)]
+    pub(crate) fn has_sent_one(&self) -> bool {
+        self.run == 1
     }
 
     /// Two frames have come together.
