@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tagwire::{Address, Builder, Endpoint, Error, ErrorKind, Peer, PeerEvent, RecvOptions, Scope};
-use tagwire::{Tag, TransportKind};
+use tagwire::{Reason, Tag, TransportKind};
 use tagwire_job::Job;
 
 use super::handoff::Probe;
@@ -79,7 +79,7 @@ impl Pair {
 
     pub(super) fn by_listening(builder: Builder, address: &Address) -> Result<Self> {
         let mut endpoint = builder.listen(address.clone()).open().map_err(|error| {
-            let needs_key = error.to_string().contains("without a key");
+            let needs_key = error.reason() == Some(Reason::KeyRequired);
             let remedy = "beyond loopback, give both ends the same random TAGWIRE_KEY";
             if needs_key { anyhow!("cannot listen on {address}: {remedy}") } else { error.into() }
         })?;

@@ -21,7 +21,7 @@ pub(super) enum Format {
 }
 
 pub(super) fn print(all: &[Series], format: Format) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+    let mut out = crate::format::output();
     match format {
         Format::Text => all.iter().try_for_each(|series| print_table(&mut out, series)),
         Format::Tsv => all.iter().flat_map(|series| &series.rows).try_for_each(|(workload, it)| {

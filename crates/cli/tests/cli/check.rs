@@ -41,7 +41,7 @@ fn ranks_without_a_common_transport_fail() {
 
 /// Runs `tagwire check` as rank 0, beside this test binary as a faulty rank 1.
 fn beside_faulty_rank(fault: &str, options: &str) -> Outcome {
-    let text = r#"[ $PMI_RANK = 1 ] && exec "$TEST" --exact check::faulty_rank >/dev/null
+    let text = r#"[ $PMI_RANK = 1 ] && exec "$TEST" --nocapture --exact check::faulty_rank >/dev/null
         exec "$TAGWIRE" check "#;
     let mut job = script("-n 2", &format!("{text}{options}"));
     let outcome =
@@ -62,6 +62,13 @@ fn faulty_rank() {
             job.recv_vec(data, 0).unwrap();
             std::process::exit(0)
         }
+        "has a child" => {
+            let child = Outcome::of(&mut tagwire("check")).exits(1);
+            // A job of the child's own is another matter.
+            Outcome::of(&mut tagwire("run -n 2 tagwire check --size 0")).exits(0);
+            eprintln!("{}", child.err);
+            std::process::exit(0)
+        }
         "corrupts" => {
             job.send::<u8>(first, data, &[]).unwrap();
             job.send(first, data, &[0u8; 8]).unwrap();
@@ -69,6 +76,12 @@ fn faulty_rank() {
         _ => {}
     }
     job.recv::<u8>(RecvOptions::untagged().source(first), &mut []).unwrap_err();
+}
+
+#[test]
+fn a_ranks_child_does_not_join_the_job() {
+    let _watchdog = watchdog();
+    beside_faulty_rank("has a child", "").complains("only inherited").complains("without PMI_FD");
 }
 
 #[test]

@@ -12,6 +12,9 @@ use crate::errno::{Errno, Result, require};
 use crate::events::Events;
 use crate::names::{context_of, socket_of};
 
+/// The usual limit on descriptors leaves room for links to so many.
+const FEW_PEERS: usize = 128;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct VectorKey(usize);
 
@@ -151,6 +154,7 @@ impl State {
         }
         vector.addresses.resize(vector.addresses.len().max(index + 1), None);
         vector.addresses[index] = Some(address);
+        make_room_for_links(index);
         Ok(index as u64)
     }
 
@@ -209,5 +213,36 @@ impl State {
         let peer = self.worker.endpoint(port.id)?.insert(&address)?;
         port.contexts.entry(index).or_default().insert(context, peer);
         Ok(peer)
+    }
+}
+
+/// Keeps the limit on descriptors ahead of a vector that has grown to `index`.
+fn make_room_for_links(index: usize) {
+    if index >= FEW_PEERS && index.is_power_of_two() {
+        // Most programs link only some pairs, and a link that finds no descriptor names the limit.
+        let _ = tagwire::internal::raise_descriptor_limit(2 * index);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn soft_limit() -> u64 {
+        let limits = std::fs::read_to_string("/proc/self/limits").unwrap();
+        let line = limits.lines().find_map(|line| line.strip_prefix("Max open files"));
+        line.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    #[test]
+    fn a_growing_vector_raises_the_descriptor_limit() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let limited = ["sh", "-c", r#"ulimit -Sn 256 && exec "$@""#, "sh"];
+        tagwire_testkit::Ranks::new(1).wrap(0, &limited).run(|_| {
+            (0..100).for_each(make_room_for_links);
+            assert_eq!(soft_limit(), 256);
+            (100..400).for_each(make_room_for_links);
+            assert!(soft_limit() > 2 * 400);
+        });
     }
 }
