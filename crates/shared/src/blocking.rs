@@ -5,10 +5,10 @@ use std::time::Duration;
 use tagwire_engine::{Entry, Report, Started};
 #[cfg(doc)]
 use tagwire_worker::Endpoint;
-use tagwire_worker::internal::{Blocking, Request, Slices};
+use tagwire_worker::internal::{Blocking, BlockingStrided, Request, Slices};
 use tagwire_worker::{
     Atomic, AtomicOp, Claim, Completion, EndpointId, Peer, RecvOptions, Result, RmaOptions,
-    SendOptions, Status, Worker,
+    SendOptions, Status, Strided, Worker,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -40,6 +40,14 @@ impl SharedEndpoint {
 
         Endpoint::recv<T: FromBytes + IntoBytes>(wanted: impl Into<RecvOptions>, buffer: &mut [T])
             -> Status => recv(wanted.into(), buffer.as_mut_bytes());
+
+        Endpoint::send_strided<T: IntoBytes + Immutable>(
+            peer: Peer, options: impl Into<SendOptions>, data: &[T], layout: Strided<T>
+        ) -> () => send_strided(peer, options.into(), data, layout);
+
+        Endpoint::recv_strided<T: FromBytes + IntoBytes>(
+            wanted: impl Into<RecvOptions>, buffer: &mut [T], layout: Strided<T>
+        ) -> Status => recv_strided(wanted.into(), buffer, layout);
 
         Endpoint::recv_vec(wanted: impl Into<RecvOptions>, limit: usize)
             -> (Status, Vec<u8>) => recv_vec(wanted.into(), limit);

@@ -3,6 +3,8 @@
 //! A plain send or receive ends at once when it is dropped, so its future keeps the buffer, and
 //! forgetting that leaks both. The worker owns the buffers of the others while they are in use.
 
+mod strided;
+
 use std::future::poll_fn;
 
 use tagwire_engine::Started;
@@ -300,8 +302,10 @@ impl SharedEndpoint {
         mut buffers: Buffers,
     ) -> Result<Completion, Rejected> {
         let (ending, ends_on_event) = match &op {
-            Owned::RecvVec(it, _) => (Ending::Retract, terms(it).ends_on_event),
-            Owned::InTurn(_, Request::Send(_)) => (Ending::Recall, false),
+            Owned::RecvVec(it, _) | Owned::RecvStrided(it, _) => {
+                (Ending::Retract, terms(it).ends_on_event)
+            }
+            Owned::InTurn(_, Request::Send(_)) | Owned::SendStrided(..) => (Ending::Recall, false),
             _ => (Ending::Cancel, false),
         };
         let mut call = Call::new(&self.shared, ending, ends_on_event).within(op.timeout());

@@ -174,15 +174,16 @@ impl Completion {
     /// whole buffer.
     pub fn values<T: Plain>(&self) -> Result<&[T]> {
         self.check()?;
-        let is_vectored =
-            matches!(self.kind(), OpKind::Send | OpKind::Recv) && self.buffers.len() > 1;
+        let is_vectored = matches!(self.kind(), OpKind::Send | OpKind::Recv)
+            && matches!(*self.buffers, Buffers::Many(_));
         let last = self.buffers.last().filter(|_| !is_vectored).map_or(&[][..], Buffer::as_bytes);
         let is_list = matches!(self.kind(), OpKind::ReadRanges | OpKind::WriteRanges);
         let len = if is_list && !self.buffers.is_empty() { last.len() } else { self.len() };
         crate::buffer::cast(last.get(..len).ok_or_else(|| {
             invalid(
-                "this completion has no one buffer with its bytes; use `buffers` for a vector, \
-                 `Worker::part` for a multi-receive and `Worker::region` for a peer's write",
+                "this completion has no one buffer with its bytes; use `buffers` for a vector or \
+                 a strided layout, `Worker::part` for a multi-receive and `Worker::region` \
+                 for a peer's write",
             )
         })?)
     }

@@ -32,6 +32,8 @@ pub mod raw;
 mod region;
 #[allow(unsafe_code)]
 mod scope;
+#[allow(unsafe_code)]
+mod strided;
 mod values;
 #[allow(unsafe_code)]
 mod waiting;
@@ -47,7 +49,8 @@ pub use options::{RecvOptions, RmaOptions, SendOptions, Untagged};
 #[cfg(feature = "serde")]
 pub use packed::Packed;
 pub use probe::Claim;
-pub use scope::{Scope, Ticket};
+pub use scope::{Faces, Scope, Ticket};
+pub use strided::Strided;
 pub use tagwire_connect::{Address, TransportKind};
 pub use tagwire_engine::{
     Access, AtomicOp, Counted, CounterId, EndpointId, Error, ErrorKind, INJECT_SIZE, Ignore, Level,

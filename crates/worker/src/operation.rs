@@ -96,7 +96,7 @@ impl Common {
     }
 
     #[inline]
-    fn flags(&self, report: Report, mode: Mode) -> Conduct {
+    pub(crate) fn flags(&self, report: Report, mode: Mode) -> Conduct {
         let pace = if mode == Mode::Gather { Pace::Gather } else { Pace::Now };
         let Self { fence, trigger, .. } = *self;
         Conduct { report, pace, inject: mode == Mode::Inject, fence, trigger }

@@ -3,6 +3,7 @@
 mod atomics;
 mod control;
 mod ranges;
+mod strided;
 
 use std::borrow::BorrowMut;
 use std::io::{IoSlice, IoSliceMut};
@@ -13,6 +14,7 @@ use std::time::Duration;
 use tagwire_engine::{Report, Started, Target};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+pub use self::strided::Faces;
 use crate::borrowed::{Borrowed, Slices};
 use crate::call::Mailbox;
 use crate::operation::Request;
@@ -64,10 +66,37 @@ pub struct Ticket<'scope, T = ()> {
 }
 
 impl<W: BorrowMut<Worker>> Endpoint<W> {
+    /// [`Endpoint::scope`] for a body whose error is this crate's, so that a final `Ok(())` needs
+    /// no annotation.
+    ///
+    /// ```
+    /// # use tagwire::*;
+    /// # let mut endpoint = Endpoint::open()?;
+    /// # let peer = endpoint.insert(&endpoint.address()?)?;
+    /// let mut got = [0u8; 4];
+    /// endpoint.scoped(|scope| {
+    ///     scope.recv(Tag(1), &mut got)?;
+    ///     scope.send(peer, Tag(1), b"ping")?;
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(&got, b"ping");
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn scoped<'env, R>(
+        &mut self,
+        body: impl for<'scope> FnOnce(&mut Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        self.scope(body)
+    }
+
     /// Runs `body`, which posts non-blocking operations on borrowed slices, and waits for them all.
     ///
     /// If `body` fails or panics, or an operation fails that it did not wait for, the others are
     /// ended as by a timeout and the error is returned. Either way no slice is in use afterwards.
+    ///
+    /// The error may be any type that this crate's converts to, so `body` has to name it.
+    /// [`Endpoint::scoped`] spares that.
     ///
     /// ```
     /// use tagwire::{Endpoint, Tag};

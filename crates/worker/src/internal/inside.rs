@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use tagwire_engine::internal::Habits;
+use tagwire_engine::internal::{Habits, Layout};
 use tagwire_engine::{Entry, Report, Started, Target, Wanted, When};
 use tagwire_runtime::Runtime;
 use tagwire_transport::{Pace, SpanMut, outlined};
@@ -36,6 +36,10 @@ pub enum Owned<'a> {
     /// A receive into a new vector of at most this length. Its message stays the engine's until
     /// [`Inside::settle`].
     RecvVec(RecvOptions, usize),
+    /// A send of the blocks of a layout, which waits in turn.
+    SendStrided(Peer, SendOptions, &'a Layout),
+    /// A receive into them. Its message stays the engine's too.
+    RecvStrided(RecvOptions, &'a Layout),
 }
 
 /// A receive on the engine's short path, which cannot give a message back that has landed.
@@ -57,7 +61,9 @@ impl Owned<'_> {
     /// Refuses what only a call that waits can honour.
     pub fn check_non_blocking(&self) -> Result<()> {
         match self {
-            Self::RecvVec(options, _) => options.check_non_blocking(),
+            Self::RecvVec(options, _) | Self::RecvStrided(options, _) => {
+                options.check_non_blocking()
+            }
             _ => self.common().check_non_blocking(),
         }
     }
@@ -67,7 +73,8 @@ impl Owned<'_> {
         match self {
             Self::Now(_, request) | Self::InTurn(_, request) => request.common(),
             Self::Listed(list, _) => list.at.common,
-            Self::RecvVec(options, _) => options.common,
+            Self::SendStrided(_, options, _) => options.common,
+            Self::RecvVec(options, _) | Self::RecvStrided(options, _) => options.common,
         }
     }
 }
@@ -116,6 +123,14 @@ impl Inside {
             }
             Owned::Listed(list, direction) => {
                 list.submit((worker, id), lent.local(direction)?, report, Pace::Now, true)
+            }
+            Owned::SendStrided(peer, options, layout) => {
+                let memory = Memory { source: layout.gather(lent.source(0))?, ..Memory::default() };
+                worker.submit_in_turn((id, peer), Request::Send(options), memory, report)
+            }
+            Owned::RecvStrided(options, layout) => {
+                let target = Target::Retractable(layout.scatter(lent.target(0)?)?);
+                worker.start_recv_into(id, options, target, report)
             }
             Owned::RecvVec(options, limit) => {
                 worker.start_recv_into(id, options, Target::RetractableSized { limit }, report)

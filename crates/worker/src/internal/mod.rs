@@ -14,6 +14,7 @@ pub use crate::call::{Mailbox, Outcome, give_up, interrupt};
 pub use crate::loans::Buffers;
 pub use crate::operation::{Request, invalid};
 pub use crate::owned::one;
+pub use crate::strided::{BlockingStrided, layout_of};
 pub use crate::waiting::{
     Blocking, all_buffers, last_buffer, message, received, status_of, succeeded,
 };

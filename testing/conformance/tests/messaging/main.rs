@@ -26,6 +26,7 @@ mod scalable;
 mod scoped;
 mod settings;
 mod sizes;
+mod strided;
 mod styles;
 mod triggers;
 mod vectors;

@@ -5,6 +5,7 @@ mod futures;
 mod packed;
 mod reactor;
 mod serving;
+mod strided;
 mod threads;
 mod windows;
 
