@@ -82,11 +82,21 @@ const PEERS_NEEDS: &[Need] = &[
     clients::OPEN_MPI.need(),
 ];
 
+/// The figure `nixl` looks for this environment.
+const NIXL_NEEDS: &[Need] = &[
+    Need::Conda { name: "nixl", packages: &["python=3.12", "pip", "numpy"] },
+    Need::Wheel { requirement: "nixl-cu12==1.5.2", environment: "nixl" },
+];
+
 /// Runs the chore.
 pub fn run(Options { words }: &Options) -> Result<()> {
     if words.iter().any(|word| word == "--peers") {
         let others = words.iter().filter(|word| *word != "--peers");
         return compare(&Comparison::parse_from(others.map(|word| word.to_lowercase())));
+    }
+    let (install, words): (Vec<_>, Vec<_>) = words.iter().partition(|word| *word == "--install");
+    if !install.is_empty() {
+        needs::install_all(NIXL_NEEDS)?;
     }
     let bench = build("--bin tagwire-bench", "tagwire-bench")?;
     let status = shell::command(bench).args(words).status()?;

@@ -54,6 +54,13 @@ pub enum Need {
         /// The conda-forge environment whose pip fetches it, which an earlier need provides.
         environment: &'static str,
     },
+    /// A wheel from PyPI, installed without its dependencies.
+    Wheel {
+        /// The project and its version, as `name==version`.
+        requirement: &'static str,
+        /// The conda-forge environment that it goes into, which an earlier need provides.
+        environment: &'static str,
+    },
     /// A part of the Rust toolchain.
     Component {
         /// The name that rustup knows.
@@ -130,6 +137,10 @@ impl Need {
                 status.is_ok_and(|status| status.lines().any(|line| line == "installed"))
             }
             Self::PythonSource { name, version, .. } => python_source(name, version).exists(),
+            Self::Wheel { requirement, environment } => {
+                let installed = shell::read(pip(environment).args(["list", "--format=freeze"]));
+                installed.is_ok_and(|list| list.lines().any(|line| line == requirement))
+            }
             Self::Unpacked { package, .. } => unpacked(package).exists(),
             Self::Conda { name, packages } => {
                 let stamp = std::fs::read_to_string(conda_prefix(name).join(CONDA_STAMP));
@@ -157,6 +168,9 @@ impl Need {
             Self::PythonSource { name, version, .. } => {
                 format!("rerun with --install (pip downloads the source of {name} {version})")
             }
+            Self::Wheel { requirement, .. } => {
+                format!("rerun with --install (pip installs {requirement})")
+            }
             Self::Conda { packages, .. } => {
                 format!("rerun with --install (micromamba fetches {})", packages.join(" "))
             }
@@ -178,6 +192,9 @@ impl Need {
             Self::Unpacked { release, package } => unpack_debian(release, package)?,
             Self::PythonSource { name, version, environment } => {
                 unpack_python(name, version, environment)?
+            }
+            Self::Wheel { requirement, environment } => {
+                shell::run(pip(environment).args(["install", "--no-deps", requirement]))?;
             }
             Self::Conda { name, packages } => install_conda(name, packages)?,
             Self::Component { name, .. } => {
@@ -241,10 +258,16 @@ fn unpack_debian(release: &str, package: &str) -> Result<()> {
     Ok(std::fs::remove_dir_all(work)?)
 }
 
+fn pip(environment: &str) -> Command {
+    let mut python = shell::command(conda_prefix(environment).join("bin/python"));
+    python.args(["-m", "pip"]);
+    python
+}
+
 fn unpack_python(name: &str, version: &str, environment: &str) -> Result<()> {
     let (work, stem) = (python_source(name, "partial"), format!("{name}-{version}"));
-    let mut pip = shell::command(conda_prefix(environment).join("bin/python"));
-    pip.args(["-m", "pip", "download", "--no-deps", "--no-binary", name]);
+    let mut pip = pip(environment);
+    pip.args(["download", "--no-deps", "--no-binary", name]);
     shell::run(pip.arg(format!("{name}=={version}")).arg("--dest").arg(&work))?;
     shell::run(shell::command("tar").current_dir(&work).arg("-xf").arg(format!("{stem}.tar.gz")))?;
     std::fs::rename(work.join(stem), python_source(name, version))?;
@@ -287,6 +310,7 @@ mod tests {
             Need::File { path: "/tagwire-absent", debian: "" },
             Need::Debian("tagwire-absent"),
             Need::Unpacked { release: "", package: "tagwire-absent" },
+            Need::Wheel { requirement: "tagwire-absent==1", environment: "tagwire-absent" },
             Need::Conda { name: "tagwire-absent", packages: &[] },
         ] {
             assert!(!absent.is_met(), "{absent:?}");

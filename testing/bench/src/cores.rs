@@ -21,6 +21,10 @@ impl Cores {
         Ok(Self([first, second]))
     }
 
+    pub(crate) fn numbers(self) -> [String; 2] {
+        self.0.map(|core| core.to_string())
+    }
+
     pub(crate) fn stay_on_first(self) -> Result<()> {
         Ok(sched_setaffinity(None, &set(&self.0[..1]))?)
     }

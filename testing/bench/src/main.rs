@@ -105,8 +105,9 @@ fn own_program() -> Result<Command> {
 
 fn usage() -> String {
     let mut text = String::from(
-        "usage: cargo xtask bench [NAME...]\n       cargo xtask bench --peers --help\n\n\
-         A NAME is a figure, or the part of one before or after the colon. The default is all.\n",
+        "usage: cargo xtask bench [--install] [NAME...]\n       cargo xtask bench --peers --help\n\n\
+         A NAME is a figure, or the part of one before or after the colon. The default is all.\n\
+         --install fetches the libraries that figures are compared with.\n",
     );
     for family in FIGURES.chunk_by(|a, b| a.about == b.about) {
         let names = Vec::from_iter(family.iter().map(|it| it.name)).join(" ");

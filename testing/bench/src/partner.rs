@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::Child;
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
@@ -30,7 +30,7 @@ impl Channel {
     }
 }
 
-/// Runs [`crate::serve`], and is killed when dropped.
+/// Is killed when dropped.
 #[derive(Debug)]
 pub(crate) struct Partner {
     child: Child,
@@ -38,9 +38,17 @@ pub(crate) struct Partner {
 }
 
 impl Partner {
+    /// Runs [`crate::serve`].
     pub(crate) fn start() -> Result<Self> {
+        let mut command = crate::own_program()?;
+        command.arg("--serve");
+        Self::run(command)
+    }
+
+    /// Another program, whose standard input is the channel.
+    pub(crate) fn run(mut command: Command) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        let child = crate::own_program()?.arg("--serve").stdin(OwnedFd::from(theirs)).spawn();
+        let child = command.stdin(OwnedFd::from(theirs)).spawn();
         Ok(Self { child: child.context("starting a process")?, channel: Channel::new(ours) })
     }
 

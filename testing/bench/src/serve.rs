@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::figures::{faults, matching, quiet, ring, rma, waiting};
+use crate::figures::{bulk, faults, matching, quiet, ring, rma, waiting};
 use crate::link::Link;
 use crate::partner::Channel;
 use crate::sampler;
@@ -35,6 +35,7 @@ pub(crate) fn run() -> Result<()> {
                     ("tags", count) => matching::send_tags(link, count)?,
                     ("flood", count) => faults::send_flood(link, count)?,
                     ("expose", len) => rma::expose(link, len)?,
+                    ("pages", kind) => bulk::expose(link, kind)?,
                     ("target", _) => rma::be_target(link)?,
                     _ => bail!("unknown order `{verb}`"),
                 }

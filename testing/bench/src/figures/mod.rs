@@ -1,6 +1,7 @@
 //! The table of figures.
 
 mod addresses;
+pub(crate) mod bulk;
 pub(crate) mod cost;
 pub(crate) mod faults;
 pub(crate) mod matching;
@@ -44,12 +45,14 @@ macro_rules! figures {
 pub(crate) const FIGURES: &[Figure] = figures! {
     "addresses", addresses::measure, "memory and time to insert addresses";
     "match", matching::at_depth, "a match at depth 100,000 against 1,000";
+    "nixl", bulk::beside_nixl, "bulk reads of a region, beside NIXL";
     on each transport:
     "quiet", quiet::latency, "latency beside many quiet peers";
     "memory", quiet::memory, "memory for a quiet peer";
     "cost", cost::measure, "allocations, system calls and instructions for 8 bytes";
     "wait", waiting::measure, "latency by each way of waiting";
     "rma", rma::measure, "latency and bandwidth of remote memory access";
+    "ranges", bulk::long_lists, "time and memory for a list of 100,000 ranges";
     "death", faults::death, "time from SIGKILL to the errors";
     "flood", faults::flood, "memory under a flood of unwanted messages";
     "reverse", matching::in_reverse, "unexpected messages received in reverse";

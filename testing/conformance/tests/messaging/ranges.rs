@@ -1,6 +1,9 @@
 //! Reads and writes of lists of ranges.
 
-use tagwire::{Access, Counted, ErrorKind, OpKind, RangePair, Ranges, RemoteKey, RmaOptions};
+use futures_lite::future::block_on;
+use tagwire::{
+    Access, Counted, ErrorKind, OpKind, RangePair, Ranges, RemoteKey, RmaOptions, SharedEndpoint,
+};
 use tagwire_conformance::{on_pairs, on_pairs_with};
 use tagwire_testkit::{check, pattern};
 
@@ -214,6 +217,18 @@ fn one_prepared_list_serves_every_style_at_several_offsets_at_once() {
             a.post_read_ranges(b, at(0).after(start, 1).fence(), &ranges, blank()).unwrap();
             a.add_to_counter(start, 1).unwrap();
             assert!(a.success().values::<u8>().unwrap() == expected(2));
+
+            let shared = SharedEndpoint::new(a.builder().open().unwrap()).unwrap();
+            let rank = a.node.peers.iter().position(|&peer| peer == b).unwrap();
+            let b = shared.insert(&a.node.addresses[rank]).unwrap();
+            shared.write_ranges(b, at(0), &ranges, &pattern(len, 3)).unwrap();
+            let got = block_on(shared.read_ranges_async(b, at(0), &ranges, blank())).unwrap();
+            assert!(got.as_bytes() == expected(3));
+            block_on(shared.write_ranges_async(b, at(1), &ranges, pattern(len, 4))).unwrap();
+            let mut got = blank();
+            shared.read_ranges(b, at(1), &ranges, &mut got).unwrap();
+            assert!(got == expected(4));
+            shared.close().unwrap();
             a.meet();
         },
         |b, _| {
