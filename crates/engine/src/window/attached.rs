@@ -37,6 +37,7 @@ pub struct Place {
 
 #[derive(Debug)]
 struct Attachment {
+    peer: Peer,
     terms: Terms,
     route: Route,
     holders: usize,
@@ -44,7 +45,12 @@ struct Attachment {
 
 /// A peer's handle never names another, so the entries of a lost peer are merely of no use.
 #[derive(Debug, Default)]
-pub(crate) struct Attachments(HashMap<(Peer, RemoteKey), Attachment>);
+pub(crate) struct Attachments {
+    table: Vec<Attachment>,
+    places: HashMap<(Peer, RemoteKey), usize>,
+    /// The place that was found last. Hashing would be a quarter of a short access.
+    recent: usize,
+}
 
 /// What became of an operation that was tried without its target.
 pub(crate) enum Direct {
@@ -56,7 +62,16 @@ pub(crate) enum Direct {
 impl Attachments {
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.table.is_empty()
+    }
+
+    #[inline(always)]
+    fn find(&mut self, peer: Peer, key: RemoteKey) -> Option<&mut Attachment> {
+        let recent = self.table.get(self.recent);
+        if !recent.is_some_and(|it| it.peer == peer && it.terms.key == key) {
+            self.recent = *self.places.get(&(peer, key))?;
+        }
+        self.table.get_mut(self.recent)
     }
 
     /// Carries out an operation of `len` bytes, unless it needs `peer` to serve it. An atomic does
@@ -75,7 +90,7 @@ impl Attachments {
             }
             _ => return None,
         };
-        let Attachment { terms, route, .. } = self.0.get_mut(&(peer, key))?;
+        let Attachment { terms, route, .. } = self.find(peer, key)?;
         match *action {
             Action::Atomic { scalar, .. } if !is_lock_free(scalar, offset) => {
                 let text = "an atomic on a window takes elements of up to 64 bits, at an offset \
@@ -109,7 +124,7 @@ impl Attachments {
 
     /// The same for a list of ranges.
     pub(crate) fn try_list(&mut self, peer: Peer, list: &ListAccess) -> Option<Direct> {
-        let attachment = self.0.get_mut(&(peer, list.key)).filter(|_| list.data.is_none())?;
+        let attachment = self.find(peer, list.key).filter(|_| list.data.is_none())?;
         let (Route::Mapped(pages), (offset, len, needs)) = (&mut attachment.route, list.claim())
         else {
             return None;
@@ -186,15 +201,23 @@ fn next<'a>(from: &mut Gather, room: &'a mut [u8]) -> &'a [u8] {
 impl Engine {
     /// Has accesses to a window of `peer` take `route`, until it is detached as often.
     pub fn attach_window(&mut self, peer: Peer, terms: Terms, route: Route) {
-        let holders = self.attachments.0.get(&(peer, terms.key)).map_or(0, |it| it.holders) + 1;
-        self.attachments.0.insert((peer, terms.key), Attachment { terms, route, holders });
+        if let Some(known) = self.attachments.find(peer, terms.key) {
+            *known = Attachment { peer, terms, route, holders: known.holders + 1 };
+            return;
+        }
+        let Attachments { table, places, .. } = &mut self.attachments;
+        places.insert((peer, terms.key), table.len());
+        table.push(Attachment { peer, terms, route, holders: 1 });
     }
 
     pub fn detach_window(&mut self, peer: Peer, key: RemoteKey) {
-        let Some(attachment) = self.attachments.0.get_mut(&(peer, key)) else { return };
+        let Some(attachment) = self.attachments.find(peer, key) else { return };
         attachment.holders -= 1;
         if attachment.holders == 0 {
-            self.attachments.0.remove(&(peer, key));
+            let Attachments { table, places, recent } = &mut self.attachments;
+            places.remove(&(peer, key));
+            table.swap_remove(*recent);
+            places.extend(table.get(*recent).map(|moved| ((moved.peer, moved.terms.key), *recent)));
         }
     }
 
@@ -205,19 +228,31 @@ impl Engine {
 
     #[inline(always)]
     pub fn write_mapped(&mut self, at: Place, data: &[u8]) -> bool {
-        self.access_mapped(at, data.len(), Access::WRITE, |_, memory| {
-            memory.fill_from(data.into());
-            // A write completes when every other core can see it.
-            fence(SeqCst);
-        })
+        self.access_mapped(
+            at,
+            data.len(),
+            Access::WRITE,
+            #[inline(always)]
+            |_, memory| {
+                memory.fill_from(data.into());
+                // A write completes when every other core can see it.
+                fence(SeqCst);
+            },
+        )
     }
 
     #[inline(always)]
     pub fn read_mapped(&mut self, at: Place, into: &mut [u8]) -> bool {
-        self.access_mapped(at, into.len(), Access::READ, |_, memory| {
-            memory.view().copy_to(into);
-            fence(Acquire);
-        })
+        self.access_mapped(
+            at,
+            into.len(),
+            Access::READ,
+            #[inline(always)]
+            |_, memory| {
+                memory.view().copy_to(into);
+                fence(Acquire);
+            },
+        )
     }
 
     /// For a valid atomic that fetches one element.
@@ -232,9 +267,15 @@ impl Engine {
         let link = self.link_of(at.peer).and_then(|id| self.links.get(id));
         is_lock_free(scalar, at.offset)
             && link.is_some_and(|link| !link.has_atomics())
-            && self.access_mapped(at, old.len(), needed_for(op, true), |pages, _| {
-                pages.apply((op, scalar), at.offset, arguments, old);
-            })
+            && self.access_mapped(
+                at,
+                old.len(),
+                needed_for(op, true),
+                #[inline(always)]
+                |pages, _| {
+                    pages.apply((op, scalar), at.offset, arguments, old);
+                },
+            )
     }
 
     #[inline(always)]
@@ -250,7 +291,7 @@ impl Engine {
             return false;
         };
         let Some(Attachment { route: Route::Mapped(pages), .. }) =
-            self.attachments.0.get_mut(&(at.peer, at.key))
+            self.attachments.find(at.peer, at.key)
         else {
             return false;
         };
