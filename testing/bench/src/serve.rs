@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::figures::{bulk, faults, matching, quiet, ring, rma, waiting};
+use crate::figures::{bulk, faults, matching, quiet, ring, rma, strided, waiting};
 use crate::link::Link;
 use crate::partner::Channel;
 use crate::sampler;
@@ -13,7 +13,7 @@ use crate::sampler;
 pub(crate) fn run() -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let channel = &mut Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
-    let mut links = Vec::new();
+    let (mut links, mut face) = (Vec::new(), None);
     while let Ok(order) = channel.hear() {
         channel.say("")?;
         match Vec::from_iter(order.split(' '))[..] {
@@ -36,6 +36,10 @@ pub(crate) fn run() -> Result<()> {
                     ("flood", count) => faults::send_flood(link, count)?,
                     ("expose", len) => rma::expose(link, len)?,
                     ("pages", kind) => bulk::expose(link, kind)?,
+                    ("face", case) => face = Some(strided::Face::new(case)),
+                    ("echo-face", side) => {
+                        face.as_mut().context("no face")?.echo(link, side == 1)?
+                    }
                     ("target", _) => rma::be_target(link)?,
                     _ => bail!("unknown order `{verb}`"),
                 }

@@ -8,6 +8,7 @@ pub(crate) mod matching;
 pub(crate) mod quiet;
 pub(crate) mod ring;
 pub(crate) mod rma;
+pub(crate) mod strided;
 pub(crate) mod waiting;
 
 use std::time::Duration;
@@ -53,6 +54,7 @@ pub(crate) const FIGURES: &[Figure] = figures! {
     "wait", waiting::measure, "latency by each way of waiting";
     "rma", rma::measure, "latency and bandwidth of remote memory access";
     "ranges", bulk::long_lists, "time and memory for a list of 100,000 ranges";
+    "strided", strided::measure, "a strided layout against packing by hand";
     "death", faults::death, "time from SIGKILL to the errors";
     "flood", faults::flood, "memory under a flood of unwanted messages";
     "reverse", matching::in_reverse, "unexpected messages received in reverse";
