@@ -26,8 +26,8 @@ pub struct RangePair {
 /// ```
 /// use tagwire_engine::{RangePair, Ranges};
 ///
-/// let block = |local, remote| RangePair { local: local * 4096, remote: remote * 4096, len: 4096 };
-/// let blocks = Ranges::new([block(0, 17), block(5, 2)])?;
+/// let block = |(local, remote)| RangePair { local, remote, len: 4096 };
+/// let blocks = Ranges::new([(0, 17 * 4096), (5 * 4096, 2 * 4096)].map(block))?;
 /// assert_eq!((blocks.bytes(), blocks.local_len()), (2 * 4096, 6 * 4096));
 /// # Ok::<(), tagwire_engine::Error>(())
 /// ```
