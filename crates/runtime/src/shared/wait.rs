@@ -189,7 +189,10 @@ impl<T: Driven> Shared<T> {
     /// Makes progress until something moves, the burst is over or another wants the lock.
     #[inline]
     fn burst(&self, inner: &mut Inner<T>, spin: &Patience) -> bool {
-        let mut left = spin.burst(&inner.callers_spin, &inner.value);
+        // A sleeping thread must be roused first. If bursts kept finding their messages, it would
+        // stay on the armed descriptor, and each message would disturb it.
+        let is_armed = inner.background.posture == Posture::Asleep;
+        let mut left = if is_armed { 1 } else { spin.burst(&inner.callers_spin, &inner.value) };
         inner.attended |= !spin.spent;
         loop {
             let moved = inner.value.runtime().progress();
