@@ -1,5 +1,6 @@
 //! `tagwire perf`: latency, message rate and bandwidth between two processes.
 
+mod collectives;
 mod contents;
 #[allow(unsafe_code)]
 mod handoff;

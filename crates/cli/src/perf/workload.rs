@@ -10,6 +10,7 @@ use super::pair::Pair;
 const GROUPS: &[&[Kind]] = &[
     // In the order of the help.
     super::messages::KINDS,
+    super::collectives::KINDS,
     super::windows::KINDS,
 ];
 
