@@ -4,15 +4,14 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use tagwire::internal::{Demand, TaskPort, with_task};
-use tagwire::{
-    EndpointId, ErrorKind, Peer, RecvOptions, Result, SendOptions, SharedEndpoint, Worker,
-};
+use tagwire::{EndpointId, Peer, RecvOptions, Result, SendOptions, SharedEndpoint, Worker};
 
 use crate::Collective;
 use crate::driver::{Driver, Handle};
 
-/// A blocking call that is quicker than this reads neither the clock nor its notices.
-const BEFORE_ATTENDING: Duration = Duration::from_millis(10);
+/// A blocking call reads neither its notices nor its timers for so many waits of at most this long.
+const BRIEF_WAIT: Duration = Duration::from_millis(5);
+const BRIEF_WAITS: u32 = 24;
 
 pub(crate) type Lent = NonNull<Collective<'static>>;
 
@@ -111,28 +110,24 @@ impl Host for Worker {
         operation: Lent,
         timeout: Option<Duration>,
     ) -> Result<()> {
+        let brief = timeout.map_or(BRIEF_WAIT, |it| BRIEF_WAIT.min(it / BRIEF_WAITS));
+        let mut waits = 0..BRIEF_WAITS;
+        let wait = |port: &mut TaskPort<'_>| {
+            let mut ended = None;
+            let find = |worker: &mut Worker| {
+                TaskPort::new(worker).pop().map(|it| ended = Some(it)).is_some()
+            };
+            // A lasting error comes again in the long wait.
+            waits.next().and_then(|_| port.worker().wait_until(brief, find).ok()).and(ended)
+        };
         let waiting = with_task(self, |driver: &mut Driver, port| {
             // SAFETY: the same contract.
-            let number = unsafe { driver.submit(port, group, operation, None) }?;
-            let mut outcome = driver.outcome(group, number);
-            if outcome.is_none() {
-                let brief = timeout.map_or(BEFORE_ATTENDING, |it| it.min(BEFORE_ATTENDING));
-                let waited = port.worker().wait_until(brief, |worker| {
-                    driver.pump(&mut TaskPort::new(worker));
-                    outcome = driver.outcome(group, number);
-                    outcome.is_some()
-                });
-                waited.or_else(
-                    |it| if it.kind() == ErrorKind::TimedOut { Ok(()) } else { Err(it) },
-                )?;
+            let number = unsafe { driver.submit(port, group, (operation, None), wait) }?;
+            if driver.member(group)?.has_succeeded(number) {
+                return Ok(None);
             }
-            match outcome {
-                Some(outcome) => outcome.map(|()| None),
-                None => {
-                    driver.attend(port);
-                    Ok(Some(number))
-                }
-            }
+            driver.attend(port);
+            Ok::<_, tagwire::Error>(Some(number))
         })?;
         let Some(number) = waiting else { return Ok(()) };
         Host::wait(self, None, |driver, _| driver.outcome(group, number))?
@@ -174,7 +169,7 @@ impl Host for &SharedEndpoint {
             let number = submitted.get_or_insert_with(|| {
                 port.demand(Demand::Busy);
                 // SAFETY: the same contract.
-                unsafe { driver.submit(port, group, operation, None) }
+                unsafe { driver.submit(port, group, (operation, None), |_| None) }
             });
             match number {
                 Ok(number) => driver.outcome(group, *number),

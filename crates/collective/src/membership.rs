@@ -5,12 +5,16 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::thread::{CpuSet, sched_getaffinity};
 use tagwire::internal::raise_envelopes;
-use tagwire::{Address, EndpointId, Error, ErrorKind, Peer, RecvOptions, Result, SendOptions};
+use tagwire::{
+    Address, EndpointId, Error, ErrorKind, Peer, RecvOptions, Result, SendOptions, TransportKind,
+};
 
 use crate::driver::{Handle, INVITATION};
 use crate::host::Host;
-use crate::{Agreement, all_gather, broadcast, invalid, mix};
+use crate::schedule::Placement;
+use crate::{Agreement, Op, all_gather, all_reduce, broadcast, invalid, mix};
 
 /// With this many, the endpoint's reserve has eight for each rank, so a few early messages cannot
 /// keep those of a collective out.
@@ -103,6 +107,14 @@ fn this_host() -> u64 {
     mix(hash(&boot), std::fs::metadata("/proc/self/ns/net").map_or(0, |it| it.ino()))
 }
 
+/// A bit for each core that this thread may use, modulo 64.
+fn own_cores() -> u64 {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU)
+        .filter(|&core| allowed.is_set(core))
+        .fold(0, |bits, core| bits | 1 << (core % 64))
+}
+
 fn pack(addresses: &[Address]) -> Vec<u8> {
     let padded = |address: &Address| {
         address.to_bytes().into_iter().chain(std::iter::repeat(0)).take(Address::MAX_LEN)
@@ -145,7 +157,7 @@ fn insert(host: &mut impl Host, id: EndpointId, addresses: &[Address]) -> Result
     })?
 }
 
-/// Opens a group, and finds out which of its ranks share a host.
+/// Opens a group, and finds out where its ranks run.
 fn meet(
     host: &mut impl Host,
     name: (EndpointId, u64),
@@ -153,9 +165,22 @@ fn meet(
     timeout: Option<Duration>,
 ) -> Result<Arc<Handle>> {
     let mut hosts = vec![this_host(); ranks.size()];
-    let group = host.visit(|driver, port| driver.open(port, name, ranks, Vec::new()))?;
+    let group = host.visit(|driver, port| driver.open(port, name, ranks, Placement::default()))?;
     host.run(&group, &mut all_gather(&mut hosts).timeout(timeout))?;
-    host.visit(|driver, _| driver.member(&group).map(|member| member.hosts = hosts))??;
+    let is_networked = host.visit(|_, port| {
+        let endpoint = port.worker().endpoint(group.endpoint)?;
+        let transport = |&peer| endpoint.peer_info(peer).ok()?.transport;
+        let mut transports = group.ranks.peers.iter().filter_map(transport);
+        Ok::<_, Error>(
+            transports.any(|it| !matches!(it, TransportKind::Shm | TransportKind::Loopback)),
+        )
+    })??;
+    let mut all = [own_cores(), is_networked.into()];
+    host.run(&group, &mut all_reduce(&mut all, Op::BitOr).timeout(timeout))?;
+    let is_in_step = all[0].count_ones() as usize >= hosts.len() && all[1] == 0;
+    host.visit(|driver, _| {
+        driver.member(&group).map(|it| it.place(Placement { hosts, is_in_step }))
+    })??;
     Ok(group)
 }
 
@@ -167,9 +192,9 @@ fn select(host: &mut impl Host, parent: &Handle, id: u64, chosen: &[usize]) -> R
     })?;
     let ranks = Ranks::new(rank, chosen.iter().map(|&rank| parent.ranks.peers[rank]).collect());
     host.visit(|driver, port| {
-        let hosts = &driver.member(parent)?.hosts;
+        let Placement { ref hosts, is_in_step } = driver.member(parent)?.placement;
         let hosts = chosen.iter().filter_map(|&rank| hosts.get(rank).copied()).collect();
-        Ok(driver.open(port, (parent.endpoint, id), ranks, hosts))
+        Ok(driver.open(port, (parent.endpoint, id), ranks, Placement { hosts, is_in_step }))
     })?
 }
 

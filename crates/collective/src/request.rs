@@ -83,7 +83,9 @@ impl Request {
         let submitted = host.visit(|driver, port| {
             let operation = NonNull::from(&held.0).cast();
             // SAFETY: the driver keeps it alive, and a request takes it only as its last owner.
-            let number = unsafe { driver.submit(port, group, operation, Some(Arc::clone(&held))) };
+            let number = unsafe {
+                driver.submit(port, group, (operation, Some(Arc::clone(&held))), |_| None)
+            };
             driver.attend(port);
             number
         });

@@ -10,3 +10,7 @@ pub use job::Job;
 pub use launcher::Launcher;
 pub use tagwire;
 pub use tagwire_collective as collective;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/collectives.md")]
+mod manual {}

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tagwire::internal::Ended;
 use tagwire::{Error, ErrorKind, Result};
 
 use super::Handle;
@@ -18,7 +19,7 @@ use super::wire::{Fault, Notice, data_tags};
 use crate::call::{Call, Plan};
 use crate::operation::Counts;
 use crate::request::Held;
-use crate::schedule::Layout;
+use crate::schedule::{Layout, Placement};
 use crate::{Collective, mix};
 
 const CACHED_PLANS: usize = 16;
@@ -52,16 +53,18 @@ struct Stall {
 #[derive(Debug)]
 pub(crate) struct Member {
     pub(super) group: Arc<Handle>,
-    pub(crate) hosts: Vec<u64>,
+    pub(crate) placement: Placement,
     /// How many calls have been made, and the number of the last that has succeeded.
     calls: u64,
     succeeded: u64,
     /// By the call's number. Each covers all calls so far, so no disagreement is ever forgotten.
     signatures: [u64; HISTORY],
-    plans: VecDeque<Rc<Plan>>,
+    plans: Vec<Rc<Plan>>,
     /// The first is running.
     queue: VecDeque<Entry>,
     run: Run,
+    /// An operation is running in the call that submits it, or a panic has ended that call.
+    is_unqueued: bool,
     /// No entry has an earlier deadline.
     deadline: Option<Instant>,
     stall: Option<Stall>,
@@ -75,16 +78,17 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub(super) fn new(group: Arc<Handle>, hosts: Vec<u64>) -> Self {
+    pub(super) fn new(group: Arc<Handle>, placement: Placement) -> Self {
         Self {
             signatures: [group.id; HISTORY],
             group,
-            hosts,
+            placement,
             calls: 0,
             succeeded: 0,
-            plans: VecDeque::new(),
+            plans: Vec::new(),
             queue: VecDeque::new(),
             run: Run::new(),
+            is_unqueued: false,
             deadline: None,
             stall: None,
             halt: None,
@@ -94,6 +98,11 @@ impl Member {
             voting: Voting::default(),
             is_listed_busy: false,
         }
+    }
+
+    pub(crate) fn place(&mut self, placement: Placement) {
+        self.placement = placement;
+        self.plans.clear();
     }
 
     /// Stands for all calls so far.
@@ -109,56 +118,81 @@ impl Member {
         signature
     }
 
-    /// Queues an operation, and returns its number.
+    /// Returns the operation's number. The group's only operation runs here for as long as `wait`
+    /// gives it ends, and is queued if that does not finish it. An end of another's goes to `stray`.
     ///
     /// # Safety
     /// See [`Driver::submit`](super::Driver::submit).
     #[inline(always)]
-    pub(super) unsafe fn submit(
+    pub(super) unsafe fn submit<P: Port>(
         &mut self,
-        port: &mut impl Port,
-        operation: NonNull<Collective<'static>>,
-        keeps_alive: Option<Arc<Held>>,
+        port: &mut P,
+        (operation, keeps_alive): (NonNull<Collective<'static>>, Option<Arc<Held>>),
+        mut wait: impl FnMut(&mut P) -> Option<Ended>,
+        stray: &mut Option<Ended>,
     ) -> Result<u64> {
         // SAFETY: the caller vouches for it.
         let it = unsafe { operation.as_ref() };
         let call = it.call();
-        let cached = self.plans.iter().find(|plan| plan.call == call);
-        let plan = match cached.filter(|_| it.counts.is_none()) {
-            Some(plan) => Rc::clone(plan),
-            None => self.plan(call, it.counts.as_deref())?,
+        let plan = match self.plans.iter().position(|plan| plan.call == call) {
+            Some(index) if it.counts.is_none() => Rc::clone(&self.plans[index]),
+            _ => self.plan(call, it.counts.as_deref())?,
         };
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
         let signature = self.count_call(plan.digest);
         let deadline = it.timeout.and_then(|timeout| port.now().checked_add(timeout));
-        if let Some(deadline) = deadline {
-            self.deadline = Some(self.deadline.map_or(deadline, |other| other.min(deadline)));
-        }
-        let (number, is_first) = (self.calls, self.queue.is_empty());
-        if is_first {
+        let number = self.calls;
+        if self.queue.is_empty() {
             self.run.begin(&plan, it, data_tags(self.group.id, signature));
+            self.is_unqueued = true;
+            self.halt = loop {
+                // SAFETY: the run has begun with it, and the caller lends it.
+                match unsafe { self.run.advance(port, &self.group, &plan, operation) } {
+                    Ok(false) => {}
+                    Ok(true) => {
+                        (self.succeeded, self.is_unqueued) = (number, false);
+                        return Ok(number);
+                    }
+                    Err(halt) => break Some(halt),
+                }
+                let Some(ended) = wait(port) else { break None };
+                match Purpose::of(ended.context) {
+                    Purpose::Transfer { group, slot } if group == self.group.index => {
+                        if let Err(halt) = self.run.end(slot, ended.outcome) {
+                            break Some(halt);
+                        }
+                    }
+                    _ => {
+                        *stray = Some(ended);
+                        break None;
+                    }
+                }
+            };
         }
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
         let entry =
             Entry { operation, plan, number, signature, deadline, _keeps_alive: keeps_alive };
         self.queue.push_back(entry);
+        self.is_unqueued = false;
         Ok(number)
     }
 
+    /// Plans with counts are not kept.
     #[cold]
     fn plan(&mut self, call: Call, counts: Option<&Counts>) -> Result<Rc<Plan>> {
         let (rank, size) = (self.group.ranks.rank(), self.group.ranks.size());
-        let plan = Rc::new(call.plan(counts, Layout { rank, size, hosts: &self.hosts })?);
+        let plan = Rc::new(call.plan(counts, Layout { rank, size, placement: &self.placement })?);
         if counts.is_none() {
             self.plans.truncate(CACHED_PLANS - 1);
-            self.plans.push_front(Rc::clone(&plan));
+            self.plans.insert(0, Rc::clone(&plan));
         }
         Ok(plan)
     }
 
-    /// Runs operations until one has to wait. Returns `false` if one has halted.
-    pub(super) fn advance(&mut self, port: &mut impl Port) -> bool {
+    /// Runs operations until one has to wait.
+    pub(super) fn advance(&mut self, port: &mut impl Port) {
         while let Some(entry) = self.queue.front().filter(|_| self.halt.is_none()) {
             // SAFETY: the run has begun with the first entry, whose operation is lent until the
             // entry is dropped. That is when it has ended, or after a recall.
@@ -180,7 +214,6 @@ impl Member {
             // Last, since the destructors of its buffers may panic.
             drop(ended);
         }
-        self.halt.is_none()
     }
 
     /// Takes the end of a transfer. Those of a failed group were recalled.
@@ -199,12 +232,17 @@ impl Member {
         number <= self.succeeded
     }
 
+    #[inline(always)]
+    pub(super) fn has_halted(&self) -> bool {
+        self.halt.is_some()
+    }
+
     pub(super) fn is_busy(&self) -> bool {
         !self.queue.is_empty() || self.voting.is_open()
     }
 
     pub(super) fn holds(&self, operation: NonNull<Collective<'static>>) -> bool {
-        self.queue.iter().any(|entry| entry.operation == operation)
+        self.is_unqueued || self.queue.iter().any(|entry| entry.operation == operation)
     }
 
     /// Fails the group if its run has halted. A rank that withdraws a message has failed itself, so
@@ -333,7 +371,7 @@ impl Member {
 
     /// Frees what only operations need, and drops their late messages. None may be under way.
     pub(super) fn shed(&mut self, port: &mut impl Port) {
-        (self.run, self.plans) = (Run::new(), VecDeque::new());
+        (self.run, self.plans) = (Run::new(), Vec::new());
         port.discard(self.group.endpoint, data_tags(self.group.id, 0), NOBODY.context());
     }
 }

@@ -25,6 +25,7 @@ pub(crate) use self::port::{Contact, Port};
 pub(crate) use self::wire::INVITATION;
 use self::wire::{Fault, Notice};
 use crate::request::Held;
+use crate::schedule::Placement;
 use crate::{Agreement, Collective, Ranks, invalid};
 
 /// A rank that never has to wait reads its notices once in this many calls.
@@ -90,13 +91,13 @@ impl Driver {
         port: &mut impl Port,
         (endpoint, id): (EndpointId, u64),
         ranks: Ranks,
-        hosts: Vec<u64>,
+        placement: Placement,
     ) -> Arc<Handle> {
         self.retire(port);
         let index = self.members.iter().position(Option::is_none).unwrap_or(self.members.len());
         self.members.resize_with(self.members.len().max(index + 1), || None);
         let group = Arc::new(Handle { ranks, endpoint, id, index });
-        self.members[index] = Some(Box::new(Member::new(Arc::clone(&group), hosts)));
+        self.members[index] = Some(Box::new(Member::new(Arc::clone(&group), placement)));
         self.ages.push(index);
         if !self.endpoints.contains(&endpoint) {
             self.endpoints.push(endpoint);
@@ -107,7 +108,7 @@ impl Driver {
 
     fn retire(&mut self, port: &mut impl Port) {
         // No entry may be left that names an index which is given out again.
-        self.pump(port);
+        self.settle(port);
         let mut retired = 0;
         for index in self.ages.clone().into_iter().rev() {
             let Some(member) = &mut self.members[index] else { continue };
@@ -129,31 +130,32 @@ impl Driver {
         find(&mut self.members, group)
     }
 
-    /// Starts an operation, or queues it behind the group's others. Returns its number.
+    /// Starts an operation, or queues it behind the group's others. Returns its number. `wait`
+    /// may wait briefly for an end, which lets a short operation finish without being queued.
     ///
     /// # Safety
     /// The operation must stay where it is, and be left alone, until it has an outcome or
-    /// [`Driver::take_back`] has returned. `keeps_alive` is dropped by then.
+    /// [`Driver::take_back`] has returned. What keeps it alive is dropped by then.
     #[inline(always)]
-    pub(crate) unsafe fn submit(
+    pub(crate) unsafe fn submit<P: Port>(
         &mut self,
-        port: &mut impl Port,
+        port: &mut P,
         group: &Handle,
-        operation: NonNull<Collective<'static>>,
-        keeps_alive: Option<Arc<Held>>,
+        lent: (NonNull<Collective<'static>>, Option<Arc<Held>>),
+        wait: impl FnMut(&mut P) -> Option<Ended>,
     ) -> Result<u64> {
-        let member = find(&mut self.members, group)?;
+        let (member, mut stray) = (find(&mut self.members, group)?, None);
         // SAFETY: the same contract.
-        let number = match unsafe { member.submit(port, operation, keeps_alive) } {
+        let number = match unsafe { member.submit(port, lent, wait, &mut stray) } {
             Ok(number) => number,
             Err(error) => return Err(self.report(error)),
         };
-        let goes_on = member.advance(port);
-        if !std::mem::replace(&mut member.is_listed_busy, true) {
-            self.busy.push(group.index);
-        }
-        if !goes_on || number.is_multiple_of(CALLS_PER_READING) {
+        if !member.has_succeeded(number) || number.is_multiple_of(CALLS_PER_READING) {
+            if !std::mem::replace(&mut member.is_listed_busy, true) {
+                self.busy.push(group.index);
+            }
             self.halted.push(group.index);
+            self.take_ends(port, stray);
             self.settle(port);
         }
         Ok(number)
@@ -226,32 +228,21 @@ impl Driver {
         Some(decision)
     }
 
-    /// Takes the ends of transfers, and goes on with their operations.
-    #[inline(always)]
-    pub(crate) fn pump(&mut self, port: &mut impl Port) {
-        if let Some(ended) = port.pop() {
-            self.take_ends(port, ended);
-            if !self.halted.is_empty() {
-                self.settle(port);
-            }
-        }
-    }
-
-    fn take_ends(&mut self, port: &mut impl Port, first: Ended) {
-        let mut next = Some(first);
-        while let Some(Ended { context, outcome }) = next {
+    /// Takes `first` and the ends that wait, and goes on with their operations.
+    fn take_ends(&mut self, port: &mut impl Port, mut first: Option<Ended>) {
+        while let Some(Ended { context, outcome }) = first.take().or_else(|| port.pop()) {
             match Purpose::of(context) {
                 Purpose::Transfer { group, slot } => {
                     if let Some(member) = &mut self.members[group] {
                         member.end(slot, outcome);
-                        if !member.advance(port) {
+                        member.advance(port);
+                        if member.has_halted() {
                             self.halted.push(group);
                         }
                     }
                 }
                 other => self.take_other(port, other, outcome.err()),
             }
-            next = port.pop();
         }
     }
 
@@ -274,12 +265,9 @@ impl Driver {
 
     /// Reads the notices first: where this rank has only seen a neighbour give up, an alarm names
     /// the cause.
-    #[cold]
     fn settle(&mut self, port: &mut impl Port) {
         self.endpoints.iter().for_each(|&endpoint| self.mail.fetch(port, endpoint));
-        if let Some(ended) = port.pop() {
-            self.take_ends(port, ended);
-        }
+        self.take_ends(port, None);
         while let Some(index) = self.halted.pop() {
             self.members[index].iter_mut().for_each(|it| it.settle(port, &mut self.mail));
         }

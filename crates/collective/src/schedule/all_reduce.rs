@@ -1,12 +1,13 @@
 //! All-reduce and reduce-scatter.
 
 use super::planner::Hierarchy;
-use super::{Blocks, FEW, PIECE, Planner, SMALL_TOTAL, Span, distances};
+use super::{Blocks, FEW, FRAME, PIECE, Planner, SMALL_TOTAL, Span, distances};
 
 /// Up to this many bytes, fewer steps count for more than fewer bytes.
 const SHORT: usize = 16 << 10;
 /// A ring's many steps pay once each moves this many bytes.
 const RING_BLOCK: usize = 32 << 10;
+/// Enough to pay for a system call, or for a turn on a shared core.
 const SEGMENT: usize = 512 << 10;
 
 impl Planner<'_> {
@@ -121,7 +122,11 @@ impl Planner<'_> {
     /// Reduces each block at its rank, piece by piece. With `all`, each piece then goes to every
     /// rank while it is still in the cache.
     fn reduce_blocks(&mut self, from: &Blocks, own: Span, all: Option<&Blocks>) {
-        let piece = self.whole_elements(PIECE);
+        let piece = self.whole_elements(match self.size {
+            ..=FEW if self.layout.placement.is_in_step => FRAME,
+            ..=FEW => SEGMENT,
+            _ => PIECE,
+        });
         let pieces = from.longest().div_ceil(piece).max(1);
         if self.size <= FEW {
             return self.reduce_directly(from, own, all, (piece, pieces));

@@ -12,12 +12,13 @@ impl Planner<'_> {
         if is_even && is_tiny && self.size > FEW {
             return self.exchange_by_bruck(from, into);
         }
-        for distance in 1..self.size {
-            self.send(self.ahead(distance), from.of(self.ahead(distance)));
-            self.recv(self.behind(distance), into.of(self.behind(distance)));
-            self.limit(2 * FEW);
-        }
-        self.copy(from.of(self.me), into.of(self.me));
+        self.copy_beside(from.of(self.me), into.of(self.me), |this| {
+            for distance in 1..this.size {
+                this.send(this.ahead(distance), from.of(this.ahead(distance)));
+                this.recv(this.behind(distance), into.of(this.behind(distance)));
+                this.limit(2 * FEW);
+            }
+        });
     }
 
     /// A block's index in scratch is how far it has to go, and it moves once for each bit of that.

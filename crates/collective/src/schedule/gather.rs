@@ -47,9 +47,11 @@ impl Planner<'_> {
         if self.size > 4 && blocks.whole.len <= SMALL_TOTAL {
             self.gather_by_bruck(own, blocks);
         } else if self.size <= FEW {
-            (1..self.size).for_each(|distance| self.send(self.ahead(distance), own));
-            (1..self.size).for_each(|it| self.recv(self.behind(it), blocks.of(self.behind(it))));
-            self.copy(own, blocks.of(self.me));
+            self.copy_beside(own, blocks.of(self.me), |this| {
+                (1..this.size).for_each(|it| this.send(this.ahead(it), own));
+                (1..this.size)
+                    .for_each(|it| this.recv(this.behind(it), blocks.of(this.behind(it))));
+            });
         } else {
             self.copy(own, blocks.of(self.me));
             self.gather_by_ring(|rank| blocks.of(rank));

@@ -18,6 +18,9 @@ pub(crate) use planner::Planner;
 /// Long data moves in pieces of this many bytes, which stay in the cache between a receive and its
 /// reduction.
 const PIECE: usize = 128 << 10;
+/// The longest message that shared memory copies in the call that posts it. A longer one moves only
+/// while its sender polls, or else by a slower cross-memory read.
+const FRAME: usize = 16 << 10;
 /// Up to this many bytes for all ranks together, fewer messages are worth copying in scratch.
 const SMALL_TOTAL: usize = 256 << 10;
 /// In a group of up to this many, a rank may talk to all the others at once.
@@ -74,8 +77,16 @@ pub(crate) struct Schedule {
 pub(crate) struct Layout<'a> {
     pub(crate) rank: usize,
     pub(crate) size: usize,
+    pub(crate) placement: &'a Placement,
+}
+
+/// Where a group's ranks run. It is the same on all of them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Placement {
     /// Equal for ranks that share a host. Empty if that is not known.
-    pub(crate) hosts: &'a [u64],
+    pub(crate) hosts: Vec<u64>,
+    /// They share memory and each has a core, so they can hand each other small pieces.
+    pub(crate) is_in_step: bool,
 }
 
 /// The powers of two below `size`.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Area, Layout, Schedule, Span, Step};
+use super::{Area, FRAME, Layout, Schedule, Span, Step};
 
 /// Longer data repeats one schedule, whose size is then bounded.
 const LAP: usize = 32 << 20;
@@ -21,7 +21,7 @@ pub(crate) struct Planner<'a> {
     pub(crate) size: usize,
     /// Those ranks, unless they are the whole group.
     team: Option<Vec<usize>>,
-    layout: Layout<'a>,
+    pub(super) layout: Layout<'a>,
     /// Its size in bytes.
     pub(super) element: usize,
     /// Whether the reduction is commutative.
@@ -96,7 +96,7 @@ impl<'a> Planner<'a> {
     /// `None` unless there are several hosts, and one has several ranks. `first` leads its host,
     /// and is the first leader.
     pub(super) fn hierarchy(&self, first: usize) -> Option<Hierarchy> {
-        let Layout { rank, size, hosts } = self.layout;
+        let (Layout { rank, size, .. }, hosts) = (self.layout, &self.layout.placement.hosts);
         let own = *hosts.get(rank).filter(|_| self.team.is_none())?;
         let (ranks, mut seen) = ((first..size).chain(0..first), HashSet::new());
         let leaders = Vec::from_iter(ranks.clone().filter(|&rank| seen.insert(hosts[rank])));
@@ -137,6 +137,23 @@ impl<'a> Planner<'a> {
     pub(super) fn copy(&mut self, from: Span, into: Span) {
         if from != into && from.len > 0 {
             self.compute(&[from], into, Step::Copy { from, into });
+        }
+    }
+
+    /// Plans transfers and a copy that they do not depend on. Short ones travel during the copy;
+    /// long ones would stand still, so they follow it.
+    pub(super) fn copy_beside(
+        &mut self,
+        from: Span,
+        into: Span,
+        transfers: impl FnOnce(&mut Self),
+    ) {
+        if from.len > FRAME {
+            self.copy(from, into);
+            transfers(self);
+        } else {
+            transfers(self);
+            self.copy(from, into);
         }
     }
 

@@ -99,7 +99,17 @@ fn long_data_takes_the_fewest_bytes_and_bounded_memory() {
                 has_one_type,
                 is_writable,
             };
-            let schedule = call.plan(None, Layout { rank, size: SIZE, hosts }).unwrap().schedule;
+            let schedule = call
+                .plan(
+                    None,
+                    Layout {
+                        rank,
+                        size: SIZE,
+                        placement: &Placement { hosts: hosts.into(), is_in_step: false },
+                    },
+                )
+                .unwrap()
+                .schedule;
             let sent = schedule.steps.iter().fold(0, |sent, step| match *step {
                 Step::Send { from, .. } => sent + from.len,
                 Step::Repeat { laps, .. } => sent * laps,

@@ -15,7 +15,8 @@ use tagwire_testkit::watchdog;
 
 use self::model::{Case, Kind, Trial, Value, is_right};
 use self::net::{Cost, Net, Side, peer};
-use crate::driver::{Driver, Handle};
+use crate::driver::{Driver, Handle, Port};
+use crate::schedule::Placement;
 use crate::{Collective, Ranks};
 
 /// Not a power of two, so that pieces have to be rounded.
@@ -45,7 +46,12 @@ impl World {
         let open = |rank| {
             let (mut driver, side) = (Driver::default(), &mut Side(&mut net, rank));
             ranks.rank = rank;
-            let group = driver.open(side, (*ENDPOINT, 7 << 40), ranks.clone(), hosts.into());
+            let group = driver.open(
+                side,
+                (*ENDPOINT, 7 << 40),
+                ranks.clone(),
+                Placement { hosts: hosts.into(), is_in_step: seed.is_multiple_of(2) },
+            );
             Rank { driver, group, operation: None }
         };
         Self { ranks: (0..hosts.len()).map(open).collect(), net }
@@ -55,7 +61,7 @@ impl World {
         let (rank, side) = (&mut self.ranks[index], &mut Side(&mut self.net, index));
         let operation = NonNull::from(Box::leak(Box::new(operation)));
         // SAFETY: it is left alone until it has an outcome.
-        let number = unsafe { rank.driver.submit(side, &rank.group, operation, None) };
+        let number = unsafe { rank.driver.submit(side, &rank.group, (operation, None), Port::pop) };
         rank.operation = Some((operation, number));
         rank.driver.attend(side);
     }
@@ -136,7 +142,7 @@ fn every_algorithm_is_right_even_if_each_send_waits_for_its_receive() {
         }
         world.net.rendezvous_share = 100;
         for case in Case::all(size, 1).filter(|_| size < 10) {
-            // Five pieces for each rank, or for all of a larger group.
+            // Several pieces, in most algorithms.
             let count = if case.has_blocks() && size > 3 { 12 } else { 50 * size.min(3) };
             world.check::<Long>(Case { count, ..case });
         }
