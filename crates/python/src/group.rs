@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
+use tagwire::internal::raise_descriptor_limit;
 use tagwire::{Address, Buffer};
 use tagwire_collective::{
     self as collective, Collective, Element, Op, SharedGroup, Source, Target,
@@ -62,6 +63,8 @@ impl Group {
         timeout: Timeout,
     ) -> PyResult<Self> {
         let members = members.map(|members| addresses(py, &members)).transpose()?;
+        // If it stays too low, the link that fails names the limit.
+        let _shortage = raise_descriptor_limit(members.as_ref().map_or(0, Vec::len));
         let group = blocking(py, || match members {
             Some(members) => SharedGroup::new(&endpoint.shared, &members, timeout.0),
             None => SharedGroup::enter(&endpoint.shared, timeout.0),

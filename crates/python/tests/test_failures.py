@@ -119,6 +119,7 @@ def test_forked_children_harm_no_transfer(endpoint, partner):
         into, region = bytearray(4 << 20), endpoint.register(b"x")
         idle = endpoint.irecv_bytes(tag=5)
         idle.add_done_callback(id)
+        group, window = tagwire.Group(endpoint, [endpoint.address]), endpoint.allocate_window(8)
         def echo():
             while endpoint.recv(into, tag=0).nbytes:
                 endpoint.isend(into, peer).wait()
@@ -126,13 +127,13 @@ def test_forked_children_harm_no_transfer(endpoint, partner):
         thread.start()
         for _ in range(10):
             if os.fork() == 0:
-                for call in [idle.wait, idle.cancel, lambda: endpoint.send(b"", peer)]:
+                for call in [idle.wait, idle.cancel, group.barrier, endpoint.recv_bytes]:
                     try:
                         call()
                         os._exit(1)
                     except tagwire.Error as error:
                         assert "fork" in str(error), error
-                del idle, region
+                del idle, region, group, window
                 with tagwire.Endpoint() as new:
                     new.send(b"own", new.insert(new.address))
                     assert new.recv_bytes() == b"own"

@@ -1,7 +1,6 @@
 """Memory that peers read and write, and an endpoint's calls for that."""
 
 import dataclasses
-import weakref
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -35,12 +34,14 @@ class Region:
     def __init__(self, owner: object, native: _native.Region) -> None:
         self.key = RemoteKey(native.key)
         self._owner = owner  # Keeps the endpoint open.
-        self._close = weakref.finalize(self, native.close)
-        self._close.atexit = False  # The endpoint serves it while it closes.
+        self._native = native
 
     def close(self) -> None:
         """Ends peers' access, and releases the memory."""
-        self._close()
+        self._native.close()
+
+    def __del__(self) -> None:
+        self.close()
 
     def __enter__(self) -> Self:
         return self
