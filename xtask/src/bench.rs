@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use crate::needs::{self, Need};
-use crate::{artifacts, clients, provider, shell};
+use crate::{artifacts, clients, provider, python, shell};
 
 /// Measures scale, cost and speed.
 #[derive(Debug, Parser)]
@@ -97,6 +97,10 @@ pub fn run(Options { words }: &Options) -> Result<()> {
     let (install, words): (Vec<_>, Vec<_>) = words.iter().partition(|word| *word == "--install");
     if !install.is_empty() {
         needs::install_all(NIXL_NEEDS)?;
+        needs::install_all(python::BENCH_NEEDS)?;
+    }
+    if words.is_empty() || words.iter().any(|word| word.trim().eq_ignore_ascii_case("mpi4py")) {
+        python::prepare_bench()?;
     }
     let bench = build("--bin tagwire-bench", "tagwire-bench")?;
     let status = shell::command(bench).args(words).status()?;

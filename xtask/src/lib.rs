@@ -9,6 +9,7 @@ pub mod matrix;
 pub mod mpi;
 pub mod needs;
 pub mod provider;
+pub mod python;
 pub mod shell;
 pub mod soak;
 pub mod tidy;

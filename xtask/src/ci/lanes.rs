@@ -6,7 +6,7 @@ use super::{
     Session, compatibility, examples, features, launchers, libfabric, packaging, sanitizer,
     unprivileged,
 };
-use crate::needs::{Need, conda_prefix};
+use crate::needs::Need;
 use crate::shell::{self, cargo};
 use crate::{artifacts, matrix};
 
@@ -31,15 +31,6 @@ pub(super) const LANES: &[Lane] = &[
         about: "layers hold, files and the facade stay short, and links resolve",
         needs: &[],
         run: |_| crate::tidy::check(),
-    },
-    Lane {
-        name: "python",
-        about: "ruff and mypy find nothing in the Python programs",
-        needs: &[Need::Conda {
-            name: "python-checks",
-            packages: &["python=3.12", "ruff", "mypy", "numpy"],
-        }],
-        run: python,
     },
     Lane {
         name: "clippy",
@@ -107,6 +98,12 @@ pub(super) const LANES: &[Lane] = &[
         about: "`tagwire check` and the job examples under real launchers",
         needs: launchers::NEEDS,
         run: launchers::run,
+    },
+    Lane {
+        name: "python",
+        about: "ruff and mypy find nothing, and the wheel passes its tests",
+        needs: crate::python::NEEDS,
+        run: crate::python::lane,
     },
     Lane {
         name: "packaging",
@@ -178,15 +175,6 @@ fn format(session: &mut Session) -> Result<()> {
     [["--check", "--all"], ["--check", "--manifest-path=testing/fuzz/Cargo.toml"]]
         .into_iter()
         .try_for_each(fmt)
-}
-
-/// `pyproject.toml` has the settings.
-fn python(session: &mut Session) -> Result<()> {
-    const BENCHMARK: &str = "testing/bench/nixl_reads.py";
-    let tool = |name| shell::command(conda_prefix("python-checks").join("bin").join(name));
-    session.run(tool("ruff").args(["check", ".", BENCHMARK]))?;
-    session.run(tool("ruff").args(["format", "--check", ".", BENCHMARK]))?;
-    session.run(tool("mypy").arg(BENCHMARK))
 }
 
 fn outside(session: &mut Session) -> Result<()> {
