@@ -36,6 +36,7 @@ fn main() -> ExitCode {
         }
         ["--report", folder] => peers::report(folder.as_ref()).map(|()| true),
         ["--serve"] => serve::run().map(|()| true),
+        ["--crowd"] => figures::crowd::follow().map(|()| true),
         ["--messages", transport, count] => {
             figures::cost::messages(transport, count).map(|()| true)
         }

@@ -3,6 +3,7 @@
 mod addresses;
 pub(crate) mod bulk;
 pub(crate) mod cost;
+pub(crate) mod crowd;
 pub(crate) mod faults;
 pub(crate) mod matching;
 pub(crate) mod quiet;
@@ -47,6 +48,7 @@ pub(crate) const FIGURES: &[Figure] = figures! {
     "addresses", addresses::measure, "memory and time to insert addresses";
     "match", matching::at_depth, "a match at depth 100,000 against 1,000";
     "nixl", bulk::beside_nixl, "bulk reads of a region, beside NIXL";
+    "allreduce", crowd::measure, "25 MiB on 4 and 8 ranks and 2 cores, beside both MPIs";
     on each transport:
     "quiet", quiet::latency, "latency beside many quiet peers";
     "memory", quiet::memory, "memory for a quiet peer";
