@@ -6,6 +6,7 @@ pub(crate) mod cost;
 pub(crate) mod crowd;
 pub(crate) mod faults;
 pub(crate) mod matching;
+mod python;
 pub(crate) mod quiet;
 pub(crate) mod ring;
 pub(crate) mod rma;
@@ -48,6 +49,7 @@ pub(crate) const FIGURES: &[Figure] = figures! {
     "addresses", addresses::measure, "memory and time to insert addresses";
     "match", matching::at_depth, "a match at depth 100,000 against 1,000";
     "nixl", bulk::beside_nixl, "bulk reads of a region, beside NIXL";
+    "mpi4py", python::beside_mpi4py, "NumPy arrays in Python, beside mpi4py";
     "allreduce", crowd::measure, "25 MiB on 4 and 8 ranks and 2 cores, beside both MPIs";
     on each transport:
     "quiet", quiet::latency, "latency beside many quiet peers";
