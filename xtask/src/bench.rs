@@ -99,7 +99,8 @@ pub fn run(Options { words }: &Options) -> Result<()> {
         needs::install_all(NIXL_NEEDS)?;
         needs::install_all(python::BENCH_NEEDS)?;
     }
-    if words.is_empty() || words.iter().any(|word| word.trim().eq_ignore_ascii_case("mpi4py")) {
+    let is_python = |word: &String| ["mpi4py", "gloo"].contains(&&*word.trim().to_lowercase());
+    if words.is_empty() || words.iter().any(is_python) {
         python::prepare_bench()?;
     }
     let bench = build("--bin tagwire-bench", "tagwire-bench")?;

@@ -50,6 +50,7 @@ pub(crate) const FIGURES: &[Figure] = figures! {
     "match", matching::at_depth, "a match at depth 100,000 against 1,000";
     "nixl", bulk::beside_nixl, "bulk reads of a region, beside NIXL";
     "mpi4py", python::beside_mpi4py, "NumPy arrays in Python, beside mpi4py";
+    "gloo", python::beside_gloo, "PyTorch on tagwire, beside Gloo";
     "allreduce", crowd::measure, "25 MiB on 4 and 8 ranks and 2 cores, beside both MPIs";
     on each transport:
     "quiet", quiet::latency, "latency beside many quiet peers";

@@ -1,0 +1,20 @@
+"""A backend for `torch.distributed`, for tensors on the CPU.
+
+>>> import torch.distributed, tagwire.torch  # PyTorch 2.14 needs no import
+>>> torch.distributed.init_process_group("tagwire")
+"""
+
+import torch.distributed as dist
+
+from ._process_group import NAME, ProcessGroup
+
+__all__ = ["ProcessGroup", "register"]
+
+
+def register() -> None:
+    """Makes the name `tagwire` known to PyTorch. Importing this module has done so."""
+    if NAME not in dist.Backend.backend_list:
+        dist.Backend.register_backend(NAME, ProcessGroup, devices=["cpu"])
+
+
+register()
