@@ -99,7 +99,7 @@ pub fn run(Options { words }: &Options) -> Result<()> {
         needs::install_all(NIXL_NEEDS)?;
         needs::install_all(python::BENCH_NEEDS)?;
     }
-    let is_python = |word: &String| ["mpi4py", "gloo"].contains(&&*word.trim().to_lowercase());
+    let is_python = |word: &&String| ["mpi4py", "gloo"].contains(&&*word.trim().to_lowercase());
     if words.is_empty() || words.iter().any(is_python) {
         python::prepare_bench()?;
     }
