@@ -30,6 +30,11 @@ pub(crate) struct Loan(NonNull<View>);
 // SAFETY: the view does not change, and only `release_returned` hands it to the interpreter.
 unsafe impl Send for Loan {}
 
+/// A view of some fields of a record array shows the others, which may be references, as padding.
+fn hides_objects(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    object.py().import("tagwire._memory")?.getattr("hides_objects")?.call1((object,))?.extract()
+}
+
 impl Loan {
     fn new(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         let loan = Self::export(object).or_else(|refusal| {
@@ -42,7 +47,8 @@ impl Loan {
                 "the buffer is not C-contiguous; use a copy, as from `numpy.ascontiguousarray`",
             ));
         }
-        if has_objects(loan.format()) {
+        if has_objects(loan.format()) || loan.format().starts_with(b"T{") && hides_objects(object)?
+        {
             return Err(invalid("the buffer holds Python objects; use `send_pickled` for those"));
         }
         Ok(loan)

@@ -61,6 +61,8 @@ def test_dlpack_will_do(endpoint, own):
         (np.zeros((2, 3)).T, ValueError, "not C-contiguous"),
         (np.array([None]), ValueError, "Python objects"),
         (np.zeros(1, [("a", "i4"), ("b", "O")]), ValueError, "Python objects"),
+        (np.zeros(1, [("a", "i8"), ("b", "O")])[["a"]], ValueError, "Python objects"),
+        (np.zeros(1, [("a", "i8"), ("b", "O")])[["a"]].data, ValueError, "Python objects"),
         (np.zeros(1, [("a", "M8[s]"), ("b", "O")]), ValueError, "references"),
         (np.array(["text"], np.dtypes.StringDType()), ValueError, "references"),
         ((ctypes.py_object * 1)(), ValueError, "Python objects"),

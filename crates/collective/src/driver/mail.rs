@@ -13,6 +13,7 @@ use crate::agreement::Vote;
 /// Enough for an agreement that lists a million ranks.
 const LONGEST: usize = 8 << 20;
 const MOST_POSTPONED: usize = 1 << 16;
+const MOST_POSTPONED_BYTES: usize = 4 * LONGEST;
 
 /// The context of what nobody waits for.
 pub(super) const NOBODY: Purpose = Purpose::Parcel(0);
@@ -38,6 +39,7 @@ pub(super) struct Mail {
     last: u64,
     /// Notices for a group or an agreement that has not begun here. The oldest makes way.
     postponed: VecDeque<(Contact, Vec<u8>)>,
+    postponed_bytes: usize,
 }
 
 impl Mail {
@@ -102,13 +104,31 @@ impl Mail {
     }
 
     pub(super) fn postpone(&mut self, from: Contact, bytes: Vec<u8>) {
-        if self.postponed.len() == MOST_POSTPONED {
-            self.postponed.pop_front();
-        }
+        self.postponed_bytes += bytes.len();
         self.postponed.push_back((from, bytes));
+        while self.postponed.len() > MOST_POSTPONED || self.postponed_bytes > MOST_POSTPONED_BYTES {
+            self.postponed_bytes -= self.postponed.pop_front().map_or(0, |(_, bytes)| bytes.len());
+        }
     }
 
     pub(super) fn take_postponed(&mut self) -> VecDeque<(Contact, Vec<u8>)> {
+        self.postponed_bytes = 0;
         std::mem::take(&mut self.postponed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notices_for_unknown_groups_are_bounded_in_bytes() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let mut endpoint = tagwire::Builder::new().interfaces("127.0.0.1").open().unwrap();
+        let peer = endpoint.insert(&endpoint.address().unwrap()).unwrap();
+        let mut mail = Mail::default();
+        (0..100).for_each(|nth| mail.postpone((endpoint.id(), peer), vec![0; LONGEST - nth]));
+        let kept = Vec::from_iter(mail.take_postponed().iter().map(|it| LONGEST - it.1.len()));
+        assert_eq!(kept, [96, 97, 98, 99]);
     }
 }

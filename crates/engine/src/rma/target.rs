@@ -66,7 +66,7 @@ impl Engine {
         match to {
             Ok((region, memory, served)) => {
                 let state = &mut self.regions.table[region];
-                state.pulled_into |= frame.has(flag::OFFERED);
+                state.pulled_into |= frame.has(flag::OFFERED | flag::STANDBY);
                 state.writes.add(key, |key| self.inbound.get(key).is_some_and(Inbound::is_write));
                 self.hold_for(key, envelopes);
                 self.land_for(key, Purpose::Write(served), memory, frame);

@@ -139,3 +139,20 @@ fn an_absurd_length_takes_no_memory() {
         matches!(&rig.entries()[..], [Err(failure)] if failure.error.kind() == ErrorKind::System)
     );
 }
+
+#[test]
+fn no_pull_goes_on_into_a_quiesced_region_whatever_its_flags() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let mut pulled = 0;
+    for flags in 0..=u8::MAX {
+        let mut rig = Rig::new();
+        let (peer, (region, _)) = (rig.peer(), rig.register(&[0; 64]));
+        rig.wire.pulls = Some(0);
+        rig.arrive(peer, frame(3, flags, 0, KEY, &[0x1d, 64, 0, 0, 1, 2, 3]));
+        rig.engine.pump(&mut rig.wire);
+        pulled += rig.wire.pulls.unwrap();
+        rig.engine.quiesce(&mut rig.wire, region).unwrap();
+        assert_eq!(rig.wire.pulls, Some(0), "flags {flags:#x}");
+    }
+    assert!(pulled > 0);
+}

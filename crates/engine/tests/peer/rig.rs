@@ -45,6 +45,8 @@ pub(crate) struct Tape {
     pub(crate) closed: Vec<LinkId>,
     pub(crate) offers: bool,
     pub(crate) stands_by: bool,
+    /// The pulls under way, if it takes any.
+    pub(crate) pulls: Option<usize>,
 }
 
 impl Wire for Tape {
@@ -70,10 +72,12 @@ impl Wire for Tape {
     fn revoke(&mut self, _link: LinkId, _offer: Offer) {}
 
     fn pull(&mut self, _link: LinkId, _id: PullId, _offer: Offer, _into: SpanMut) -> bool {
-        false
+        self.pulls.as_mut().map(|pulls| *pulls += 1).is_some()
     }
 
-    fn abandon(&mut self, _link: LinkId, _id: PullId) {}
+    fn abandon(&mut self, _link: LinkId, _id: PullId) {
+        self.pulls = self.pulls.map(|pulls| pulls - 1);
+    }
 }
 
 pub(crate) struct Rig {

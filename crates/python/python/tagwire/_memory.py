@@ -31,6 +31,13 @@ def adapt(value: Any, refusal: BaseException) -> Buffer:
     raise TypeError(f"a {name} is not a buffer; {remedy}, or a call that pickles")
 
 
+def hides_objects(value: Any) -> bool:
+    """Whether the records of an array, or of a view of one, have room for references."""
+    while isinstance(value, memoryview):
+        value = value.obj
+    return bool(getattr(getattr(value, "dtype", None), "hasobject", False))
+
+
 def _of_tensor(torch: Any, tensor: Any) -> Buffer:
     if not tensor.is_cpu:
         raise _not_on_cpu(tensor.device)
