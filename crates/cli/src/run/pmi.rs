@@ -5,6 +5,7 @@
 //! at fault.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 
 const NAME: &str = "tagwire-run";
 
@@ -14,6 +15,10 @@ pub(super) type Answer = (usize, String);
 #[derive(Debug, Default)]
 pub(super) struct Store {
     size: usize,
+    /// MPICH names its shared memory after the store, so no two jobs may show it the same name.
+    /// Its ranks are those that ask for their application's number, which tagwire's never do.
+    unique_name: String,
+    mpich_ranks: BTreeSet<usize>,
     values: HashMap<String, String>,
     /// For `MPI_Publish_name`.
     ports: HashMap<String, String>,
@@ -25,7 +30,8 @@ impl Store {
     pub(super) fn new(size: usize) -> Self {
         // From node 0 on, one node has all the ranks.
         let mapping = ("PMI_process_mapping".into(), format!("(vector,(0,1,{size}))"));
-        Self { size, values: [mapping].into(), ..Self::default() }
+        let unique_name = format!("{NAME}-{:016x}", RandomState::new().hash_one(()));
+        Self { size, unique_name, values: [mapping].into(), ..Self::default() }
     }
 
     pub(super) fn handle(&mut self, rank: usize, request: &str) -> Vec<Answer> {
@@ -39,9 +45,15 @@ impl Store {
             }
             _ if !request.starts_with("cmd=") => return Vec::new(),
             "init" => "response_to_init pmi_version=1 pmi_subversion=1 rc=0".into(),
+            "get_my_kvsname" if self.mpich_ranks.contains(&rank) => {
+                format!("my_kvsname rc=0 kvsname={}", self.unique_name)
+            }
             "get_my_kvsname" => format!("my_kvsname rc=0 kvsname={NAME}"),
             "get_maxes" => "maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
-            "get_appnum" => "appnum rc=0 appnum=0".into(),
+            "get_appnum" => {
+                self.mpich_ranks.insert(rank);
+                "appnum rc=0 appnum=0".into()
+            }
             "get_universe_size" => format!("universe_size rc=0 size={}", self.size),
             "publish_name" => {
                 self.ports.insert(field("service").into(), field("port").into());
@@ -110,4 +122,21 @@ pub(super) fn abort_status(request: &str) -> Option<u8> {
 
 fn list(ranks: impl Iterator<Item = usize>) -> String {
     Vec::from_iter(ranks.map(|rank| rank.to_string())).join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mpich_ranks_of_one_job_share_a_name_that_no_other_job_has() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let names = [Store::new(2), Store::new(2)].map(|mut store| {
+            [0, 1].map(|rank| {
+                store.handle(rank, "cmd=get_appnum");
+                store.handle(rank, "cmd=get_my_kvsname").remove(0).1
+            })
+        });
+        assert!(names[0][0] == names[0][1] && names[0][0] != names[1][0], "{names:?}");
+    }
 }
