@@ -3,6 +3,7 @@
 //! Plain copies go only through mappings that an engine holds. Whoever else uses the window, in this
 //! process too, has a mapping of its own, and so is to the engine as another process is.
 
+use std::panic::AssertUnwindSafe;
 use std::slice;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -68,7 +69,7 @@ pub struct Pages {
     terms: Terms,
     /// Set if dropping this frees the window, which it must not in a forked child.
     owner: Option<ForkGuard>,
-    _mapping: Pin,
+    _mapping: AssertUnwindSafe<Pin>,
 }
 
 // SAFETY: the memory belongs to no thread, and a shared reference gives only atomics.
@@ -83,7 +84,13 @@ impl Pages {
     /// result. They must be writable, unless `terms` allow no writes and the result is only attached.
     pub unsafe fn new(start: *mut u8, terms: Terms, mapping: Pin) -> Self {
         let trailer = start.wrapping_add(terms.mapped_len() - LINES).cast();
-        Self { start: start.cast(), trailer, terms, owner: None, _mapping: mapping }
+        Self {
+            start: start.cast(),
+            trailer,
+            terms,
+            owner: None,
+            _mapping: AssertUnwindSafe(mapping),
+        }
     }
 
     /// Makes these the owner's pages: the window is live until any of its owner's are dropped.
