@@ -185,7 +185,9 @@ impl Engine {
         const MALFORMED: Violation = Violation("it sent a malformed list of ranges");
         let (id, is_write) = (frame.link, frame.header.kind == kind::WRITE_RANGES);
         if !self.links[id].features().has(Features::RANGES) {
-            return Err(Violation("it sent a list of ranges, which was not agreed on"));
+            return Err(Violation(
+                "a frame is of no known kind: lists of ranges were not agreed on",
+            ));
         }
         let (transfer, count) = (frame.read::<Transfer>()?, usize::from(frame.header.short));
         let (mut listed, size) = (Listed::EMPTY, Listed::size(count));
