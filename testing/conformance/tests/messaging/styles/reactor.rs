@@ -6,7 +6,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use tagwire::{Access, ErrorKind, Peer, Reactor, RecvOptions, RemoteKey, SharedEndpoint, Tag};
+use tagwire::{
+    Access, ErrorKind, Peer, Reactor, RecvOptions, RemoteKey, SharedEndpoint, Tag, TransportKind,
+};
 use tagwire_conformance::{Lane, Node};
 use tagwire_testkit::{Rank, Ranks, check, pattern};
 use tokio::io::Interest;
@@ -113,7 +115,11 @@ fn a_loop_serves_accesses_rests_when_idle_and_learns_of_a_death() {
             endpoint.recv_vec_async(rest, 8).await.unwrap_err();
             let before = drives.load(SeqCst);
             endpoint.recv_vec_async(rest, 8).await.unwrap_err();
-            assert!(drives.load(SeqCst) - before < 20, "it does not rest");
+            // The PSM libraries have no descriptor, so their sleeps end after 1 to 8 ms.
+            let transport = endpoint.peer_info(other).unwrap().transport;
+            let naps = matches!(transport, Some(TransportKind::Psm2 | TransportKind::Psm));
+            let most = if naps { 400 } else { 20 };
+            assert!(drives.load(SeqCst) - before < most, "it does not rest");
 
             rank.kill(1);
             assert_eq!(
