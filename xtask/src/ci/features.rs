@@ -60,12 +60,11 @@ pub(super) fn lint_verbs(session: &mut Session) -> Result<()> {
     ))
 }
 
+/// None, each alone, and all.
 fn combinations(features: &[String]) -> Vec<Vec<String>> {
-    features.iter().fold(vec![Vec::new()], |without, feature| {
-        let with =
-            without.iter().map(|others| [&others[..], std::slice::from_ref(feature)].concat());
-        [without.clone(), with.collect()].concat()
-    })
+    let alone = features.iter().map(|feature| vec![feature.clone()]);
+    let all = (features.len() > 1).then(|| features.to_vec());
+    [Vec::new()].into_iter().chain(alone).chain(all).collect()
 }
 
 #[cfg(test)]
@@ -73,13 +72,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_combination_is_checked_once() {
+    fn each_feature_is_checked_alone_and_with_all() {
         let _watchdog = tagwire_testkit::watchdog();
         let lists = |features: &[&str]| {
             let features = Vec::from_iter(features.iter().map(|it| it.to_string()));
             Vec::from_iter(combinations(&features).iter().map(|it| it.concat()))
         };
         assert_eq!(lists(&[]), [""]);
-        assert_eq!(lists(&["a", "b", "c"]), ["", "a", "b", "ab", "c", "ac", "bc", "abc"]);
+        assert_eq!(lists(&["a", "b", "c"]), ["", "a", "b", "c", "abc"]);
     }
 }

@@ -55,7 +55,7 @@ pub(super) const LANES: &[Lane] = &[
     },
     Lane {
         name: "features",
-        about: "each crate builds alone, with each combination of its features",
+        about: "each crate builds alone, with none of its features, each one, and all",
         needs: &[],
         run: |session| features::count_builds(session).map(drop),
     },

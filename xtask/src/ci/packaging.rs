@@ -96,7 +96,7 @@ impl Outside {
         // One for all the projects, but not the checkout's: `cargo install --git` would take that
         // one's stale builds of the same crates for its own.
         command.env("CARGO_TARGET_DIR", self.folder.join("target"));
-        command.env("CARGO_PROFILE_DEV_DEBUG", "line-tables-only");
+        command.env("CARGO_PROFILE_DEV_DEBUG", "0");
         command
     }
 
