@@ -64,7 +64,9 @@ fn package(json: &Value) -> Package {
     };
     let dependencies = items(&json["dependencies"]).filter(|it| it["kind"] != "dev");
     let features = json["features"].as_object().into_iter().flat_map(|it| it.keys());
-    let examples = items(&json["targets"]).filter(|it| it["kind"][0] == "example");
+    let is_example =
+        |it: &&Value| it["kind"][0] == "example" && it["crate_types"][0] != "staticlib";
+    let examples = items(&json["targets"]).filter(is_example);
     let target = |kinds: &[&str]| {
         let has_kind = |it: &&Value| texts(&it["kind"]).iter().any(|it| kinds.contains(&&**it));
         items(&json["targets"]).find(has_kind)

@@ -1,4 +1,4 @@
-//! Checks each crate alone, with each combination of its features.
+//! Checks each crate alone, with none of its features, each one, and all.
 
 use anyhow::Result;
 

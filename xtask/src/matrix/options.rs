@@ -11,7 +11,7 @@ const TWO_NAMES: &str = "--hosts takes two names: A,B";
 /// Runs the conformance suites on every transport.
 ///
 /// They run on a real adapter where there is one, else in a rig. Unless transports or hosts are
-/// named, it also builds each crate alone with each combination of its features.
+/// named, it also builds each crate alone, as the `features` lane does.
 #[derive(Debug, Parser)]
 pub struct Options {
     /// Only these of shm, tcp, mix (shm and tcp together), psm2, psm and verbs.
