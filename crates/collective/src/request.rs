@@ -1,6 +1,7 @@
 //! Operations that are under way.
 
 use std::cell::UnsafeCell;
+use std::convert::identity;
 use std::fmt;
 use std::pin::Pin;
 use std::ptr::NonNull;
@@ -89,7 +90,7 @@ impl Request {
             driver.attend(port);
             number
         });
-        Self { group: Arc::clone(group), number: submitted.flatten(), held }
+        Self { group: Arc::clone(group), number: submitted.and_then(identity), held }
     }
 
     /// Makes progress without waiting, and returns whether the operation has ended.

@@ -378,7 +378,8 @@ pub(crate) fn list(reasons: &Reasons, among: TransportSet) -> String {
 
 fn decline(error: &SetupError) -> Vec<u8> {
     let reason = error.to_string();
-    wire::message(Kind::DECLINED, &reason.as_bytes()[..reason.floor_char_boundary(MAX_BODY)])
+    let end = (0..=MAX_BODY.min(reason.len())).rfind(|&end| reason.is_char_boundary(end));
+    wire::message(Kind::DECLINED, &reason.as_bytes()[..end.unwrap_or(0)])
 }
 
 fn broken(error: Errno) -> String {

@@ -112,7 +112,8 @@ impl<T, S, E> CompletionQueue<T, S, E> {
 
     /// Removes the oldest entry if it is an error.
     pub fn pop_error(&mut self) -> Option<Failure<T, S, E>> {
-        self.failures.pop_front_if(|placed| placed.gap == 0).map(|placed| placed.failure)
+        self.failures.front().filter(|placed| placed.gap == 0)?;
+        self.failures.pop_front().map(|placed| placed.failure)
     }
 
     /// Reads up to `max` successes, and stops at the first error; see

@@ -74,13 +74,15 @@ fn compare(capacity: usize, steps: Vec<Step>) {
             }
             Step::Pop if id % 2 == 0 => {
                 let wanted = |it: &Completion<usize, usize>| it.detail % 3 != 1;
-                let expected = model.pop_front_if(|entry| entry.as_ref().is_ok_and(wanted));
+                let is_next = matches!(model.front(), Some(Ok(entry)) if wanted(entry));
+                let expected = if is_next { model.pop_front() } else { None };
                 assert_eq!(queue.pop_success_if(wanted).map(Ok), expected);
                 expected.into_iter().for_each(|entry| assert_eq!(reader.pop(), Some(entry)));
             }
             Step::Pop => assert_eq!([queue.pop(), reader.pop()], [model.pop_front(); 2]),
             Step::PopError => {
-                let expected = model.pop_front_if(|entry| entry.is_err()).and_then(Result::err);
+                let is_next = matches!(model.front(), Some(Err(_)));
+                let expected = if is_next { model.pop_front().and_then(Result::err) } else { None };
                 assert_eq!([queue.pop_error(), reader.pop_error()], [expected; 2]);
             }
             Step::Read { max, used } => {

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use tagwire_transport::internal::TakeFront;
+
 /// Handles in the order added. One that has gone stale stays until the list has doubled, so ending
 /// an operation costs nothing here, and going over the list costs no more than filling it did.
 #[derive(Debug)]
@@ -39,7 +41,7 @@ impl<K: Copy> Roster<K> {
 
     /// The oldest handle that is live.
     pub(crate) fn first(&mut self, mut is_live: impl FnMut(K) -> bool) -> Option<K> {
-        while self.keys.pop_front_if(|key| !is_live(*key)).is_some() {}
+        while self.keys.take_front_if(|key| !is_live(*key)).is_some() {}
         self.keys.front().copied()
     }
 

@@ -308,8 +308,10 @@ impl Runtime {
 
     fn forget_oldest(&mut self, index: usize) {
         let state = &mut self.states[index];
-        let too_many = state.ended.len() > MAX_ENDED;
-        let Some((peer, ended)) = state.ended.pop_front_if(|_| too_many) else { return };
+        if state.ended.len() <= MAX_ENDED {
+            return;
+        }
+        let Some((peer, ended)) = state.ended.pop_front() else { return };
         let is_inserted = ended == Ended::Caller && state.connector.is_inserted(peer);
         if is_inserted || self.engine.link_of(peer).is_some() {
             return;

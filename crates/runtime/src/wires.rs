@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use tagwire_connect::TransportKind;
 use tagwire_engine::{Engine, Wire};
-use tagwire_transport::internal::{Claim, Takeover};
+use tagwire_transport::internal::{Claim, Takeover, cold_path};
 use tagwire_transport::internal::{OneSided, Reach, Rights};
 use tagwire_transport::{
     Descriptor, Event, Frame, Greeting, Header, LinkId, Loopback, Offer, Pace, Pin, Poller, PullId,
@@ -240,7 +240,7 @@ impl Wire for Wires {
         if self.shm.as_mut().is_some_and(|shm| shm.send_tiny(link, frame)) {
             return true;
         }
-        std::hint::cold_path();
+        cold_path();
         let [first, second] = frame.header.to_words();
         let may_go = frame.bytes.is_empty() && !self.others.is_empty();
         may_go && self.send_tiny_by_other(link, first, second, frame.lent)

@@ -5,6 +5,7 @@
 
 mod strided;
 
+use std::convert::identity;
 use std::future::poll_fn;
 
 use tagwire_engine::Started;
@@ -92,7 +93,7 @@ impl SharedEndpoint {
                 },
             )
         });
-        let sent = sent.await.flatten();
+        let sent = sent.await.and_then(identity);
         drop(call);
         match sent {
             Ok(()) => Ok(buffer),
@@ -155,7 +156,7 @@ impl SharedEndpoint {
                 },
             )
         });
-        let status = status.await.flatten();
+        let status = status.await.and_then(identity);
         drop(call);
         match status {
             Ok(status) => Ok((status, buffer)),
@@ -319,6 +320,6 @@ impl SharedEndpoint {
         };
         let mut spin = Patience::default();
         let outcome = poll_fn(|context| self.shared.poll(&mut spin, context, &mut look)).await;
-        outcome.flatten().map_err(|error| rejected(error, buffers))
+        outcome.and_then(identity).map_err(|error| rejected(error, buffers))
     }
 }

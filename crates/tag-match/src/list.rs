@@ -1,6 +1,6 @@
 //! A slab whose entries are linked from oldest to newest.
 
-use std::{hint, iter};
+use std::iter;
 
 use crate::{Envelope, Pattern};
 
@@ -171,7 +171,7 @@ impl<L: Copy, T> List<L, T> {
         let reuse = self.vacant != NIL;
         let slot = if reuse { self.vacant } else { self.len };
         if slot as usize >= self.nodes.len() {
-            hint::cold_path();
+            cold_path();
             assert!((slot as usize) < MAX_SLOTS, "a matching queue holds fewer than 2^32 entries");
             self.nodes.push(Node { label, sequence, older, newer, generation: 0, value: None });
         }
@@ -228,3 +228,8 @@ impl<S: Copy + Eq, T> List<Pattern<S>, T> {
         Some((receive, node.newer))
     }
 }
+
+/// Marks its branch as rare, as `std::hint::cold_path` does from Rust 1.95.
+#[cold]
+#[inline(always)]
+fn cold_path() {}

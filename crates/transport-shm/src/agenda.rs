@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use tagwire_transport::internal::TakeFront;
 use tagwire_transport::{LinkId, Sleep};
 
 use crate::layout::DATA_BYTES;
@@ -55,7 +56,7 @@ impl<T> Queue<T> {
     }
 
     fn pop_if(&mut self, is_due: impl FnOnce(&T) -> bool) -> Option<LinkId> {
-        let (link, _) = self.order.pop_front_if(|(_, value)| is_due(value))?;
+        let (link, _) = self.order.take_front_if(|(_, value)| is_due(value))?;
         self.is_member[link.index()] = false;
         Some(link)
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{compiler_fence, fence};
 use std::time::Instant;
 
 use tagwire_ring::spsc::{INLINE_BODY, ReserveError};
-use tagwire_transport::internal::{TURN_BYTES, TURN_FRAMES};
+use tagwire_transport::internal::{TURN_BYTES, TURN_FRAMES, cold_path};
 use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink};
 
 use crate::agenda::Agenda;
@@ -180,7 +180,7 @@ impl Link {
             }
             self.heat += 1;
             if message.release() {
-                std::hint::cold_path();
+                cold_path();
                 self.wire.announce_room();
             }
             if is_answer || !self.wire.inbox.is_ready() {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use tagwire_ring::bell::Rung;
-use tagwire_transport::internal::Reach;
 use tagwire_transport::internal::{Claim, Takeover};
+use tagwire_transport::internal::{Reach, cold_path};
 use tagwire_transport::{
     Descriptor, Event, ForkGuard, Frame, Greeting, Header, LinkError, LinkId, Offer, Pace, PullId,
     Sent, SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
@@ -236,7 +236,7 @@ impl Transport for Shm {
     fn send(&mut self, link: LinkId, mut frame: Frame<'_>, _pace: Pace) -> Sent {
         let Some(open) = self.open_link(link) else { return Sent::Full };
         if frame.header.kind >= Header::FIRST_PRIVATE_KIND {
-            std::hint::cold_path();
+            cold_path();
             frame.header = Invitation::void(frame.header);
         }
         let outcome = open.wire.send(frame);

@@ -21,7 +21,7 @@ impl Config {
     /// The host's kernel answers for a peer that only computes, so such a peer never times out.
     #[must_use]
     pub fn peer_timeout(mut self, timeout: Duration) -> Self {
-        self.peer_timeout = timeout.clamp(Duration::from_secs(4), Duration::from_hours(9));
+        self.peer_timeout = timeout.clamp(Duration::from_secs(4), Duration::from_secs(9 * 3600));
         self
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("tagwire runs on little-endian 64-bit Linux (x86-64 and AArch64)");
 
+mod backports;
 #[allow(unsafe_code)]
 mod clock;
 #[cfg(feature = "conformance")]

@@ -1,12 +1,14 @@
 //! Keeps rare work out of the way of a short path.
 
+use crate::internal::cold_path;
+
 /// Runs `work` in a function of its own. Give it a `move` closure.
 ///
 /// A struct that is passed to a call in a rare branch has to lie in memory, so the common branch
 /// stores it too, for every message. A closure copies what it needs only once the branch is taken.
 #[inline(always)]
 pub fn outlined<R>(work: impl FnOnce() -> R) -> R {
-    std::hint::cold_path();
+    cold_path();
     call(work)
 }
 

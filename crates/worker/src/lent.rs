@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use tagwire_transport::internal::cold_path;
+
 use crate::Buffer;
 
 /// The buffers of one operation. Nearly all have none or one, which moves without a loop or a call.
@@ -41,7 +43,7 @@ impl Buffers {
             Self::None => None,
             Self::One(buffer) => Some(buffer),
             Self::Many(mut many) => {
-                std::hint::cold_path();
+                cold_path();
                 let taken = of_many(&mut many);
                 std::mem::forget(std::mem::replace(self, Self::Many(many)));
                 taken

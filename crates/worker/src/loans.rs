@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tagwire_engine::{Report, When};
+use tagwire_transport::internal::cold_path;
 use tagwire_transport::{Span, SpanMut};
 
 pub use crate::lent::Buffers;
@@ -186,7 +187,7 @@ impl Worker {
     /// Ends the loan of an operation that was not accepted.
     #[inline(always)]
     fn reject(&mut self, error: Error, report: Report) -> Rejected {
-        std::hint::cold_path();
+        cold_path();
         self.silent_loans -= usize::from(report.queue == self.silent);
         Rejected { error, buffers: self.loans.take(report.cookie) }
     }

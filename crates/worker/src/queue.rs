@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tagwire_engine::{Detail, Entry, Queues};
+use tagwire_transport::internal::cold_path;
 
 use crate::loans::{Buffers, SIZED};
 use crate::{Completion, OpKind, QueueId, Result, Worker};
@@ -55,7 +56,7 @@ impl Worker {
                 Some(Completion::new(entry, None, self.loans.take(entry.detail.cookie), 0))
             }
             None => {
-                std::hint::cold_path();
+                cold_path();
                 let rare = self.pop_rare(queue)?;
                 let entry = tagwire_engine::Completion {
                     source: rare.peer,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tagwire_engine::{Entry, Report, Started, Target};
+use tagwire_transport::internal::cold_path;
 
 use crate::borrowed::{Borrowed, Slices};
 use crate::call::{Mailbox, Outcome, give_up, interrupt};
@@ -197,7 +198,7 @@ unsafe impl Blocking for Owner<'_> {
             if engine.queued(queue).0 > 0 {
                 // A success alone is half the size of an entry.
                 let Some(success) = engine.pop_plain(queue) else {
-                    std::hint::cold_path();
+                    cold_path();
                     return finish(borrowed.take());
                 };
                 borrowed.pending -= 1;

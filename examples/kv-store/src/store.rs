@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use memmap2::MmapMut;
+use rustix::fs::{FlockOperation, flock};
 use tagwire::{Access, Buffer, RegionId, SharedEndpoint};
 
 use crate::protocol::{self, MAX_MESSAGE, Places};
@@ -28,7 +29,8 @@ impl Store {
     pub(crate) fn open(path: &str, endpoint: SharedEndpoint) -> Result<Self> {
         let file =
             File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        file.try_lock().context("another server has the file")?;
+        flock(&file, FlockOperation::NonBlockingLockExclusive)
+            .context("another server has the file")?;
         let (found, size) = (file.metadata()?.len(), (SLOTS * SLOT) as u64);
         ensure!(found == 0 || found == size, "it is not a store; name a new file");
         file.set_len(size)?;

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use tagwire_engine::Wire;
-use tagwire_transport::internal::OneSided;
 use tagwire_transport::internal::{Claim, Takeover};
+use tagwire_transport::internal::{OneSided, TakeFront};
 use tagwire_transport::{
     Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Run, Sent, Sink, Span, SpanMut, View,
 };
@@ -78,7 +78,7 @@ impl Run for Backlog<'_> {
 
     fn take_while(&mut self, mut take: impl FnMut(u64, View<'_>) -> bool) {
         while self.left > 0
-            && self.inbox.pop_front_if(|it| take(it.header.word, it.bytes[..].into())).is_some()
+            && self.inbox.take_front_if(|it| take(it.header.word, it.bytes[..].into())).is_some()
         {
             self.left -= 1;
         }

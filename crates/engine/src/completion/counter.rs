@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use tagwire_transport::internal::cold_path;
+
 use crate::request::Op;
 use crate::slab::Slab;
 use crate::{Channel, CounterId, EndpointId, Engine, Error, ErrorKind};
@@ -90,7 +92,7 @@ impl Counters {
     #[inline]
     pub(crate) fn count(&mut self, counter: Option<CounterId>, amount: usize, succeeded: bool) {
         if let Some(counter) = counter {
-            std::hint::cold_path();
+            cold_path();
             let _closed = self.change(counter, |value, errors| {
                 let count = if succeeded { value } else { errors };
                 *count = count.wrapping_add(amount as u64);

@@ -1,5 +1,6 @@
 //! Sending a message before its receiver has asked for it.
 
+use tagwire_transport::internal::cold_path;
 use tagwire_transport::{Frame, Header, LinkId, Sent, Span, outlined};
 use zerocopy::IntoBytes;
 
@@ -36,7 +37,7 @@ impl Engine {
             self.complete_at_once(endpoint, peer, &message, source.len(), &conduct.report);
             return Ok(Started::Done);
         }
-        std::hint::cold_path();
+        cold_path();
         let pending = self.send_any(wire, endpoint, peer, message, source, conduct)?;
         Ok(pending.map_or(Started::Done, |key| Started::Pending(OpId(Op::Outbound(key)))))
     }
@@ -113,7 +114,7 @@ impl Engine {
             self.queues.succeed(report, Some(peer), Detail::sent(report, message, len));
         }
         if self.counters.may_count_sends() && message.channel != Channel::Private {
-            std::hint::cold_path();
+            cold_path();
             self.count(endpoint, Counted::Send, true);
         }
     }

@@ -58,7 +58,10 @@ pub fn take_back(engine: &mut Engine, op: OpId) -> bool {
     };
     op.leave(&mut engine.links, &mut engine.endpoints);
     engine.outbound.discard(key);
-    engine.links[id].state.ordered.pop_back_if(|last| *last == key);
+    let ordered = &mut engine.links[id].state.ordered;
+    if ordered.back() == Some(&key) {
+        ordered.pop_back();
+    }
     true
 }
 

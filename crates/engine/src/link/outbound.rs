@@ -1,5 +1,6 @@
 //! Operations towards a peer that did not finish on the spot, and replies to reads.
 
+use tagwire_transport::internal::TakeFront;
 use tagwire_transport::{LinkId, Offer, outlined};
 
 use super::direct::access_id;
@@ -230,7 +231,7 @@ impl Engine {
         loop {
             let link = &mut self.links[id];
             let departed = link.state.departed;
-            let Some((_, key)) = link.state.departing.pop_front_if(|(at, _)| *at <= departed)
+            let Some((_, key)) = link.state.departing.take_front_if(|(at, _)| *at <= departed)
             else {
                 return;
             };

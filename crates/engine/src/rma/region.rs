@@ -69,10 +69,12 @@ impl RemoteKey {
 
     /// Reads the binary form.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        if let [Self::FORMAT, number @ ..] = bytes
+            && let Ok(number) = number.try_into()
+        {
+            return Ok(Self(u64::from_le_bytes(number)));
+        }
         let fault = match bytes {
-            [Self::FORMAT, number @ ..] if let Ok(number) = number.try_into() => {
-                return Ok(Self(u64::from_le_bytes(number)));
-            }
             [format, ..] if bytes.len() == Self::LEN => format!(
                 "a remote key has format {format}, but this release reads {}; upgrade tagwire",
                 Self::FORMAT

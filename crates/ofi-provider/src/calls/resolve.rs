@@ -19,9 +19,9 @@ pub(super) fn resolve(
 ) -> Result<Address> {
     let text = node.filter(|_| service.is_none()).and_then(|node| node.to_str().ok());
     let text = text.map(|text| text.split_once("://").map_or(text, |(_scheme, rest)| rest));
-    let address = match text.map(str::parse::<Address>) {
-        Some(Ok(address)) if !address.is_service() => address,
-        _ if let Some(Ok(socket)) = text.map(str::parse::<SocketAddr>) => socket.into(),
+    let address = match (text.map(str::parse::<Address>), text.map(str::parse::<SocketAddr>)) {
+        (Some(Ok(address)), _) if !address.is_service() => address,
+        (_, Some(Ok(socket))) => socket.into(),
         _ => {
             let mut socket = look_up(format, node, service, flags)?;
             if node.is_none() {

@@ -279,7 +279,8 @@ impl State {
                 }
                 self.completions.translate(&completion)
             } else {
-                let Some((entry, _)) = front.pop_front_if(|it| it.1.is_none()) else { break };
+                let Some(&(entry, None)) = front.front() else { break };
+                front.pop_front();
                 entry
             };
             put(self, count, entry);
@@ -305,7 +306,9 @@ impl State {
     pub(crate) fn read_failure(&mut self, key: QueueKey) -> Result<(Entry, Failure)> {
         let _moves_it_to_the_front = self.read_nothing(key);
         let queue = &mut self.completions.queues[key.0];
-        let Some((entry, Some(failure))) = queue.front.pop_front_if(|it| it.1.is_some()) else {
+        let is_next = matches!(queue.front.front(), Some((_, Some(_))));
+        let Some((entry, Some(failure))) = is_next.then(|| queue.front.pop_front()).flatten()
+        else {
             return Err(Errno(FI_EAGAIN));
         };
         if let Some(Ok(text)) = failure.cause.as_ref().map(|it| CString::new(it.to_string())) {

@@ -149,7 +149,7 @@ impl State {
         if flags & FI_MORE != 0 {
             self.has_gathered = true;
         } else if self.has_gathered {
-            std::hint::cold_path();
+            cold_path();
             self.has_gathered = false;
             let _a_forked_child_has_nothing_to_send = self.worker.send_gathered();
         }
@@ -331,3 +331,8 @@ impl State {
         Ok(self.worker.endpoint(self.ports[self.endpoints[key.0].port].id)?)
     }
 }
+
+/// Marks its branch as rare, as `std::hint::cold_path` does from Rust 1.95.
+#[cold]
+#[inline(always)]
+fn cold_path() {}

@@ -65,7 +65,7 @@ impl Consumer {
         }
         let seat = Seat::after(index, len as usize);
         if seat.start != index {
-            std::hint::cold_path();
+            cold_path();
             half = self.region.half(seat.start);
         }
         let head = half.head();
@@ -75,7 +75,7 @@ impl Consumer {
             let placement = layout.place(self.released.data, len);
             (self.region.long_body(placement), placement.end)
         } else {
-            std::hint::cold_path();
+            cold_path();
             len ^= REWIND;
             if !(INLINE_BODY + 1..=layout.max_body()).contains(&(len as usize)) {
                 return Err(Corrupt::Length);
@@ -274,3 +274,8 @@ impl Message<'_> {
         due
     }
 }
+
+/// Marks its branch as rare, as `std::hint::cold_path` does from Rust 1.95.
+#[cold]
+#[inline(always)]
+fn cold_path() {}

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use tagwire_transport::internal::TakeFront;
 use tagwire_transport::{Frame, Header, Pace, Sent, Sink, View};
 use zerocopy::FromBytes;
 
@@ -139,7 +140,7 @@ impl Link {
 
     pub(super) fn reap_packets(&mut self, hub: &mut Hub) {
         while let Some((operation, frames)) =
-            self.outgoing.sending.pop_front_if(|(operation, _)| hub.is_done(operation))
+            self.outgoing.sending.take_front_if(|(operation, _)| hub.is_done(operation))
         {
             self.outgoing.departed += frames;
             if hub.release(operation).is_none() {

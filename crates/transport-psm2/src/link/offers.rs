@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use tagwire_transport::internal::TakeFront;
 use tagwire_transport::{Offer, Span};
 
 use super::Link;
@@ -71,7 +72,7 @@ impl Link {
     /// Answers the peer's asks. Returns whether there were any.
     pub(super) fn serve(&mut self, hub: &mut Hub) -> bool {
         while let Some((operation, _)) =
-            self.offers.sending.pop_front_if(|(operation, _)| hub.is_done(operation))
+            self.offers.sending.take_front_if(|(operation, _)| hub.is_done(operation))
         {
             if hub.release(operation).is_none() {
                 self.break_off("the PSM library failed to send bulk data".into());

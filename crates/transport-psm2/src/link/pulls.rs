@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 
+use tagwire_transport::internal::TakeFront;
 use tagwire_transport::{Offer, PullId, SpanMut};
 use zerocopy::IntoBytes;
 
@@ -55,7 +56,7 @@ impl Pulls {
     /// Takes in the pieces that have arrived. Returns whether there were any.
     fn reap(&mut self, hub: &mut Hub) -> bool {
         let before = self.pieces.len();
-        while let Some(piece) = self.pieces.pop_front_if(|piece| hub.is_done(&piece.operation)) {
+        while let Some(piece) = self.pieces.take_front_if(|piece| hub.is_done(&piece.operation)) {
             let arrived = hub.release(piece.operation);
             let Some(pull) = self.running.front_mut().filter(|_| piece.owner.is_some()) else {
                 continue;

@@ -2,6 +2,7 @@
 //! receiver's core, which costs as much as all the rest of a short send.
 
 use tagwire_ring::spsc::Producer;
+use tagwire_transport::internal::cold_path;
 
 /// A stream fetches after every few frames, and this many slots ahead. The receiver's own
 /// prefetcher takes back slots that are fetched much earlier.
@@ -26,7 +27,7 @@ impl PrefetchPolicy {
     pub(crate) fn sent_short(&mut self, ring: &mut Producer) {
         self.run = self.run.wrapping_add(1);
         if self.run.is_multiple_of(STRIDE) {
-            std::hint::cold_path();
+            cold_path();
             ring.prefetch_slots(AHEAD);
         }
     }
