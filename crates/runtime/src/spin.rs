@@ -1,11 +1,16 @@
 //! How long to poll before sleeping.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 /// About two wake-ups' worth, so that a peer that slept can still answer within it.
 const FULL: Duration = Duration::from_micros(80);
 const LEAST: Duration = Duration::from_micros(5);
 const MAX_SLEEPS_BETWEEN_TRIALS: u32 = 128;
+/// Whoever keeps an offered core for longer is computing, and a sleeper would have pre-empted it.
+const LONGEST_ABSENCE: Duration = Duration::from_micros(250);
+/// So at most one part in this many of a thread's time goes on such offers.
+const REST_PER_ABSENCE: u32 = 32;
 
 /// Polling pays only while the peer has a core of its own. The budget halves whenever it was
 /// spent in vain, down to nothing, and is then tried in full less and less often.
@@ -50,6 +55,27 @@ impl SpinBudget {
     }
 }
 
+/// Lets another thread on this core run, since it may be the awaited peer.
+///
+/// The kernel tends to wake a thread on its waker's core, so two that sleep for each other stay on
+/// one. If they yield instead, they trade it cheaply, and are parted as both are ready to run.
+#[cold]
+pub(crate) fn offer_core() {
+    thread_local! {
+        static NEXT_OFFER: Cell<Option<Instant>> = const { Cell::new(None) };
+    }
+    let left = Instant::now();
+    if NEXT_OFFER.get().is_none_or(|next| next <= left) {
+        std::thread::yield_now();
+        NEXT_OFFER.set(rest_after(left.elapsed()).map(|rest| left + rest));
+    }
+}
+
+fn rest_after(absence: Duration) -> Option<Duration> {
+    // The cap is for a process that was stopped meanwhile.
+    (absence > LONGEST_ABSENCE).then(|| (absence * REST_PER_ABSENCE).min(Duration::from_secs(1)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -67,5 +93,13 @@ mod tests {
         assert!(spent < FULL * 100, "but seldom");
         spin.paid_off();
         assert_eq!(spin.get(), FULL);
+    }
+
+    #[test]
+    fn only_a_long_absence_stops_the_offers_and_never_for_long() {
+        let _watchdog = tagwire_testkit::watchdog();
+        assert_eq!(rest_after(FULL), None);
+        assert!(rest_after(Duration::from_millis(3)) > Some(Duration::from_millis(60)));
+        assert_eq!(rest_after(Duration::from_secs(3600)), Some(Duration::from_secs(1)));
     }
 }

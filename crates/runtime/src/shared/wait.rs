@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tagwire_engine::Error;
 
 use super::{Driven, Inner, Posture, Shared};
-use crate::spin::SpinBudget;
+use crate::spin::{SpinBudget, offer_core};
 use crate::{WaitMode, check_origin, system_error};
 
 /// The most progress calls for which a thread keeps the lock, and for which a task keeps its
@@ -183,6 +183,9 @@ impl<T: Driven> Shared<T> {
         }
         let rouse = inner.background.posture == Posture::Asleep;
         self.unlock(inner, rouse);
+        if moved == Some(false) && spin.mode == Some(WaitMode::Sleep) && !spin.is_brief {
+            offer_core();
+        }
         Ok(None)
     }
 
