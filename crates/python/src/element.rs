@@ -18,6 +18,7 @@ pub(crate) struct Item {
 impl Item {
     pub(crate) const BYTE: Self = Self { number: Some(Element::U8), parts: 1 };
 
+    #[inline]
     pub(crate) fn new(format: &[u8], size: usize) -> Self {
         let native_order = if cfg!(target_endian = "little") { b'<' } else { b'>' };
         let format = match format {
@@ -33,6 +34,7 @@ impl Item {
     }
 }
 
+#[inline]
 fn number(code: u8, size: usize) -> Option<Element> {
     Some(match (code, size) {
         (b'?', _) => Element::Bool,

@@ -164,9 +164,10 @@ impl Endpoint {
         let (peer, options) = (self.names.resolve(dest)?, sending(tag, synchronous, timeout));
         let buffer = loan::source(data)?;
         if wait {
-            return self.block(data.py(), move |it| {
-                it.send(peer, options, buffer.as_ref()).map(Value::from)
-            });
+            let bytes = buffer.as_ref();
+            let sent = self.block(data.py(), |it| it.send(peer, options, bytes).map(Value::from));
+            buffer.end(data.py());
+            return sent;
         }
         self.start(data.py(), |it| async move {
             it.send_async(peer, options, buffer).await?;
@@ -206,8 +207,10 @@ impl Endpoint {
         let wanted = self.wanted(source, tag)?.timeout(timeout.0);
         let mut buffer = loan::target(into)?;
         if wait {
-            return self
-                .block(into.py(), move |it| it.recv(wanted, buffer.as_mut()).map(Value::Status));
+            let bytes = buffer.as_mut();
+            let received = self.block(into.py(), |it| it.recv(wanted, bytes).map(Value::Status));
+            buffer.end(into.py());
+            return received;
         }
         self.start(into.py(), |it| async move {
             Ok(Value::Status(it.recv_async(wanted, buffer).await?.0))

@@ -15,7 +15,7 @@ use crate::dispatcher::Dispatcher;
 use crate::element::Item;
 use crate::endpoint::{Endpoint, Ran};
 use crate::loan::{self, Loan, release_returned};
-use crate::outcome::{Value, deliver, raise};
+use crate::outcome::{Value, raise};
 use crate::peers::{Names, Peer};
 use crate::request::Operation;
 use crate::waiting::blocking;
@@ -35,6 +35,7 @@ impl Group {
         Self { names: Arc::new(names.in_group(&group)), dispatcher: Arc::clone(dispatcher), group }
     }
 
+    #[inline]
     fn block<T: Send>(
         &self,
         py: Python<'_>,
@@ -99,12 +100,15 @@ impl Group {
             call.borrow(data, out).inspect_err(|_| release_returned(py))?;
         let counts = counts.unwrap_or_default();
         if wait {
-            let outcome = blocking(py, move || {
-                let target = output.as_mut().map(AsMut::as_mut).unwrap_or_default().into();
-                let source = input.as_ref().map(|input| input.as_ref().into());
-                self.group.run(call.make(source, target, item, counts)?.timeout(timeout.0))
-            })?;
-            return deliver(py, &self.names, outcome.map(Value::from));
+            let target = output.as_mut().map(AsMut::as_mut).unwrap_or_default();
+            let source = input.as_ref().map(AsRef::as_ref);
+            let ended = self.block(py, |group| {
+                let operation = call.make(source.map(Into::into), target.into(), item, counts)?;
+                group.run(operation.timeout(timeout.0))
+            });
+            input.into_iter().for_each(|it| it.end(py));
+            output.into_iter().for_each(|it| it.end(py));
+            return ended.map(|()| py.None());
         }
         let target = output.map_or_else(|| Vec::<u8>::new().into(), Buffer::from).into();
         let operation = call.make(input.map(|it| Buffer::from(it).into()), target, item, counts);

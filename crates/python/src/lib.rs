@@ -11,6 +11,8 @@ mod fork;
 mod group;
 #[allow(unsafe_code)]
 mod loan;
+#[allow(unsafe_code)]
+mod ndarray;
 mod outcome;
 mod peers;
 mod regions;

@@ -4,6 +4,7 @@ import array
 import ctypes
 import gc
 import mmap
+import sys
 import time
 import weakref
 
@@ -33,6 +34,32 @@ def test_any_contiguous_memory_is_sent_and_filled(endpoint, own, make):
     endpoint.recv(buffer)
     endpoint.send(buffer, own)
     assert endpoint.recv_bytes() == bytes(range(16))
+
+
+@pytest.mark.parametrize("dtype", [*"?bBhHiIlLqQefdFD", "g", "G", ">i4", "S3", "i2,i2"])
+def test_an_array_is_what_its_memoryview_is(endpoint, own, dtype):
+    """Plain arrays are read directly, and the rest through the buffer protocol."""
+
+    def outcome(call, *arguments):
+        try:
+            call(*arguments)
+        except tagwire.InvalidInputError as error:
+            return str(error)
+
+    def seen(buffer):
+        sent = outcome(endpoint.send, buffer, own) or endpoint.recv_bytes()
+        # Out of place, it is refused unless both have one type and length.
+        out = np.zeros_like(whole, shape=memoryview(buffer).shape)
+        calls = [(buffer,), (buffer, out.data), (buffer, None, "xor")]
+        return sent, [outcome(group.allreduce, *it) for it in calls], out.tobytes()
+
+    group = tagwire.Group(endpoint, [endpoint.address])
+    whole = np.arange(24).astype(dtype).reshape(2, 3, 4)
+    askew = np.frombuffer(bytearray(b"\0" + whole.tobytes()), dtype, offset=1)
+    frozen, repeated = np.frombuffer(bytes(whole), dtype), np.broadcast_arrays(whole, whole[None])
+    shapes = [whole, whole[1], whole[1, 1, 1, ...], whole[:0], whole[:, 1], whole.T, whole[::-1]]
+    for view in [*shapes, askew, frozen, repeated[0]]:
+        assert seen(view) == seen(memoryview(view)), (view.shape, view.flags)
 
 
 class Foreign:
@@ -113,6 +140,22 @@ def test_memory_is_free_once_its_call_is_over(endpoint, own):
         use()
         buffer.append(0)
     assert len(buffer) == 16
+
+
+def test_an_array_is_free_once_its_call_is_over(endpoint, own):
+    group, data = tagwire.Group(endpoint, [endpoint.address]), np.zeros(1)
+    references = sys.getrefcount(data)
+    endpoint.send(data, own)
+    endpoint.irecv(data).wait()
+    endpoint.isend(data, own).wait()
+    endpoint.recv(data)
+    group.allreduce(data)
+    group.allreduce(data, np.zeros(1))
+    with pytest.raises(tagwire.InvalidInputError, match="overlap"):
+        group.allreduce(data, data)
+    with pytest.raises(tagwire.TimedOutError):
+        endpoint.recv(data, timeout=0)
+    assert sys.getrefcount(data) == references
 
 
 def test_a_dropped_request_runs_on_and_then_frees_its_memory(endpoint, partner):

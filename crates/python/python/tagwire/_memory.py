@@ -31,6 +31,12 @@ def adapt(value: Any, refusal: BaseException) -> Buffer:
     raise TypeError(f"a {name} is not a buffer; {remedy}, or a call that pickles")
 
 
+def array_type() -> type | None:
+    """NumPy's array, if the native half knows this version's layout."""
+    numpy = sys.modules["numpy"]
+    return type(numpy.empty(0)) if numpy.__version__.startswith(("1.", "2.")) else None
+
+
 def hides_objects(value: Any) -> bool:
     """Whether the records of an array, or of a view of one, have room for references."""
     while isinstance(value, memoryview):
