@@ -1,4 +1,6 @@
-"""Of three ranks one is late, aborts, and is then killed in mid-step."""
+"""Of three ranks one is interrupted and swaps a lent storage. Another is late, aborts, and
+is then killed in mid-step.
+"""
 
 import multiprocessing
 import os
@@ -10,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import tagwire.torch
 
@@ -27,6 +30,27 @@ def main(rank, folder):
         store.wait([f"{name}{other}" for other in range(3)])
 
     join(3)
+    if rank == 0:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            dist.recv(one.clone(), 1)
+    meet("interrupted")
+    if rank == 1:
+        dist.send(one * 7, 0)
+    if rank == 0:
+        dist.irecv(found := one.clone(), 1).wait(timedelta(seconds=60))
+        assert found.item() == 7
+
+    data = torch.ones(1000)
+    storage = StorageWeakRef(data.untyped_storage())
+    if rank == 0:
+        work = dist.all_reduce(data, async_op=True)
+        data.data = one.clone()
+        assert not storage.expired()
+    meet("swapped")
+    (work if rank == 0 else dist.all_reduce(data, async_op=True)).wait()
+
     dist.barrier()
     dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
     if rank != VICTIM:

@@ -29,7 +29,7 @@ class Case:
         self.how = {"group": group, "async_op": draw.random() < 0.5}
         self.elements = torch.Generator().manual_seed(seed * 100 + self.rank)
         # Gloo ignores strides in some calls, so it always gets dense tensors.
-        self.is_strided &= group is None
+        self.is_strided &= dist.get_backend(group) != "gloo"
 
     def tensor(self, rows=None):
         shape = self.shape if rows is None else (rows, *self.shape[1:])
@@ -133,7 +133,8 @@ def all_to_all_uneven(c):
 def ring(c):
     group, out, left = c.how["group"], c.tensor(), (c.rank - 1) % c.size
     sending = dist.isend(c.tensor(), (c.rank + 1) % c.size, group, tag=c.root)
-    source = dist.recv(out, left if c.how["async_op"] else None, group, tag=c.root)
+    names_source = c.how["async_op"] or "," in dist.get_backend(group)
+    source = dist.recv(out, left if names_source else None, group, tag=c.root)
     sending.wait()
     c.call(dist.barrier)
     return [out, source]
@@ -184,11 +185,20 @@ def main(rank, size, folder):
     # Nothing has imported tagwire: PyTorch finds it by its entry point.
     dist.init_process_group("tagwire", f"file://{folder}/store", rank=rank, world_size=size)
     gloo = dist.new_group(backend="gloo")
-    cases = itertools.product(range(2), OPERATIONS, DTYPES)
-    for seed, (_, operation, dtype) in enumerate(cases):
+    # Gloo stands in for NCCL, which needs a GPU.
+    mixed = dist.new_group(backend="cpu:tagwire,cuda:gloo")
+    cpu, cuda = (mixed._get_backend(torch.device(it)) for it in ("cpu", "cuda"))
+    assert (cpu.name(), cuda.name()) == ("tagwire", "gloo")
+    # Reading an inherited property can crash.
+    assert True not in [getattr(cpu, it) for it in dir(cpu) if it.startswith("supports_")]
+    assert cpu.options.backend == "tagwire"
+    cases = itertools.product([None, None, mixed], OPERATIONS, DTYPES)
+    for seed, (ours, operation, dtype) in enumerate(cases):
         if dtype.is_complex and operation not in ON_COMPLEX:
             continue
-        expected, found = (operation(Case(seed, dtype, group)) for group in (gloo, None))
+        if ours is mixed and dtype is not torch.float32:
+            continue
+        expected, found = (operation(Case(seed, dtype, group)) for group in (gloo, ours))
         name = f"{operation.__name__} of {dtype}, seed {seed}"
         torch.testing.assert_close(found, expected, rtol=0, atol=0, msg=lambda it, n=name: n + it)
 
@@ -198,6 +208,7 @@ def main(rank, size, folder):
         dist.all_reduce(total, group=subgroup)
         assert (total.item(), dist.get_backend(subgroup)) == (size - 1, "tagwire")
     dist.monitored_barrier()
+    dist.monitored_barrier(mixed)
     dist.destroy_process_group()
     print("agreed", flush=True)
 

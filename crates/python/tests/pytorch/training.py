@@ -40,9 +40,11 @@ def losses(wrap, group):
 
 dist.init_process_group("tagwire")
 gloo = dist.new_group(backend="gloo")
+mixed = dist.new_group(backend="cpu:tagwire,cuda:gloo")
 for wrap in (ddp, fsdp, tensor_parallel):
-    expected, found = losses(wrap, gloo), losses(wrap, dist.group.WORLD)
+    expected = losses(wrap, gloo)
     assert expected[-1] < expected[0], expected
-    torch.testing.assert_close(found, expected, rtol=1e-5, atol=0)
+    for group in (dist.group.WORLD, mixed):
+        torch.testing.assert_close(losses(wrap, group), expected, rtol=1e-5, atol=0)
 dist.destroy_process_group()
 print("trained")

@@ -80,6 +80,7 @@ def main(rank, folder):
 
 dist.Backend._ensure_backend_registered("gloo")
 dist.Backend._plugins["GLOO"] = dist.Backend._plugins["TAGWIRE"]
+dist.Backend.backend_type_map["gloo"] = dist.Backend.backend_type_map["tagwire"]
 # It would look for the events that Gloo gives the profiler, and tagwire gives none.
 suite.PROFILING_SUPPORTED_BACKENDS = suite.SEND_RECV_PROFILING_SUPPORTED_BACKENDS = []
 # The suite's barrier polls ten times a second.

@@ -6,7 +6,8 @@
 
 import torch.distributed as dist
 
-from ._process_group import NAME, ProcessGroup
+from ._member import NAME
+from ._process_group import ProcessGroup, create
 
 __all__ = ["ProcessGroup", "register"]
 
@@ -14,7 +15,7 @@ __all__ = ["ProcessGroup", "register"]
 def register() -> None:
     """Makes the name `tagwire` known to PyTorch. Importing this module has done so."""
     if NAME not in dist.Backend.backend_list:
-        dist.Backend.register_backend(NAME, ProcessGroup, devices=["cpu"])
+        dist.Backend.register_backend(NAME, create, extended_api=True, devices=["cpu"])
 
 
 register()

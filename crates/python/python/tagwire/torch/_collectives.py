@@ -1,6 +1,7 @@
 """PyTorch's collectives, under its names and with its arguments."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -17,6 +18,8 @@ from ._work import Work, failure, seconds
 Tensors: TypeAlias = list[Tensor]
 Options: TypeAlias = Any
 """PyTorch has a class of options for each call."""
+Started: TypeAlias = Work | None
+"""`None` if the options said to wait, as from NCCL. A `Work` costs as much as a small call."""
 
 
 class Call(NamedTuple):
@@ -36,7 +39,7 @@ class Collectives:
     _ranks: Group
     _timeout: float
 
-    def _run(self, calls: list[Call], outputs: Tensors, copies: Copies, opts: Options) -> Work:
+    def _run(self, calls: list[Call], outputs: Tensors, copies: Copies, opts: Options) -> Started:
         timeout = seconds(getattr(opts, "timeout", None), self._timeout)
         # A call that waits runs on this thread, which is cheaper and lets Ctrl-C through.
         waits, run = not getattr(opts, "asyncOp", True), self._ranks._group.run
@@ -46,43 +49,44 @@ class Collectives:
             raise failure(error) from error
         if waits:
             copies.finish()
-        requests: list[Request[None]] = [] if waits else [Request(self, it) for it in started]
+            return None
         # The operations time out by themselves, and then say which rank was late.
-        return Work(requests, outputs, copies, timeout + 1)
+        return Work([Request(self, it) for it in started], outputs, copies, timeout + 1)
 
-    def barrier(self, opts: Options = None) -> Work:
+    def barrier(self, opts: Options = None) -> Started:
         return self._run([Call("barrier", None)], [], Copies(), opts)
 
-    def broadcast(self, tensors: Tensors | Tensor, opts: Options = None) -> Work:
+    def broadcast(self, tensors: Tensors | Tensor, opts: Options = None) -> Started:
         tensors, copies = _listed(tensors), Copies()
         root = opts if isinstance(opts, int) else getattr(opts, "rootRank", 0)
         data = source(only(tensors)) if root == self._ranks.rank else copies.target(only(tensors))
         return self._run([Call("broadcast", span(data), root=root)], tensors, copies, opts)
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: Options = None) -> Work:
+    def allreduce(self, tensors: Tensors | Tensor, opts: Options = None) -> Started:
         tensors = _listed(tensors)
         if only(tensors).is_sparse:
             return self._sum_sparse(tensors[0], opts)
         return self.allreduce_coalesced(tensors, opts)
 
-    def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Work:
+    def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Started:
         copies, calls = Copies(), []
         for tensor in tensors:
             op, element = reduction(_op_of(opts), tensor)
             calls.append(Call("allreduce", span(copies.target(tensor), element), None, op))
         return self._run(calls, tensors, copies, opts)
 
-    def _sum_sparse(self, tensor: Tensor, opts: Options) -> Work:
+    def _sum_sparse(self, tensor: Tensor, opts: Options) -> Started:
         """It waits, since the sizes of its later steps come from the first."""
-        if _op_of(opts).op != dist.ReduceOp.SUM:
+        if _op_of(opts) != dist.ReduceOp.SUM:
             raise ValueError("a sparse tensor can only be summed")
         own, size = tensor.detach().coalesce(), self._ranks.size
         counts = torch.empty(size, dtype=torch.int64)
-        self.all_gather_single(counts, torch.tensor([own.values().size(0)])).wait()
+        waiting = SimpleNamespace(asyncOp=False, timeout=getattr(opts, "timeout", None))
+        self.all_gather_single(counts, torch.tensor([own.values().size(0)]), waiting)
 
         def gathered(rows: Tensor) -> Tensor:
             parts = [rows.new_empty(count, *rows.shape[1:]) for count in counts.tolist()]
-            self.allgather([parts], [rows]).wait()
+            self.allgather([parts], [rows], waiting)
             return torch.cat(parts)
 
         indices, values = gathered(own.indices().t()).t(), gathered(own.values())
@@ -91,22 +95,22 @@ class Collectives:
             tensor.copy_(total.coalesce())
         return self._run([], [tensor], Copies(), opts)
 
-    def reduce(self, tensors: Tensors, opts: Options = None) -> Work:
+    def reduce(self, tensors: Tensors, opts: Options = None) -> Started:
         copies, (op, element) = Copies(), reduction(_op_of(opts), only(tensors))
         data, root = span(copies.target(tensors[0]), element), getattr(opts, "rootRank", 0)
         return self._run([Call("reduce", data, None, op, root)], tensors, copies, opts)
 
-    def allgather(self, outputs: list[Tensors], tensors: Tensors, opts: Options = None) -> Work:
+    def allgather(self, outputs: list[Tensors], tensors: Tensors, opts: Options = None) -> Started:
         return self._gather_all(outputs, [only(tensors)], opts)
 
     def allgather_coalesced(
         self, outputs: list[Tensors], tensors: Tensors, opts: Options = None
-    ) -> Work:
+    ) -> Started:
         if any(len(of_rank) != len(tensors) for of_rank in outputs):
             raise ValueError("each rank's list of outputs must be as long as the list of inputs")
         return self._gather_all([list(it) for it in zip(*outputs, strict=True)], tensors, opts)
 
-    def _gather_all(self, outputs: list[Tensors], tensors: Tensors, opts: Options) -> Work:
+    def _gather_all(self, outputs: list[Tensors], tensors: Tensors, opts: Options) -> Started:
         copies, calls = Copies(), []
         for parts, tensor in zip(outputs, tensors, strict=True):
             counts = [part.nbytes for part in self._one_each(parts)]
@@ -115,12 +119,12 @@ class Collectives:
             calls.append(Call("allgather", span(source(tensor)), out, counts=uneven))
         return self._run(calls, [it for parts in outputs for it in parts], copies, opts)
 
-    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Started:
         return self.all_gather_single_coalesced([output], [tensor], opts)
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, tensors: Tensors, opts: Options = None
-    ) -> Work:
+    ) -> Started:
         copies, calls = Copies(), []
         for output, tensor in zip(outputs, tensors, strict=True):
             data, out = source(tensor), copies.target(output)
@@ -131,20 +135,20 @@ class Collectives:
                 calls.append(Call("allgather", span(_apart(data, out)), span(out)))
         return self._run(calls, outputs, copies, opts)
 
-    def gather(self, outputs: list[Tensors], tensors: Tensors, opts: Options = None) -> Work:
+    def gather(self, outputs: list[Tensors], tensors: Tensors, opts: Options = None) -> Started:
         copies, root, data = Copies(), getattr(opts, "rootRank", 0), source(only(tensors))
         parts = self._one_each(outputs[0]) if root == self._ranks.rank else []
         out = span(copies.split_into(parts, data)) if parts else None
         return self._run([Call("gather", span(data), out, root=root)], parts, copies, opts)
 
-    def gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
+    def gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Started:
         copies, root = Copies(), getattr(opts, "rootRank", 0)
         out = copies.target(output)
         data, is_root = span(_apart(source(tensor), out)), root == self._ranks.rank
         call = Call("gather", data, span(out) if is_root else None, root=root)
         return self._run([call], [output], copies, opts)
 
-    def scatter(self, outputs: Tensors, tensors: list[Tensors], opts: Options = None) -> Work:
+    def scatter(self, outputs: Tensors, tensors: list[Tensors], opts: Options = None) -> Started:
         copies, root = Copies(), getattr(opts, "rootRank", 0)
         data = span(joined(self._one_each(tensors[0]))) if root == self._ranks.rank else None
         call = Call("scatter", data, span(copies.target(only(outputs))), root=root)
@@ -152,7 +156,7 @@ class Collectives:
 
     def reduce_scatter(
         self, outputs: Tensors, tensors: list[Tensors], opts: Options = None
-    ) -> Work:
+    ) -> Started:
         copies, calls = Copies(), []
         for output, parts in zip(outputs, tensors, strict=True):
             counts = [part.numel() for part in self._one_each(parts)]
@@ -161,12 +165,14 @@ class Collectives:
             calls.append(Call("reduce_scatter", data, out, op, counts=(counts, None)))
         return self._run(calls, outputs, copies, opts)
 
-    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
+    def reduce_scatter_single(
+        self, output: Tensor, tensor: Tensor, opts: Options = None
+    ) -> Started:
         return self.reduce_scatter_single_coalesced([output], [tensor], opts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, tensors: Tensors, opts: Options = None
-    ) -> Work:
+    ) -> Started:
         copies, calls = Copies(), []
         for output, tensor in zip(outputs, tensors, strict=True):
             (op, element), out = reduction(_op_of(opts), tensor), copies.target(output)
@@ -174,7 +180,7 @@ class Collectives:
             calls.append(Call("reduce_scatter", data, span(out, element), op))
         return self._run(calls, outputs, copies, opts)
 
-    def alltoall(self, outputs: Tensors, tensors: Tensors, opts: Options = None) -> Work:
+    def alltoall(self, outputs: Tensors, tensors: Tensors, opts: Options = None) -> Started:
         copies, data = Copies(), joined(self._one_each(tensors))
         counts = [it.nbytes for it in tensors], [it.nbytes for it in self._one_each(outputs)]
         call = Call("alltoall", span(data), span(copies.split_into(outputs, data)), counts=counts)
@@ -187,7 +193,7 @@ class Collectives:
         output_rows: list[int],
         rows: list[int],
         opts: Options = None,
-    ) -> Work:
+    ) -> Started:
         copies = Copies()
         out = copies.target(output)
         counts = self._bytes_of(rows, tensor), self._bytes_of(output_rows, output)
@@ -206,7 +212,7 @@ class Collectives:
             raise ValueError(f"expected a tensor for each of {self._ranks.size} ranks")
         return tensors
 
-    # Their names before PyTorch 2.14.
+    # Their older names.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
@@ -218,10 +224,10 @@ def _listed(tensors: Tensors | Tensor) -> Tensors:
     return [tensors] if isinstance(tensors, Tensor) else tensors
 
 
-def _op_of(opts: Options) -> dist.ReduceOp:
+def _op_of(opts: Options) -> dist.ReduceOp.RedOpType:
     """A group's own methods also take the reduction in place of the options."""
-    op = getattr(opts, "reduceOp", dist.ReduceOp.SUM if opts is None else opts)
-    return op if type(op) is dist.ReduceOp else dist.ReduceOp(op)
+    op = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
+    return getattr(op, "op", op)
 
 
 def _apart(data: Tensor, out: Tensor) -> Tensor:

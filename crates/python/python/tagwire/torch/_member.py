@@ -1,11 +1,10 @@
-"""A process group: its start, its messages and its end."""
+"""A rank's part in a group: its start, its messages and its end."""
 
 import contextlib
 import time
 from datetime import timedelta
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
 from .._endpoint import Endpoint
@@ -22,13 +21,11 @@ _TAG_BITS = 0xFFFF_FFFF
 _MONITORED_BARRIER = _TAG_BITS + 1
 
 
-class ProcessGroup(Collectives, dist.ProcessGroup):
-    """What `init_process_group("tagwire")` and `new_group` make, with an endpoint each."""
+class Member(Collectives):
+    """What PyTorch asks of a process group and of a backend alike. Each has an endpoint."""
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        dist.ProcessGroup.__init__(self, rank, size)
-        self._store, self._timeout = store, timeout.total_seconds()
-        self._name = self._description = ""
+        self._timeout = timeout.total_seconds()
         self._loss: Request[PeerError] | None = None
         self._endpoint = Endpoint()
         try:
@@ -119,34 +116,8 @@ class ProcessGroup(Collectives, dist.ProcessGroup):
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
 
-    def get_group_store(self) -> dist.Store:
-        return self._store
-
-    @property
-    def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
-
-    def _get_backend(self, device: torch.device) -> Any:
-        """It is its own backend."""
-        if device.type != "cpu":
-            raise RuntimeError(f"tagwire has no backend for {device.type}")
-        return self
-
-    # PyTorch's C++ code calls these.
     def getBackendName(self) -> str:  # noqa: N802
         return NAME
-
-    def getGroupName(self) -> str:  # noqa: N802
-        return self._name
-
-    def setGroupName(self, name: str) -> None:  # noqa: N802
-        self._name = name
-
-    def getGroupDesc(self) -> str:  # noqa: N802
-        return self._description
-
-    def setGroupDesc(self, description: str) -> None:  # noqa: N802
-        self._description = description
 
 
 def _trade_addresses(

@@ -26,24 +26,25 @@ _FORMATS = {
     torch.complex64: "Zf",
     torch.complex128: "Zd",
 }
+# By number, since looking the enum up is slow.
 _OPS = {
-    ReduceOp.SUM: "sum",
-    ReduceOp.AVG: "avg",
-    ReduceOp.PRODUCT: "prod",
-    ReduceOp.MIN: "min",
-    ReduceOp.MAX: "max",
-    ReduceOp.BAND: "and",
-    ReduceOp.BOR: "or",
-    ReduceOp.BXOR: "xor",
+    ReduceOp.SUM.value: "sum",
+    ReduceOp.AVG.value: "avg",
+    ReduceOp.PRODUCT.value: "prod",
+    ReduceOp.MIN.value: "min",
+    ReduceOp.MAX.value: "max",
+    ReduceOp.BAND.value: "and",
+    ReduceOp.BOR.value: "or",
+    ReduceOp.BXOR.value: "xor",
 }
 _ON_BOOLS = {"sum": "or", "max": "or", "prod": "and", "min": "and"}
 
 
-def reduction(op: ReduceOp, tensor: Tensor) -> tuple[str, str]:
+def reduction(op: ReduceOp.RedOpType, tensor: Tensor) -> tuple[str, str]:
     """Our name for `op` on the tensor's elements, and their format."""
-    name, element = _OPS.get(op.op), _FORMATS.get(tensor.dtype)
+    name, element = _OPS.get(op.value), _FORMATS.get(tensor.dtype)
     if name is None or element is None:
-        raise ValueError(f"tagwire cannot reduce {tensor.dtype} by {op.op.name}")
+        raise ValueError(f"tagwire cannot reduce {tensor.dtype} by {op.name}")
     return _ON_BOOLS.get(name, name) if element == "?" else name, element
 
 
@@ -62,7 +63,8 @@ def overlap(one: Tensor, other: Tensor) -> bool:
 
 def span(tensor: Tensor, element: str = "B") -> Span:
     """A dense tensor's memory. Unlike `numpy()`, it leaves the storage resizable, as FSDP needs."""
-    return Span(tensor, tensor.data_ptr(), tensor.nbytes, element)
+    # The tensor may be given another storage meanwhile, as by `tensor.data = other`.
+    return Span(tensor.untyped_storage(), tensor.data_ptr(), tensor.nbytes, element)
 
 
 def _is_dense(tensor: Tensor) -> bool:
@@ -71,7 +73,7 @@ def _is_dense(tensor: Tensor) -> bool:
             f"tagwire takes dense tensors on the CPU, not a {tensor.layout} one on "
             f"{tensor.device}; move it, or use a group with another backend"
         )
-    if tensor.numel() > 0 and tensor.data_ptr() == 0:
+    if tensor.data_ptr() == 0 and tensor.numel() > 0:
         raise ValueError("the tensor has no memory of its own; pass its local data")
     return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 

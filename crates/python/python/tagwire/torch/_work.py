@@ -100,6 +100,10 @@ class Transfer(Work):
             if request.cancel():
                 raise
             request.wait()
+        except KeyboardInterrupt:
+            # Or a receive that nobody holds would take the next one's message.
+            request.cancel()
+            raise
 
     def _source_rank(self) -> int:
         return self.sender()
