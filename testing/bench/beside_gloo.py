@@ -18,7 +18,7 @@ import torch.multiprocessing as mp
 from torch import nn
 
 SIZES = {"8 B": (8, 5.0), "1 MiB": (1 << 20, 3.0), "25 MiB": (25 << 20, 2.0)}
-ROUNDS = 9
+ROUNDS = 15
 SAMPLE_SECONDS = 0.03
 
 Step = Callable[[], object]
