@@ -57,11 +57,27 @@ impl<T> Fifo<T> {
             return None;
         }
         let value = self.slots[self.head].take();
+        self.advance();
+        value
+    }
+
+    /// Removes the front without moving it, if `read` makes something of it.
+    #[inline(always)]
+    pub(crate) fn consume<R>(&mut self, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        let result = read(self.front()?)?;
+        if std::mem::needs_drop::<T>() {
+            self.slots[self.head] = None;
+        }
+        self.advance();
+        Some(result)
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
         self.head += 1;
         if self.head == self.tail {
             (self.head, self.tail) = (0, 0);
         }
-        value
     }
 
     #[inline]

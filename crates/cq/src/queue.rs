@@ -110,6 +110,25 @@ impl<T, S, E> CompletionQueue<T, S, E> {
         self.pop_success()
     }
 
+    /// Removes the oldest entry if it is a success that `read` makes something of.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn consume_success<R>(
+        &mut self,
+        read: impl FnOnce(&Completion<T, S>) -> Option<R>,
+    ) -> Option<R> {
+        let next_failure = self.failures.front_mut();
+        if next_failure.as_ref().is_some_and(|placed| placed.gap == 0) {
+            return None;
+        }
+        let result = self.successes.consume(read)?;
+        if let Some(placed) = next_failure {
+            placed.gap -= 1;
+            self.before_last_failure -= 1;
+        }
+        Some(result)
+    }
+
     /// Removes the oldest entry if it is an error.
     pub fn pop_error(&mut self) -> Option<Failure<T, S, E>> {
         self.failures.front().filter(|placed| placed.gap == 0)?;

@@ -76,7 +76,12 @@ fn compare(capacity: usize, steps: Vec<Step>) {
                 let wanted = |it: &Completion<usize, usize>| it.detail % 3 != 1;
                 let is_next = matches!(model.front(), Some(Ok(entry)) if wanted(entry));
                 let expected = if is_next { model.pop_front() } else { None };
-                assert_eq!(queue.pop_success_if(wanted).map(Ok), expected);
+                let taken = if id % 4 == 0 {
+                    queue.pop_success_if(wanted)
+                } else {
+                    queue.consume_success(|it| wanted(it).then_some(*it))
+                };
+                assert_eq!(taken.map(Ok), expected);
                 expected.into_iter().for_each(|entry| assert_eq!(reader.pop(), Some(entry)));
             }
             Step::Pop => assert_eq!([queue.pop(), reader.pop()], [model.pop_front(); 2]),

@@ -26,6 +26,8 @@ pub(crate) struct Loan {
     queue: QueueId,
     /// Tells a multi-receive from every other in the process; 0 until it has a message.
     pub(crate) serial: u64,
+    /// In a free slot: the cookie of the next one, or 0.
+    next_free: u32,
 }
 
 impl Loan {
@@ -39,7 +41,8 @@ impl Loan {
 #[derive(Debug, Default)]
 pub(crate) struct Loans {
     pub(crate) table: Vec<Loan>,
-    free: Vec<u32>,
+    /// The cookie of a free slot, or 0.
+    first_free: u32,
     /// Where a rare completion is put together. It owns nothing between calls.
     pub(crate) leaving: Option<Completion>,
 }
@@ -53,16 +56,17 @@ impl Loans {
     /// Keeps `buffers`, and returns their cookie.
     #[inline(always)]
     fn keep(&mut self, buffers: Buffers, queue: QueueId) -> u32 {
-        let cookie = self.free.pop().unwrap_or_else(|| self.grow(queue));
+        let cookie = if self.first_free == 0 { self.grow(queue) } else { self.first_free };
         let loan = &mut self.table[cookie as usize - 1];
+        (self.first_free, loan.queue, loan.serial) = (loan.next_free, queue, 0);
         // A free slot has nothing to drop.
-        std::mem::forget(std::mem::replace(loan, Loan { buffers, queue, serial: 0 }));
+        std::mem::forget(std::mem::replace(&mut loan.buffers, buffers));
         cookie
     }
 
     #[cold]
     fn grow(&mut self, queue: QueueId) -> u32 {
-        self.table.push(Loan { buffers: Buffers::None, queue, serial: 0 });
+        self.table.push(Loan { buffers: Buffers::None, queue, serial: 0, next_free: 0 });
         self.table.len() as u32
     }
 
@@ -71,8 +75,7 @@ impl Loans {
     pub(crate) fn take(&mut self, cookie: u32) -> Buffers {
         let loan = self.table.get_mut(cookie.wrapping_sub(1) as usize);
         let Some(loan) = loan.filter(|loan| !loan.is_free()) else { return Buffers::None };
-        self.free.push(cookie);
-        loan.serial = 0;
+        loan.next_free = std::mem::replace(&mut self.first_free, cookie);
         std::mem::take(&mut loan.buffers)
     }
 

@@ -46,26 +46,33 @@ impl Worker {
     /// Takes a queue's oldest completion, without making progress.
     #[inline(always)]
     pub fn pop(&mut self, queue: QueueId) -> Option<Completion> {
+        match self.pop_simple(queue) {
+            Some(done) => Some(done),
+            None => self.pop_any(queue),
+        }
+    }
+
+    /// [`Worker::pop`] for a success that needs nothing but its buffers.
+    #[inline(always)]
+    pub(crate) fn pop_simple(&mut self, queue: QueueId) -> Option<Completion> {
+        let is_simple = |it: &Detail| it.cookie != SIZED && it.kind != OpKind::RecvPart;
+        let entry = self.runtime.engine_mut().pop_success_if(queue, is_simple)?;
         // So many have outgrown a second-level cache.
         if self.loans.table.len() > 8192 {
+            cold_path();
             self.warm_loans(queue);
         }
-        let is_simple = |it: &Detail| it.cookie != SIZED && it.kind != OpKind::RecvPart;
-        match self.runtime.engine_mut().pop_success_if(queue, is_simple) {
-            Some(entry) => {
-                Some(Completion::new(entry, None, self.loans.take(entry.detail.cookie), 0))
-            }
-            None => {
-                cold_path();
-                let rare = self.pop_rare(queue)?;
-                let entry = tagwire_engine::Completion {
-                    source: rare.peer,
-                    detail: rare.detail.by_fields(),
-                };
-                let buffers = std::mem::take(&mut *rare.buffers);
-                Some(Completion::new(entry, rare.error.take(), buffers, rare.serial))
-            }
-        }
+        Some(Completion::new(entry, None, self.loans.take(entry.detail.cookie), 0))
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop_any(&mut self, queue: QueueId) -> Option<Completion> {
+        cold_path();
+        let rare = self.pop_rare(queue)?;
+        let entry =
+            tagwire_engine::Completion { source: rare.peer, detail: rare.detail.by_fields() };
+        let buffers = std::mem::take(&mut *rare.buffers);
+        Some(Completion::new(entry, rare.error.take(), buffers, rare.serial))
     }
 
     /// Returned by value, it would be given the caller's completion to fill, which could then not

@@ -282,14 +282,10 @@ impl Engine {
         queue: QueueId,
         wanted: impl FnOnce(&Detail) -> bool,
     ) -> Option<Completion> {
-        let mut taken = None;
-        self.queues.0.get_mut(queue)?.pop_success_if(|it| {
+        self.queues.0.get_mut(queue)?.consume_success(|it| {
             let is_wanted = wanted(&it.detail) && !it.detail.holds_envelope;
-            taken =
-                is_wanted.then(|| Completion { source: it.source, detail: it.detail.by_fields() });
-            is_wanted
-        })?;
-        taken
+            is_wanted.then(|| Completion { source: it.source, detail: it.detail.by_fields() })
+        })
     }
 
     /// Adds an entry that was taken from another queue.
