@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tagwire_engine::{Entry, Report, Started};
+use tagwire_engine::{Entry, INJECT_SIZE, Report, Started};
 #[cfg(doc)]
 use tagwire_worker::Endpoint;
 use tagwire_worker::internal::{Blocking, BlockingStrided, Request, Slices};
@@ -36,7 +36,7 @@ impl SharedEndpoint {
         /// One thread's messages keep their order.
         Endpoint::send<T: IntoBytes + Immutable>(
             peer: Peer, options: impl Into<SendOptions>, data: &[T]
-        ) -> () => send(peer, options.into(), data.as_bytes());
+        ) -> () => send_bytes(peer, options.into(), data.as_bytes());
 
         Endpoint::recv<T: FromBytes + IntoBytes>(wanted: impl Into<RecvOptions>, buffer: &mut [T])
             -> Status => recv(wanted.into(), buffer.as_mut_bytes());
@@ -97,6 +97,31 @@ impl SharedEndpoint {
 
 /// A thread that waits on a shared endpoint. It is private, since [`Blocking`] shows the worker.
 pub(crate) struct Caller<'a>(pub(crate) &'a SharedEndpoint);
+
+impl Caller<'_> {
+    /// Sends a message that takes no waiting, or changes nothing and returns false.
+    #[inline(always)]
+    pub(crate) fn send_tiny(&self, peer: Peer, options: &SendOptions, data: &[u8]) -> bool {
+        data.len() <= INJECT_SIZE
+            && self.0.shared.attempt(
+                #[inline(always)]
+                |hub| hub.is_open() && hub.endpoint.send_tiny(peer, options, data),
+            )
+    }
+
+    #[inline(always)]
+    fn send_bytes(&mut self, peer: Peer, options: SendOptions, data: &[u8]) -> Result<()> {
+        if self.send_tiny(peer, &options, data) {
+            return Ok(());
+        }
+        self.send_any(peer, options, data)
+    }
+
+    #[inline(never)]
+    fn send_any(&mut self, peer: Peer, options: SendOptions, data: &[u8]) -> Result<()> {
+        self.send(peer, options, data)
+    }
+}
 
 // SAFETY: a `Call` that ends by recall does so when it is dropped at the latest.
 unsafe impl Blocking for Caller<'_> {

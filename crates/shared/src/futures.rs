@@ -20,6 +20,7 @@ use tagwire_worker::{
 };
 
 use crate::SharedEndpoint;
+use crate::blocking::Caller;
 use crate::call::{Call, Ending};
 use crate::hub::{CallId, Hub};
 
@@ -75,6 +76,9 @@ impl SharedEndpoint {
         buffer: impl Into<Buffer>,
     ) -> Result<Buffer, Rejected> {
         let (options, buffer) = (options.into(), buffer.into());
+        if Caller(self).send_tiny(peer, &options, buffer.as_bytes()) {
+            return Ok(buffer);
+        }
         let mut call =
             Call::new(&self.shared, Ending::Recall, false).within(send_timeout(&options));
         let mut spin = Patience::default();

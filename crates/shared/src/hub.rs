@@ -94,11 +94,14 @@ impl Hub {
     }
 
     #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.closed.is_none()
+    }
+
+    #[inline]
     pub(crate) fn check_open(&self) -> Result<()> {
-        match self.closed {
-            None => Ok(()),
-            Some(_) => Err(Error::fixed(ErrorKind::Aborted, "the endpoint was closed")),
-        }
+        let closed = || Error::fixed(ErrorKind::Aborted, "the endpoint was closed");
+        self.is_open().then_some(()).ok_or_else(closed)
     }
 
     /// Posts an operation on `buffers`, which stay where they are if it is not accepted.
@@ -199,8 +202,11 @@ impl Hub {
 
     #[inline(never)]
     fn hand_out(&mut self) {
-        while self.endpoint.has_entries() {
+        loop {
             let Some(success) = self.endpoint.pop_success() else {
+                if !self.endpoint.has_entries() {
+                    return;
+                }
                 let entry = self.endpoint.pop_any().expect("the queue has an entry");
                 self.deliver(entry);
                 continue;

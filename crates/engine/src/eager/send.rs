@@ -28,18 +28,35 @@ impl Engine {
         source: Span,
         conduct: Conduct,
     ) -> Result<Started, Error> {
-        if source.len() <= INJECT_SIZE
-            && let Some((id, link)) = self.clear_way(endpoint, peer, &message, &conduct)
-            && let data = message.data.unwrap_or(0).to_le_bytes()
-            && wire.send_tiny(id, message.short_frame(&data, source))
-        {
-            link.count_short(Credit::ENVELOPE, source.len());
-            self.complete_at_once(endpoint, peer, &message, source.len(), &conduct.report);
+        if self.send_tiny(wire, (endpoint, peer), &message, source, &conduct) {
             return Ok(Started::Done);
         }
         cold_path();
         let pending = self.send_any(wire, endpoint, peer, message, source, conduct)?;
         Ok(pending.map_or(Started::Done, |key| Started::Pending(OpId(Op::Outbound(key)))))
+    }
+
+    /// Completes the send of a tiny message on the spot, or changes nothing and returns false.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn send_tiny(
+        &mut self,
+        wire: &mut impl Wire,
+        (endpoint, peer): (EndpointId, Peer),
+        message: &Outgoing,
+        source: Span,
+        conduct: &Conduct,
+    ) -> bool {
+        if source.len() <= INJECT_SIZE
+            && let Some((id, link)) = self.clear_way(endpoint, peer, message, conduct)
+            && let data = message.data.unwrap_or(0).to_le_bytes()
+            && wire.send_tiny(id, message.short_frame(&data, source))
+        {
+            link.count_short(Credit::ENVELOPE, source.len());
+            self.complete_at_once(endpoint, peer, message, source.len(), &conduct.report);
+            return true;
+        }
+        false
     }
 
     /// [`Engine::send`] for the blocks of a layout.

@@ -173,6 +173,21 @@ impl<T: Driven> Shared<T> {
         Ok(result)
     }
 
+    /// As [`Shared::visit`], for a short path that changes nothing if it returns false.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn attempt(&self, action: impl FnOnce(&mut T) -> bool) -> bool {
+        if self.origin.is_inherited() {
+            return false;
+        }
+        let mut inner = self.lock_again(&mut 0);
+        let is_done = action(&mut inner.value);
+        if is_done {
+            self.leave(inner);
+        }
+        is_done
+    }
+
     /// Ends the progress thread, and waits for that unless it is the caller.
     pub fn stop(&self) {
         if self.origin.is_inherited() {

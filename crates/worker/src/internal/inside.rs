@@ -168,6 +168,16 @@ impl Inside {
         }
     }
 
+    /// Sends a tiny message that needs no call of its own, or changes nothing and returns false.
+    #[inline(always)]
+    pub fn send_tiny(&mut self, peer: Peer, options: &SendOptions, data: &[u8]) -> bool {
+        let (to, flags) = ((self.id, peer), options.common.flags(self.report_for(0), Mode::Now));
+        // SAFETY: the engine keeps nothing of a send that it completes on the spot, or refuses.
+        let source = unsafe { span(data) };
+        let Ok((engine, wire)) = self.0.runtime.parts() else { return false };
+        engine.send_tiny(wire, to, &options.message, source, &flags)
+    }
+
     /// Starts the receive of `call`. If it leaves `provisional` empty, its message stays the
     /// engine's until it is settled; else that holds only after [`Inside::make_retractable`].
     ///
