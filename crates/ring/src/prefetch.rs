@@ -1,5 +1,15 @@
 //! Hints that start a cache miss early. They access nothing, so any address will do.
 
+/// Calls `fetch` for each line of the `len` bytes from `start`, which begins a line.
+#[inline(always)]
+pub(crate) fn lines(start: *const u8, len: usize, fetch: impl Fn(*const u8)) {
+    let mut line = start;
+    while line < start.wrapping_add(len) {
+        fetch(line);
+        line = line.wrapping_add(64);
+    }
+}
+
 /// Fetches the line at `address` to be written.
 #[inline(always)]
 pub(crate) fn for_write(address: *const u8) {

@@ -129,6 +129,10 @@ impl Runtime {
         } else {
             self.countdown -= 1;
         }
+        // What a post has left goes first, or its peer would stand idle while this side reads.
+        if self.engine.needs_pump() {
+            moved |= self.pump();
+        }
         moved |= self.wires.progress(&mut self.engine);
         if self.engine.needs_pump() | self.engine.has_notices() {
             moved |= self.pump();

@@ -42,7 +42,7 @@ pub(crate) struct Control {
     /// From the receiver: whether CMA reaches the sender's memory.
     pub(crate) cma: Line,
     /// From the receiver: changes now and then, for the sender to time a miss on.
-    pub(crate) probe: Line,
+    pub(crate) probe: Probe,
     /// Release 0.1.0 counts its slow copies here.
     _unused: Line,
     pub(crate) transfers: [Transfer; TRANSFERS],
@@ -90,6 +90,11 @@ pub(crate) type MarkLine = [AtomicU64; 8];
 #[derive(Debug)]
 #[repr(C, align(128))]
 pub(crate) struct Line(pub(crate) AtomicU64);
+
+/// A [`Line`] whose second word is unused. An index that might name it can delay a load of the first.
+#[derive(Debug)]
+#[repr(C, align(128))]
+pub(crate) struct Probe(pub(crate) [AtomicU64; 2]);
 
 /// One offer, and the state of its pull.
 #[derive(Debug)]

@@ -11,6 +11,7 @@ use tagwire_transport::{Frame, Header, LinkError, LinkId, Sent, Sink};
 use crate::agenda::Agenda;
 use crate::bell::Ringer;
 use crate::cma::{Cma, Invitation};
+use crate::heuristics::{MAX_IN_RUN, MAX_WATCHED};
 use crate::layout::{DATA_BYTES, SLOTS};
 use crate::peer::Peer;
 use crate::reach::MIN_BULK;
@@ -151,27 +152,32 @@ impl Link {
         if self.has_chores {
             return self.poll_with_chores(id, sink);
         }
+        self.wire.inbox.watch_body();
         if !self.wire.inbox.is_ready() {
-            self.wire.inbox.watch_body();
             // Leaves a far sender the time to fill a slot that it has fetched.
             if self.wire.outbox.was_far() {
                 std::hint::spin_loop();
             }
             return false;
         }
-        self.receive_tiny(id, sink);
+        if self.wire.inbox.is_watching() {
+            self.receive_one::<MAX_WATCHED, S>(id, sink);
+        } else {
+            self.receive_one::<INLINE_BODY, S>(id, sink);
+        }
         true
     }
 
-    /// [`Self::receive`], made for the frame that fits its slot and comes alone.
+    /// [`Self::receive`], made for a frame of up to `MOST` bytes that comes alone.
     #[inline(never)]
-    fn receive_tiny<S: Sink>(&mut self, id: LinkId, sink: &mut S) {
+    fn receive_one<const MOST: usize, S: Sink>(&mut self, id: LinkId, sink: &mut S) {
         // Behind an answer, a look at the next slot would only delay the caller by a cache miss.
         let is_answer = self.wire.outbox.prefetch.has_sent_one();
-        let replies_soon = self.wire.outbox.expect_reply();
+        let (replies_soon, heat) = (self.wire.outbox.expect_reply(), self.heat);
         if let Ok(Some(message)) = self.wire.inbox.peek()
             && let header = Header::from_words(message.head())
-            && message.len() <= INLINE_BODY
+            && let len = message.len()
+            && len <= MOST
             && header.kind < Header::FIRST_PRIVATE_KIND
         {
             sink.frame(id, header, segment::body(&message), 0);
@@ -184,27 +190,36 @@ impl Link {
                 self.wire.announce_room();
             }
             if is_answer || !self.wire.inbox.is_ready() {
-                return self.wire.inbox.await_like(0);
+                if MOST > INLINE_BODY {
+                    self.wire.inbox.await_like(len);
+                    self.wire.caught_up();
+                }
+                return;
             }
             self.wire.outbox.prefetch.saw_backlog();
             self.receive_run(id, sink);
         }
-        self.receive(id, sink);
+        self.receive(id, sink, self.heat - heat);
         if replies_soon {
             self.wire.outbox.expect_reply_soon();
         }
     }
 
-    /// Delivers about a turn's worth, or all if there is less.
+    /// Delivers the rest of a turn that has had `frames`, or all if there is less.
     #[inline(never)]
-    fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S) {
-        let (mut frames, mut bytes) = (0, 0);
+    fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S, mut frames: usize) {
+        let (mut bytes, is_open) = (0, self.is_open());
         while frames < TURN_FRAMES && bytes < TURN_BYTES {
             let message = match self.wire.inbox.peek() {
                 Ok(Some(message)) => message,
                 Ok(None) => return self.wire.caught_up(),
                 Err(corrupt) => return self.fail(LinkError::Protocol(corrupt.to_string())),
             };
+            // The last frame may have asked for this end's data. If both ends write before they read,
+            // neither stands idle, nor seems to be computing.
+            if message.len() > MAX_IN_RUN && frames > 0 && is_open && self.cma.has_standby() {
+                return;
+            }
             let (header, body) = (Header::from_words(message.head()), segment::body(&message));
             if header.kind < Header::FIRST_PRIVATE_KIND {
                 sink.frame(id, header, body, 0);
@@ -254,7 +269,7 @@ impl Link {
         });
         let arrived = self.wire.inbox.is_ready();
         if arrived {
-            self.receive(id, sink);
+            self.receive(id, sink, 0);
         }
         copied || arrived
     }
@@ -266,7 +281,7 @@ impl Link {
         }
         // A full ring takes no more turns than this, and a faulty peer gets no more.
         for _ in 0..(2 * SLOTS).div_ceil(TURN_FRAMES) + DATA_BYTES.div_ceil(TURN_BYTES) {
-            self.receive(id, sink);
+            self.receive(id, sink, 0);
         }
         self.wire.peer.forget();
         self.cma.end(&self.wire, |pull| sink.pulled(id, pull, false));

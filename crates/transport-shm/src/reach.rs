@@ -36,15 +36,21 @@ impl Reach {
         Self { can_rewind, limit: 0, in_flight: 0, share: DATA_BYTES, written: [0; 3], resident: 0 }
     }
 
+    /// Whether a body of `len` bytes can go behind the last without more ado.
+    #[inline(always)]
+    pub(crate) fn has_lap_left(&self, ring: &Producer, len: usize) -> bool {
+        ring.data_offset() + len <= self.limit
+    }
+
     /// Finds room in `ring` for a long body.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reserve<'a>(
         &mut self,
         ring: &'a mut Producer,
         len: usize,
     ) -> Result<Reservation<'a>, ReserveError> {
         let end = ring.data_offset() + len;
-        if end > self.limit && self.must_rewind(ring, len)? {
+        if !self.has_lap_left(ring, len) && self.must_rewind(ring, len)? {
             self.written[0] = self.written[0].max(len);
             return ring.reserve_at_start(len);
         }

@@ -8,9 +8,13 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
 use tagwire_ring::bell::{Bit, Doorbell};
 use tagwire_ring::spsc::{Consumer, Corrupt, INLINE_BODY, Message, Producer, ReserveError};
-use tagwire_transport::{Descriptor, Frame, Header, LinkId, Run, SetupError, Sink, SpanMut, View};
+use tagwire_transport::{
+    Descriptor, Frame, Header, LinkId, Run, SetupError, Sink, SpanMut, View, outlined,
+};
 
-use crate::heuristics::{Distance, LONG, MAX_WATCHED, MIN_STREAMED, PrefetchPolicy, stream};
+use crate::heuristics::{
+    Distance, LONG, MAX_IN_RUN, MAX_WATCHED, MIN_STREAMED, PrefetchPolicy, stream,
+};
 use crate::layout::{
     Control, DATA_BYTES, DATA_OFFSET, DOORBELL_BYTES, Features, MAX_BODY, MarkLine, RING,
     RING_OFFSET, SEGMENT_BYTES,
@@ -136,10 +140,16 @@ impl Inbox {
     /// The last frame that has come had a body of `len` bytes.
     #[inline(always)]
     pub(crate) fn await_like(&mut self, len: usize) {
-        self.watched = if len <= MAX_WATCHED { len } else { 0 };
+        self.watched = if (INLINE_BODY + 1..=MAX_WATCHED).contains(&len) { len } else { 0 };
     }
 
-    /// Goes with each look at an empty ring.
+    /// Whether the next body is likely to be short, but not to fit its slot.
+    #[inline(always)]
+    pub(crate) fn is_watching(&self) -> bool {
+        self.watched != 0
+    }
+
+    /// Goes before each look at the ring.
     #[inline(always)]
     pub(crate) fn watch_body(&self) {
         if self.watched != 0 {
@@ -152,11 +162,19 @@ impl Inbox {
     #[inline(always)]
     pub(crate) fn offer_run(&mut self, id: LinkId, sink: &mut impl Sink) -> (usize, bool) {
         let Ok(Some(oldest)) = self.ring.peek() else { return (0, false) };
-        let (head, is_inline) = (oldest.head(), oldest.len() <= INLINE_BODY);
+        let (head, len) = (oldest.head(), oldest.len());
         let first = Header::from_words(head);
         let mut run = Waiting { ring: &mut self.ring, shape: head[0], taken: 0, published: false };
-        if is_inline && first.kind < Header::FIRST_PRIVATE_KIND {
-            sink.run(id, first, &mut run);
+        match len {
+            _ if first.kind >= Header::FIRST_PRIVATE_KIND => {}
+            ..=INLINE_BODY => sink.run(id, first, &mut run),
+            ..=MAX_IN_RUN => {
+                sink.run(id, first, &mut AnyLength(&mut run));
+                let (taken, published) = (run.taken, run.published);
+                self.await_like(len);
+                return (taken, published);
+            }
+            _ => {}
         }
         (run.taken, run.published)
     }
@@ -202,7 +220,7 @@ impl Inbox {
     #[inline]
     pub(crate) fn touch_probe(&mut self) {
         self.touches += 1;
-        self.segment.control().probe.0.store(self.touches, Relaxed);
+        self.segment.control().probe.0[0].store(self.touches, Relaxed);
     }
 }
 
@@ -233,6 +251,30 @@ impl Run for Waiting<'_> {
         );
         self.taken += taken;
         self.published |= published;
+    }
+}
+
+/// The same frames, also if their bodies lie in the data area.
+struct AnyLength<'a, 'b>(&'a mut Waiting<'b>);
+
+impl Run for AnyLength<'_, '_> {
+    const IS_TINY: bool = false;
+
+    fn preview(&self, _most: usize, _see: impl FnMut(u64)) {}
+
+    #[inline(always)]
+    fn take_while(&mut self, mut take: impl FnMut(u64, View<'_>) -> bool) {
+        let Waiting { ring, shape, taken, published } = self.0;
+        // Corruption is reported by the next look.
+        while let Ok(Some(message)) = ring.peek()
+            && let [found, word] = message.head()
+            && found == *shape
+            && message.len() <= MAX_IN_RUN
+            && take(word, body(&message))
+        {
+            *published |= message.release();
+            *taken += 1;
+        }
     }
 }
 
@@ -315,7 +357,7 @@ impl Outbox {
         if !self.prefetch.expects_reply() {
             return false;
         }
-        let is_far = self.distance.is_far(&self.segment.control().probe.0, 1);
+        let is_far = self.distance.is_far(&self.segment.control().probe, 1);
         if is_far {
             self.ring.prefetch_slot();
         }
@@ -333,7 +375,25 @@ impl Outbox {
         self.distance.was_far()
     }
 
+    #[inline(never)]
     fn push_long(
+        &mut self,
+        head: [u64; 2],
+        bytes: &[u8],
+        lent: View<'_>,
+    ) -> Result<(), ReserveError> {
+        // Twice, so that a short body's copy is compiled without what only others need.
+        let len = bytes.len() + lent.len();
+        if (INLINE_BODY + 1..=MAX_WATCHED).contains(&len)
+            && self.reach.has_lap_left(&self.ring, len)
+        {
+            return self.push_body(head, bytes, lent);
+        }
+        outlined(move || self.push_body(head, bytes, lent))
+    }
+
+    #[inline(always)]
+    fn push_body(
         &mut self,
         head: [u64; 2],
         bytes: &[u8],
@@ -341,22 +401,25 @@ impl Outbox {
     ) -> Result<(), ReserveError> {
         let len = bytes.len() + lent.len();
         let is_watched = len <= MAX_WATCHED && self.prefetch.is_answering();
-        if is_watched {
-            self.ring.prefetch_slot();
-            self.ring.prefetch_body(len);
-        }
         let mut room = self.reach.reserve(&mut self.ring, len)?;
         let control = self.segment.control();
-        let streams = room.len() >= MIN_STREAMED && self.distance.is_far(&control.probe.0, LONG);
+        if is_watched && self.distance.is_far(&control.probe, 1) {
+            room.prefetch();
+        }
+        let streams = room.len() >= MIN_STREAMED && self.distance.is_far(&control.probe, LONG);
         // SAFETY: the reservation is writable for its length, and ours until it is committed.
         let body = unsafe { SpanMut::from_raw(room.as_mut_ptr(), room.len()) };
-        for (to, from) in [(body, bytes.into()), (body.skip(bytes.len()), lent)] {
+        let fill = |to: SpanMut, from: View<'_>| {
             if streams && from.len() >= MIN_STREAMED / 2 {
                 stream::fill(to, from);
             } else {
                 to.fill_from(from);
             }
+        };
+        if !bytes.is_empty() {
+            fill(body, bytes.into());
         }
+        fill(body.skip(bytes.len()), lent);
         room.commit(head);
         // Where the reader's core still holds the next lines, as after a short lap.
         let is_held = len <= MAX_WATCHED || len < reach::MIN_BULK && self.reach.is_short();
@@ -376,7 +439,7 @@ impl Outbox {
     /// whether the reader is far.
     pub(crate) fn expect(&mut self, len: usize) -> bool {
         self.reach.expect(len);
-        self.distance.is_far(&self.segment.control().probe.0, len / MAX_BODY * LONG)
+        self.distance.is_far(&self.segment.control().probe, len / MAX_BODY * LONG)
     }
 
     /// Makes sure that a push of `len` bytes will succeed, if it comes next.

@@ -43,6 +43,10 @@ pub type Pin = Box<dyn Any + Send + Sync>;
 
 /// Whole frames that wait on one link, and whose headers differ only in [`Header::word`].
 pub trait Run {
+    /// Whether its bodies are likely to fit a cache line, so that a sink does best to leave any other.
+    #[doc(hidden)]
+    const IS_TINY: bool = true;
+
     /// Shows `see` the words of up to `most` frames that are likely to come, as a hint.
     fn preview(&self, most: usize, see: impl FnMut(u64));
 

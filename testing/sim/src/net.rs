@@ -85,6 +85,21 @@ impl Run for Backlog<'_> {
     }
 }
 
+/// The same, from a transport that expects bodies of any length.
+struct LongBacklog<'a, 'b>(&'a mut Backlog<'b>);
+
+impl Run for LongBacklog<'_, '_> {
+    const IS_TINY: bool = false;
+
+    fn preview(&self, most: usize, see: impl FnMut(u64)) {
+        self.0.preview(most, see);
+    }
+
+    fn take_while(&mut self, take: impl FnMut(u64, View<'_>) -> bool) {
+        self.0.take_while(take);
+    }
+}
+
 /// One end of a connection. A link to oneself is its own other end.
 struct End {
     other: usize,
@@ -294,7 +309,11 @@ impl Net {
         let (foreseen, skew) = (pick(rng, &[0, 3, len, len, 100]), pick(rng, &[0, 0, 0, 1]));
         let previewed = Cell::new(false);
         let mut run = Backlog { inbox: &mut at.inbox, left: len, foreseen, skew, previewed };
-        sink.run(link, first, &mut run);
+        if pick(rng, &[true, false]) {
+            sink.run(link, first, &mut run);
+        } else {
+            sink.run(link, first, &mut LongBacklog(&mut run));
+        }
         let taken = len - run.left;
         if self.traced && taken > 0 {
             eprintln!("    {link:?} gets a run of {taken} like {first:?}");

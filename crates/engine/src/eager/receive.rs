@@ -36,8 +36,10 @@ impl Engine {
         let envelope = Envelope { source: link.peer, tag: Tag(header.word) };
         let (mut receives, fits) =
             (at.matching.plain(channel), |into: SpanMut, _: &Report| into.len() >= len);
-        let taken =
-            if EASY { receives.take_oldest(envelope, fits) } else { receives.take(envelope, fits) };
+        let mut taken = receives.take_oldest(envelope, fits);
+        if !EASY && taken.is_none() {
+            taken = receives.take(envelope, fits);
+        }
         let Some((into, report)) = taken else {
             let is_kept = !EASY
                 && at.matching.is_unexpected(channel, envelope)

@@ -1,10 +1,10 @@
-//! The short path for a backlog of tiny messages, whose state is looked up once.
+//! The short path for a backlog of short messages, whose state is looked up once.
 
 use tagwire_tag_match::Envelope;
 use tagwire_transport::{Header, LinkId, Run, SpanMut};
 
 use crate::completion::Queue;
-use crate::credit::Credit;
+use crate::credit::{Credit, Window};
 use crate::matching::TakePlain;
 use crate::wire::{flag, kind};
 use crate::{Channel, Completion, Detail, Engine, INJECT_SIZE, Peer, QueueId, Report, Tag, When};
@@ -15,9 +15,9 @@ const MAX_RUN: usize = 64;
 const MAX_PREVIEW: usize = 32;
 
 impl Engine {
-    /// Takes the tiny messages of a run, for as long as they report to the oldest receive's queue.
+    /// Takes the messages of a run, for as long as they report to the oldest receive's queue.
     #[inline]
-    pub(crate) fn take_run(&mut self, id: LinkId, first: Header, run: &mut impl Run) {
+    pub(crate) fn take_run<R: Run>(&mut self, id: LinkId, first: Header, run: &mut R) {
         let (kind::SHORT, Some(link), Some(channel)) =
             (first.kind, self.links.get_mut(id), Channel::parse(first.short))
         else {
@@ -43,14 +43,16 @@ impl Engine {
             posted.warm(tags.iter().take(seen).map(|&tag| Envelope { source: link.peer, tag }));
             most = most.min(seen);
         }
-        let like = Alike { source: link.peer, channel, queue: report.queue, most };
-        let (messages, bytes) = match (first.flags & flag::DATA != 0, is_in_order) {
-            (false, true) => like.take::<false, _>(run, queue, || posted.in_order()),
-            (true, true) => like.take::<true, _>(run, queue, || posted.in_order()),
-            (false, false) => like.take::<false, _>(run, queue, || posted),
-            (true, false) => like.take::<true, _>(run, queue, || posted),
-        };
-        let cost = Credit::envelopes(messages);
+        let window = &link.window;
+        let like = Alike { source: link.peer, channel, queue: report.queue, most, window };
+        let tally @ Tally { messages, bytes, .. } =
+            match (first.flags & flag::DATA != 0, is_in_order) {
+                (false, true) => like.take::<false, _, _>(run, queue, || posted.in_order()),
+                (true, true) => like.take::<true, _, _>(run, queue, || posted.in_order()),
+                (false, false) => like.take::<false, _, _>(run, queue, || posted),
+                (true, false) => like.take::<true, _, _>(run, queue, || posted),
+            };
+        let cost = tally.cost::<R>();
         if messages > 0
             && let Some(is_low) = link.count_taken(at, messages, bytes, cost)
         {
@@ -58,13 +60,13 @@ impl Engine {
         }
     }
 
-    /// Queues the tiny messages of a run for as long as they are unexpected, as the first is.
+    /// Queues the messages of a run for as long as they are unexpected, as the first is.
     #[inline(never)]
-    fn keep_run(&mut self, id: LinkId, first: Header, channel: Channel, run: &mut impl Run) {
+    fn keep_run<R: Run>(&mut self, id: LinkId, first: Header, channel: Channel, run: &mut R) {
         let link = &self.links[id];
         let (at, most) = (&mut self.endpoints[link.endpoint], link.window.envelopes().min(MAX_RUN));
         let (has_data, mut unexpected) = (first.flags & flag::DATA != 0, first.word);
-        let (mut messages, mut bytes) = (0, 0);
+        let mut tally = Tally::default();
         run.take_while(
             #[inline(always)]
             |tag, mut payload| {
@@ -72,50 +74,89 @@ impl Engine {
                 let (len, envelope) =
                     (payload.len(), Envelope { source: link.peer, tag: Tag(tag) });
                 if data.is_some() != has_data
-                    || len > INJECT_SIZE
-                    || messages == most
+                    || !tally.admits::<R>(len, &link.window)
+                    || tally.messages == most
                     || tag != unexpected && !at.matching.is_unexpected(channel, envelope)
                     || !at.keep_whole(channel, envelope, data, payload)
                 {
                     return false;
                 }
-                (unexpected, messages, bytes) = (tag, messages + 1, bytes + len);
+                unexpected = tag;
+                tally.add::<R>(len);
                 true
             },
         );
-        if messages > 0 {
-            self.count_kept(id, messages, bytes, Credit::envelopes(messages));
+        if tally.messages > 0 {
+            self.count_kept(id, tally.messages, tally.bytes, tally.cost::<R>());
         }
+    }
+}
+
+/// The messages that were taken from a run.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    messages: usize,
+    bytes: usize,
+    /// Tiny messages cost only their envelopes, which are not counted here.
+    cost: Credit,
+}
+
+impl Tally {
+    /// Whether `window` has the bytes for one more. Its envelopes limit the run's length.
+    #[inline(always)]
+    fn admits<R: Run>(mut self, len: usize, window: &Window) -> bool {
+        if R::IS_TINY {
+            return len <= INJECT_SIZE;
+        }
+        self.add::<R>(len);
+        window.covers(self.cost)
+    }
+
+    #[inline(always)]
+    fn add<R: Run>(&mut self, len: usize) {
+        self.bytes += len;
+        self.messages += 1;
+        if !R::IS_TINY {
+            self.cost += Credit::for_message(len);
+        }
+    }
+
+    #[inline(always)]
+    fn cost<R: Run>(self) -> Credit {
+        if R::IS_TINY { Credit::envelopes(self.messages) } else { self.cost }
     }
 }
 
 /// What the messages of a run have in common.
 #[derive(Clone, Copy)]
-struct Alike {
+struct Alike<'a> {
     source: Peer,
     channel: Channel,
     queue: QueueId,
     most: usize,
+    window: &'a Window,
 }
 
-impl Alike {
-    /// Returns how many messages and bytes it took. The loop makes no call and has a function to
-    /// itself, so that its state stays in registers.
+impl Alike<'_> {
+    /// For tiny messages the loop makes no call. It has a function to itself, so that its state stays
+    /// in registers.
     #[inline(never)]
-    fn take<const HAS_DATA: bool, R: TakePlain>(
+    fn take<const HAS_DATA: bool, R: Run, P: TakePlain>(
         self,
-        run: &mut impl Run,
+        run: &mut R,
         queue: &mut Queue,
-        receives: impl FnOnce() -> R,
-    ) -> (usize, usize) {
-        let Self { source, channel, queue: queue_id, most } = self;
-        let (mut receives, mut batch, mut bytes) = (receives(), queue.batch(most), 0);
+        receives: impl FnOnce() -> P,
+    ) -> Tally {
+        let Self { source, channel, queue: queue_id, most, window } = self;
+        let (mut receives, mut batch) = (receives(), queue.batch(most));
+        let mut tally = Tally::default();
         run.take_while(
             #[inline(always)]
             |tag, mut payload| {
                 let data = if HAS_DATA { payload.read::<u64>() } else { None };
                 let (len, tag) = (payload.len(), Tag(tag));
-                if data.is_some() != HAS_DATA || len > INJECT_SIZE || batch.is_full() {
+                if data.is_some() != HAS_DATA || !tally.admits::<R>(len, window) || batch.is_full()
+                {
                     return false;
                 }
                 let fits = |into: SpanMut, report: &Report| {
@@ -127,10 +168,10 @@ impl Alike {
                 into.fill_from(payload);
                 let detail = Detail::received(&report, channel, tag, len, data);
                 batch.push(Completion { source: Some(source), detail });
-                bytes += len;
+                tally.add::<R>(len);
                 true
             },
         );
-        (batch.filled(), bytes)
+        Tally { messages: batch.filled(), ..tally }
     }
 }

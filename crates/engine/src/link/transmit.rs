@@ -20,6 +20,10 @@ const BURST_BYTES: usize = 4 << 20;
 /// How much a stream sends before the next has its turn. A longer write may be overtaken too.
 const TURN: usize = 1 << 20;
 
+/// The longest message with a standby offer that a post copies. Its receiver could not read it in
+/// less time, since that takes a system call.
+const MAX_SENT_BY_POST: usize = 40 << 10;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     Moved,
@@ -162,8 +166,8 @@ impl<W: Wire> Sender<'_, W> {
         let Some(&key) = self.engine.links[self.id].state.streams.front() else {
             return Step::Idle;
         };
-        let has_standby = self.engine.outbound.get(key).is_some_and(|op| op.standby.is_some());
-        if has_standby && self.caller == Caller::Posts {
+        let can_wait = |op: &Outbound| op.standby.is_some() && op.len > MAX_SENT_BY_POST;
+        if self.caller == Caller::Posts && self.engine.outbound.get(key).is_some_and(can_wait) {
             self.engine.links.list(self.id);
             return Step::Idle;
         }

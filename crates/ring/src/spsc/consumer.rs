@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use super::layout::{LINE, Position, REWIND, Seat, join, split};
+use super::layout::{Position, REWIND, Seat, join, split};
 use super::region::{Half, Region};
 use super::{Corrupt, HALF_BODY, INLINE_BODY, Layout, fills_slot};
 use crate::prefetch;
@@ -174,7 +174,7 @@ impl Consumer {
         if (INLINE_BODY + 1..=self.region.layout.max_body()).contains(&len) {
             let body =
                 self.region.long_body(self.region.layout.place(self.released.data, len as u32));
-            (0..len).step_by(LINE).for_each(|at| prefetch::for_read(self.region.at(body + at)));
+            prefetch::lines(self.region.at(body), len, prefetch::for_read);
         }
     }
 
@@ -239,9 +239,7 @@ impl Message<'_> {
     #[inline]
     pub fn prefetch(&self, most: usize) {
         if self.len() <= most {
-            (0..self.len())
-                .step_by(LINE)
-                .for_each(|at| prefetch::for_read(self.as_ptr().wrapping_add(at)));
+            prefetch::lines(self.as_ptr(), self.len(), prefetch::for_read);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::layout::{LINE, Position, REWIND, Seat, join, split};
+use super::layout::{Position, REWIND, Seat, join, split};
 use super::region::Region;
 use super::{Corrupt, HALF_BODY, INLINE_BODY, Layout, ReserveError, fills_slot};
 use crate::prefetch;
@@ -178,8 +178,8 @@ impl Producer {
             && let placement = self.region.layout.place(self.written.data, len as u32)
             && self.has_room(self.written.halves, placement.end)
         {
-            let body = self.region.long_body(placement);
-            (0..len).step_by(LINE).for_each(|at| prefetch::for_write(self.region.at(body + at)));
+            let body = self.region.at(self.region.long_body(placement));
+            prefetch::lines(body, len, prefetch::for_write);
         }
     }
 
@@ -297,6 +297,14 @@ impl Reservation<'_> {
     #[inline]
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         self.producer.region.at(self.body)
+    }
+
+    /// Starts to fetch the slot and all the lines of the body at once.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        self.producer.prefetch_slot();
+        prefetch::lines(self.producer.region.at(self.body), self.len(), prefetch::for_write);
     }
 
     /// Copies `bytes` into the body at `offset`.

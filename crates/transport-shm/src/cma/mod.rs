@@ -216,6 +216,11 @@ impl Cma {
         self.pulls.abandon_all(wire, abandoned);
     }
 
+    /// Whether a long message is yet to go in frames.
+    pub(crate) fn has_standby(&self) -> bool {
+        self.offers.has_standby()
+    }
+
     /// Whether a pull or an invitation is outstanding.
     pub(crate) fn is_busy(&self) -> bool {
         self.offers.is_invited() || !self.pulls.is_empty()

@@ -105,6 +105,10 @@ impl Offers {
         Ok(())
     }
 
+    pub(super) fn has_standby(&self) -> bool {
+        self.table.iter().any(|&(serial, _)| serial & STANDBY != 0)
+    }
+
     pub(super) fn is_invited(&self) -> bool {
         !self.invitations.is_empty()
     }

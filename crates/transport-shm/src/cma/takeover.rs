@@ -65,7 +65,7 @@ impl Silence {
         let cursor = Cursor::new(word, serial);
         let is_offered = || rest.each_ref().map(|word| word.load(Acquire)) == [address, len as u64];
         let mut position = cursor.position().filter(|_| is_offered());
-        self.was_silent = position == Some(at);
+        let has_waited = !std::mem::replace(&mut self.was_silent, position == Some(at));
         if self.was_silent {
             let into = into.take(most.min(len - at));
             process.read(address.wrapping_add(at as u64), into)?;
@@ -74,7 +74,8 @@ impl Silence {
                     self.reads = self.reads.saturating_add(1);
                     return Ok(Takeover::Took(into.len()));
                 }
-                Err(moved) => position = moved,
+                // Too late. After a wait the next read starts sooner; without one it was a mistake.
+                Err(moved) => (position, self.was_silent) = (moved, has_waited),
             }
         }
         (self.since, self.reads) = (None, 0);

@@ -1,9 +1,10 @@
 //! Whether the two ends' cores share a cache. Threads and virtual processors move, so the sender
 //! keeps measuring: it times a load of a word that the receiver has written since the last one.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+
+use crate::layout::Probe;
 
 /// A miss takes under 40 ns within a cache, and mostly over 90 ns between two.
 const FAR_MISS: Duration = Duration::from_nanos(65);
@@ -26,7 +27,7 @@ pub(crate) struct Distance {
 impl Distance {
     /// The verdict, before moving the equal of `frames` short frames.
     #[inline(always)]
-    pub(crate) fn is_far(&mut self, probe: &AtomicU64, frames: usize) -> bool {
+    pub(crate) fn is_far(&mut self, probe: &Probe, frames: usize) -> bool {
         match self.until_sample.checked_sub(frames) {
             Some(left) => self.until_sample = left,
             None => self.sample(probe),
@@ -40,14 +41,12 @@ impl Distance {
     }
 
     #[cold]
-    fn sample(&mut self, probe: &AtomicU64) {
+    fn sample(&mut self, probe: &Probe) {
         self.until_sample = PERIOD;
-        // The first reading warms the clock's code and data; the last gives its cost.
-        std::hint::black_box(Instant::now());
-        let before = Instant::now();
-        let seen = probe.load(Relaxed);
-        let after = Instant::now();
-        let miss = (after - before).saturating_sub(after.elapsed());
+        let start = Instant::now();
+        // The second load hits, and so gives the cost of the clock.
+        let [(seen, first), (_, second)] = [(); 2].map(|()| time_load(probe, start));
+        let miss = first.saturating_sub(second);
         if std::mem::replace(&mut self.last_seen, seen) != seen {
             self.vote(miss);
         }
@@ -57,6 +56,15 @@ impl Distance {
         let far = miss >= FAR_MISS;
         self.votes = if far { VOTES.min(self.votes + 2) } else { self.votes.saturating_sub(1) };
     }
+}
+
+/// The address depends on the clock's reading, or the processor would begin the load before it.
+#[inline(always)]
+fn time_load(probe: &Probe, start: Instant) -> (u64, Duration) {
+    let before = start.elapsed();
+    let zero = std::hint::black_box(before.subsec_nanos()) >> 31;
+    let seen = probe.0[zero as usize].load(Relaxed);
+    (seen, start.elapsed().saturating_sub(before))
 }
 
 #[cfg(test)]

@@ -14,9 +14,12 @@ pub(crate) use prefetch::PrefetchPolicy;
 /// The shortest body that is written past the caches when the reader is far.
 pub(crate) const MIN_STREAMED: usize = 2048;
 
-/// The longest body that is fetched together with its slot, by a sender that answers and by a reader
-/// that waits for another like the last. One miss after the other would take half as long again.
+/// The longest body that is fetched together with its slot, by a sender that answers a far reader and
+/// by a reader that waits for another like the last. One miss after the other would take half as long again.
 pub(crate) const MAX_WATCHED: usize = 512;
+
+/// The longest body in a run of frames. For a longer one, the look-ups that a run saves hardly count.
+pub(crate) const MAX_IN_RUN: usize = 4096;
 
 /// A sender that has written no long body for this long is taken to be computing. One that polls
 /// begins a message, or answers the request for one, well within it.

@@ -8,7 +8,7 @@ use tagwire_testkit::{check, pattern};
 
 use crate::support::{MIB, SHM, Steps, on_bare, on_with, succeed};
 
-const SIZES: [usize; 7] = [16_385, 20_001, 65_536, 300_007, MIB, MIB + 1, 40 * MIB + 3];
+const SIZES: [usize; 8] = [16_385, 20_001, 40_961, 65_536, 300_007, MIB, MIB + 1, 40 * MIB + 3];
 
 /// Runs `body` between two ranks with each mode that allows cross-memory attach.
 fn with_cma(modes: &[CmaMode], body: impl Fn(&mut Node<'_>)) {

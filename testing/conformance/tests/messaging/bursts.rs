@@ -1,4 +1,4 @@
-//! A backlog of tiny messages is matched as one run, which any odd message interrupts.
+//! A backlog of short messages is matched as one run, which any odd message interrupts.
 
 use tagwire::{Counted, ErrorKind, RecvOptions, SendOptions, Tag};
 use tagwire_conformance::on_pairs;
@@ -19,7 +19,10 @@ struct Case {
 /// In the order of posting. Most are like their neighbours.
 fn cases(round: u64) -> impl Iterator<Item = Case> {
     (0..BURST).zip(pattern(BURST as usize, round)).map(move |(index, dice)| {
-        let len = if dice % 32 == 0 { 41 + usize::from(dice) } else { usize::from(dice % 33) };
+        let tiny = usize::from(dice % 33);
+        // Runs of bodies that fit a slot, of those that do not, and of some too long for any run.
+        let longer = 41 + usize::from(dice) * if round % 8 < 6 { 1 } else { 17 };
+        let len = if (dice % 32 == 0) == (round % 8 < 4) { longer } else { tiny };
         Case {
             tag: Tag(index),
             payload: pattern(len, round * BURST + index),
@@ -82,6 +85,33 @@ fn each_message_of_a_backlog_completes_as_it_would_alone() {
             let count = b.count(counter).unwrap();
             assert_eq!((count.value, count.errors), (ROUNDS * BURST - truncated, truncated));
             assert!(truncated > 0 && b.poll().is_none());
+        },
+    );
+}
+
+#[test]
+fn a_backlog_that_nobody_expects_is_kept_whole_and_in_order() {
+    on_pairs(
+        |a, b| {
+            for round in 0..8 {
+                for Case { payload, data, .. } in cases(round) {
+                    let options = SendOptions::tagged(Tag(round));
+                    let options = data.map_or(options, |data| options.data(data));
+                    a.post_send(b, options, payload).unwrap();
+                }
+                a.send(b, Tag(BURST), &[round]).unwrap();
+                (0..BURST).for_each(|_| assert!(a.wait(None).unwrap().error().is_none()));
+            }
+        },
+        |b, _| {
+            for round in 0..8 {
+                std::thread::sleep(std::time::Duration::from_millis(2));
+                b.recv(Tag(BURST), &mut [0u64]).unwrap();
+                for case in cases(round) {
+                    let (status, got) = b.recv_vec(Tag(round), 1 << 16).unwrap();
+                    assert_eq!((got, status.data), (case.payload, case.data));
+                }
+            }
         },
     );
 }
