@@ -168,7 +168,7 @@ impl Inbox {
         match len {
             _ if first.kind >= Header::FIRST_PRIVATE_KIND => {}
             ..=INLINE_BODY => sink.run(id, first, &mut run),
-            ..=MAX_IN_RUN => {
+            _ if len <= MAX_IN_RUN => {
                 sink.run(id, first, &mut AnyLength(&mut run));
                 let (taken, published) = (run.taken, run.published);
                 self.await_like(len);
