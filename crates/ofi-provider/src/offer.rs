@@ -246,7 +246,7 @@ mod tests {
     #[test]
     fn what_is_not_offered_is_refused() {
         let _watchdog = tagwire_testkit::watchdog();
-        let changes: [fn(&mut Attributes); _] = [
+        let changes: [fn(&mut Attributes); 9] = [
             |it| it.caps = 1 << 47,
             |it| it.ep.r#type = 1,
             |it| it.ep.rx_ctx_cnt = usize::MAX,

@@ -270,7 +270,7 @@ impl<P: Copy + Eq + Hash> Connector<P> {
         }
         for (socket, attempt) in self.take_attempts(slot, is_late) {
             self.close(socket);
-            let reason = format_args!(
+            let reason = format!(
                 "no answer within the connect timeout of {timeout:?} \
                  (check the route, firewalls and the addresses that the peer advertises)"
             );

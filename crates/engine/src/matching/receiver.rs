@@ -155,8 +155,10 @@ impl Engine {
         let (mut counted, mut part_of) = (true, None);
         match (origin, available) {
             (Origin::Drop, _) => return,
-            (Origin::Plain, Some(kept)) if reported && let Some(block) = block => {
-                detail.offset = self.receives.sized.insert((block, kept)).bits() as usize;
+            (Origin::Plain, Some(kept)) if reported => {
+                if let Some(block) = block {
+                    detail.offset = self.receives.sized.insert((block, kept)).bits() as usize;
+                }
             }
             (Origin::Retractable(key), Some(available)) => {
                 let receive = &mut self.receives.table[key];

@@ -53,7 +53,7 @@ impl Layout {
         if depth > LEVELS {
             return Err(Error::invalid("a strided layout nests to three levels at most"));
         }
-        let mut blocks = Blocks { memory, block: 0, levels: [Level::ONCE; _], len: 0 };
+        let mut blocks = Blocks { memory, block: 0, levels: [Level::ONCE; LEVELS], len: 0 };
         if element == 0 || block == 0 || levels.iter().any(|level| level.count == 0) {
             return Ok(blocks);
         }

@@ -41,7 +41,7 @@ struct Arena {
 }
 
 fn writable(len: usize) -> [Buffer; 4] {
-    let arena = Arena { bytes: [0; _], uses: Cell::new(0) };
+    let arena = Arena { bytes: [0; 9001], uses: Cell::new(0) };
     let mut arena = Buffer::from_owner_mut_with(arena, |arena| {
         arena.uses.set(arena.uses.get() + 1);
         &mut arena.bytes

@@ -79,16 +79,18 @@ fn memory_registered_by_pointer_takes_vectored_accesses() {
             let at = RmaOptions::from(a.hear_key()).fence();
             let (data, one) = (pattern(LONG, 1), [1u8]);
             let (mut front, mut back, mut old) = (vec![0u8; 70_000], vec![0; LONG - 70_000], [0]);
+            let written = [&raw const data[..5], &raw const data[5..]];
+            let (read, fetched) = ([&raw mut front[..], &raw mut back[..]], [&raw mut old[..]]);
             let operations = [
-                Operation::Write(at, &[&raw const data[..5], &raw const data[5..]]),
-                Operation::Read(at, &[&raw mut front[..], &raw mut back[..]]),
+                Operation::Write(at, &written),
+                Operation::Read(at, &read),
                 Operation::Atomic {
                     at,
                     op: AtomicOp::BitXor,
                     scalar: Scalar::U8,
                     operands: &[&raw const one[..]],
                     comparands: &[],
-                    old: Some(&[&raw mut old[..]]),
+                    old: Some(&fetched),
                 },
             ];
             for operation in operations {
