@@ -39,6 +39,15 @@ pub const PYTHON: Environment = Environment {
 pub const PYTORCH: Environment =
     Environment { name: "pytorch", packages: &["pytorch-cpu=2.14", "numpy", "pytest", "pip"] };
 
+/// The oldest Rust that the crates allow, with its standard library for AArch64.
+pub const OLDEST_RUST: Environment = Environment {
+    name: "rust",
+    packages: &[
+        concat!("rust=", env!("CARGO_PKG_RUST_VERSION")),
+        concat!("rust-std-aarch64-unknown-linux-gnu=", env!("CARGO_PKG_RUST_VERSION")),
+    ],
+};
+
 const MPI4PY_VERSION: &str = "4.1.2";
 
 /// mpi4py's source, which has its tests. List it after [`MPICH`].

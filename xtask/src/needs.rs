@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Once;
+use std::sync::{Mutex, Once};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -86,6 +86,9 @@ pub fn conda_prefix(name: &str) -> PathBuf {
 
 /// Installs those of `needs` that the machine lacks.
 pub fn install_all(needs: &[Need]) -> Result<()> {
+    // A build may ask while another lane runs, and apt does not wait for its lock.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let packages = Vec::from_iter(needs.iter().filter(|it| !it.is_met()).filter_map(Need::debian));
     if !packages.is_empty() {
         install_debian(&packages)?;

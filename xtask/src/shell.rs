@@ -1,5 +1,6 @@
 //! Runs other programs from the workspace's root.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
@@ -8,6 +9,19 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+
+thread_local! {
+    static LABEL: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+/// Marks what this thread's commands print from now on, which comes between another thread's lines.
+pub fn label_output(label: &str) {
+    LABEL.set(format!("[{label}] "));
+}
+
+fn show(line: &str) {
+    let _ = LABEL.with_borrow(|label| writeln!(io::stdout(), "{label}{line}"));
+}
 
 /// The workspace's root folder.
 pub fn root() -> &'static Path {
@@ -38,7 +52,7 @@ pub fn run(command: &mut Command) -> Result<()> {
 /// Runs `command`, shows its output, and hands each line of it to `watch`.
 pub fn run_watching(command: &mut Command, mut watch: impl FnMut(&str)) -> Result<()> {
     let shown = describe(command);
-    println!("$ {shown}");
+    show(&format!("$ {shown}"));
     let (reader, writer) = io::pipe()?;
     let child = command.stdout(writer.try_clone()?).stderr(writer).spawn();
     command.stdout(Stdio::null()).stderr(Stdio::null());
@@ -55,7 +69,7 @@ pub fn run_watching(command: &mut Command, mut watch: impl FnMut(&str)) -> Resul
         match lines.recv_timeout(Duration::from_secs(1)) {
             Ok(line) => {
                 let line = String::from_utf8_lossy(&line);
-                let _ = writeln!(io::stdout(), "{line}");
+                show(&line);
                 watch(&line);
             }
             Err(RecvTimeoutError::Timeout) if !ended => {}

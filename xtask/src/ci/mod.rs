@@ -7,7 +7,9 @@ mod lanes;
 mod launchers;
 mod libfabric;
 mod packaging;
+mod portability;
 mod sanitizer;
+mod schedule;
 mod session;
 mod unprivileged;
 
@@ -17,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use lanes::{LANES, Lane};
+use schedule::Report;
 pub(crate) use session::Session;
 
 /// Runs the checks that CI runs.
@@ -37,19 +40,12 @@ impl Options {
     }
 }
 
-struct Report {
-    lane: &'static str,
-    /// Whether the lane ran, or why it failed.
-    ran: Result<bool>,
-    time: Duration,
-    session: Session,
-}
-
 /// Runs the chore. A failed lane does not stop the later ones.
 pub fn run(options: &Options) -> Result<()> {
-    let reports = Vec::from_iter(options.lanes().iter().map(|it| run_lane(it, options.install)));
-    println!("\n{}", summary(&reports));
-    let failed = Vec::from_iter(reports.iter().filter(|it| it.ran.is_err()).map(|it| it.lane));
+    let start = Instant::now();
+    let reports = schedule::run(&options.lanes(), options.install);
+    println!("\n{}", summary(&reports, start.elapsed()));
+    let failed = Vec::from_iter(reports.iter().filter(|it| it.ran.is_err()).map(|it| it.lane.name));
     ensure!(
         failed.is_empty(),
         "lanes failed; rerun them with `cargo xtask ci {}`",
@@ -69,22 +65,12 @@ fn list_lanes() -> String {
     format!("Lanes:{}", String::from_iter(rows))
 }
 
-fn run_lane(lane: &Lane, install: bool) -> Report {
-    println!("\n==> {}: {}", lane.name, lane.about);
-    let (start, mut session) = (Instant::now(), Session::new(install));
-    let ran = match session.provide(lane.name, lane.needs) {
-        Ok(true) => (lane.run)(&mut session).map(|()| true),
-        not_run => not_run,
-    };
-    Report { lane: lane.name, ran, time: start.elapsed(), session }
-}
-
-fn summary(reports: &[Report]) -> String {
+fn summary(reports: &[Report], total: Duration) -> String {
     let tables = reports.iter().flat_map(|report| &report.session.tables);
     let mut text = String::from_iter(tables.map(|table| format!("{table}\n\n")));
-    text += &format!("{:<14}{:<20}{:>8}", "lane", "outcome", "time");
+    text += &format!("{:<14}{:<20}{:>8}{:>10}", "lane", "outcome", "run", "build");
     let (mut parts, mut tests, mut failures) = (Vec::new(), Vec::new(), Vec::new());
-    for Report { lane, ran, time, session } in reports {
+    for Report { lane: Lane { name: lane, .. }, ran, run_time, build_time, session } in reports {
         let whole = session.skipped_parts.is_empty() && session.skipped_tests.is_empty();
         let outcome = match ran {
             Ok(true) if whole => "passed",
@@ -92,13 +78,13 @@ fn summary(reports: &[Report]) -> String {
             Ok(false) => "skipped",
             Err(_) => "FAILED",
         };
-        text += &format!("\n{lane:<14}{outcome:<20}{:>6.1} s", time.as_secs_f64());
+        let [run, build] = [run_time, build_time].map(Duration::as_secs_f64);
+        text += &format!("\n{lane:<14}{outcome:<20}{run:>6.1} s{build:>8.1} s");
         parts.extend_from_slice(&session.skipped_parts);
         tests.extend_from_slice(&session.skipped_tests);
         failures.extend(ran.as_ref().err().map(|error| format!("{lane}: {error:#}")));
     }
-    let total: Duration = reports.iter().map(|report| report.time).sum();
-    text += &format!("\n{:<34}{:>6.1} s", "in all", total.as_secs_f64());
+    text += &format!("\n{:<34}{:>6.1} s", "in all, with installing", total.as_secs_f64());
     for (title, lines) in
         [("Skipped, and how to run it", parts), ("Skipped tests", tests), ("Failures", failures)]
     {
@@ -113,9 +99,16 @@ fn summary(reports: &[Report]) -> String {
 mod tests {
     use anyhow::bail;
 
+    use super::lanes::nothing;
     use super::*;
     use crate::needs::Need;
     use crate::shell;
+
+    const IDLE: Lane = Lane { name: "x", about: "", needs: &[], build: nothing, run: nothing };
+
+    fn summary_of(lane: &Lane, install: bool) -> String {
+        summary(&schedule::run(&[lane], install), Duration::ZERO)
+    }
 
     fn script(session: &mut Session, text: &str) -> Result<()> {
         session.run(shell::command("sh").args(["-c", text]))
@@ -138,9 +131,12 @@ mod tests {
     fn a_lane_that_lacks_something_is_skipped_with_its_remedy() {
         let _watchdog = tagwire_testkit::watchdog();
         let needs = &[Need::Program { name: "tagwire-absent", debian: "its-package" }];
-        let report = run_lane(&Lane { name: "x", about: "", needs, run: |_| bail!("ran") }, false);
-        assert!(matches!(report.ran, Ok(false)));
-        assert!(summary(&[report]).ends_with("apt-get install its-package"));
+        let lane = Lane { needs, build: |_| bail!("built"), run: |_| bail!("ran"), ..IDLE };
+        let text = summary_of(&lane, false);
+        assert!(
+            text.contains(" skipped ") && text.ends_with("apt-get install its-package"),
+            "{text}"
+        );
     }
 
     #[test]
@@ -154,13 +150,13 @@ mod tests {
         };
         session.note("test a::b ... ok");
         assert!(session.skipped_tests.is_empty());
-        let lane = Lane { name: "x", about: "", needs: &[], run };
-        let text = summary(&[run_lane(&lane, false)]);
+        let lane = Lane { run, ..IDLE };
+        let text = summary_of(&lane, false);
         assert!(
             text.contains("passed, with skips") && text.ends_with("a::b: no adapter"),
             "{text}"
         );
-        assert!(summary(&[run_lane(&lane, true)]).contains("FAILED"));
+        assert!(summary_of(&lane, true).contains("FAILED"));
     }
 
     #[test]

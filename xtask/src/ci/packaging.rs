@@ -18,44 +18,26 @@ const METADATA: [&str; 7] =
     ["description", "license", "readme", "rust_version", "keywords", "categories", "documentation"];
 const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
 const FROM_PACKAGES: &str = "from-packages";
-const AARCH64: &str = "aarch64-unknown-linux-gnu";
+const FROM_GIT: &str = "from-git";
+const LEAVES: &str = "leaves";
 
-/// A folder outside the checkout, and where the checkout's packages appear.
+/// A folder outside the checkout, which lasts from the lane's build to the end of its run.
 struct Outside {
     folder: PathBuf,
-    archives: PathBuf,
 }
 
-impl Drop for Outside {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.folder);
-    }
+pub(super) fn build(session: &mut Session) -> Result<()> {
+    let outside = Outside::of_this_process();
+    fs::create_dir(&outside.folder)
+        .with_context(|| format!("make {}", outside.folder.display()))?;
+    outside.build(session).inspect_err(|_| outside.remove())
 }
 
 pub(super) fn run(session: &mut Session) -> Result<()> {
-    let metadata = shell::read(&mut cargo("metadata --no-deps --format-version 1"))?;
-    let metadata: Value = serde_json::from_str(&metadata).context("cargo metadata is not JSON")?;
-    let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
-    let folder = std::env::temp_dir().join(format!("tagwire-packaging-{}", std::process::id()));
-    fs::create_dir(&folder).with_context(|| format!("make {}", folder.display()))?;
-    let outside = Outside { folder, archives: Path::new(target).join("package") };
-
-    let packaged = outside.package(session, &published(&metadata)?)?;
-    let url = outside.snapshot()?;
-    let tagwire = outside.install(session, &url)?;
-
-    let example = first_example("README.md")?;
-    let from_git = format!("tagwire-job = {{ git = \"{url}\" }}");
-    let from_packages = format!("tagwire-job = \"*\"\n\n[patch.crates-io]\n{packaged}");
-    for (name, dependencies) in [("from-git", from_git), (FROM_PACKAGES, from_packages)] {
-        let program = outside.project(session, name, &dependencies, &example)?;
-        let mut job = shell::command(&tagwire);
-        let output = shell::read(job.args(["run", "-n", "2"]).arg(program))?;
-        print!("{output}");
-        ensure!(output.contains("[0] ") && output.contains("[1] "), "a rank printed nothing");
-    }
-    outside.leaves(session, &packaged)?;
-    check_aarch64(session)
+    let outside = Outside::of_this_process();
+    let ran = outside.run(session);
+    outside.remove();
+    ran
 }
 
 /// The names and versions of the crates to publish, once their metadata has proved complete.
@@ -89,6 +71,43 @@ fn first_example(file: &str) -> Result<String> {
 }
 
 impl Outside {
+    fn of_this_process() -> Self {
+        Self {
+            folder: std::env::temp_dir().join(format!("tagwire-packaging-{}", std::process::id())),
+        }
+    }
+
+    fn remove(&self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+
+    fn build(&self, session: &mut Session) -> Result<()> {
+        let packaged = self.package(session)?;
+        let url = self.snapshot()?;
+        let install = ["install", "--git", &url, "tagwire-cli", "--debug", "--root", "."];
+        session.run(&mut self.cargo(&self.folder, &install))?;
+
+        let example = first_example("README.md")?;
+        let from_git = format!("tagwire-job = {{ git = \"{url}\" }}");
+        self.project(session, FROM_GIT, &from_git, &example)?;
+        let from_packages = format!("tagwire-job = \"*\"\n\n[patch.crates-io]\n{packaged}");
+        self.project(session, FROM_PACKAGES, &from_packages, &example)?;
+        self.leaves(session, &packaged)
+    }
+
+    fn run(&self, session: &mut Session) -> Result<()> {
+        let (tagwire, programs) =
+            (self.folder.join("bin/tagwire"), self.folder.join("target/debug"));
+        session.run(shell::command(&tagwire).args(["run", "-n", "2", "tagwire", "check"]))?;
+        for name in [FROM_GIT, FROM_PACKAGES] {
+            let mut job = shell::command(&tagwire);
+            let output = shell::read(job.args(["run", "-n", "2"]).arg(programs.join(name)))?;
+            print!("{output}");
+            ensure!(output.contains("[0] ") && output.contains("[1] "), "a rank printed nothing");
+        }
+        session.run(&mut shell::command(programs.join(LEAVES)))
+    }
+
     fn cargo(&self, folder: &Path, arguments: &[&str]) -> Command {
         let mut command =
             shell::command(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
@@ -101,7 +120,13 @@ impl Outside {
     }
 
     /// Packages and unpacks the crates, and returns the manifest lines that name their folders.
-    fn package(&self, session: &mut Session, crates: &[(&str, &str)]) -> Result<String> {
+    fn package(&self, session: &mut Session) -> Result<String> {
+        let metadata = shell::read(&mut cargo("metadata --no-deps --format-version 1"))?;
+        let metadata: Value =
+            serde_json::from_str(&metadata).context("cargo metadata is not JSON")?;
+        let target =
+            metadata["target_directory"].as_str().context("cargo names no target folder")?;
+        let crates = published(&metadata)?;
         // Cargo would verify each alone, compiling the same dependencies with many sets of features.
         // They are all built once instead, as members of the project that uses them.
         let selection = crates.iter().flat_map(|(name, _)| ["-p", name]);
@@ -110,7 +135,7 @@ impl Outside {
         fs::create_dir(&project)?;
         let mut lines = String::new();
         for (name, version) in crates {
-            let archive = self.archives.join(format!("{name}-{version}.crate"));
+            let archive = Path::new(target).join(format!("package/{name}-{version}.crate"));
             let mut tar = shell::command("tar");
             shell::read(tar.arg("-xf").arg(archive).arg("-C").arg(&project))?;
             let folder = project.join(format!("{name}-{version}"));
@@ -137,22 +162,14 @@ impl Outside {
         Ok(format!("file://{}", repository.display()))
     }
 
-    fn install(&self, session: &mut Session, url: &str) -> Result<PathBuf> {
-        let arguments = ["install", "--git", url, "tagwire-cli", "--debug", "--root", "."];
-        session.run(&mut self.cargo(&self.folder, &arguments))?;
-        let tagwire = self.folder.join("bin/tagwire");
-        session.run(shell::command(&tagwire).args(["run", "-n", "2", "tagwire", "check"]))?;
-        Ok(tagwire)
-    }
-
-    /// Builds a new project, and returns its program.
+    /// Builds a new project.
     fn project(
         &self,
         session: &mut Session,
         name: &str,
         dependencies: &str,
         main: &str,
-    ) -> Result<PathBuf> {
+    ) -> Result<()> {
         let folder = self.folder.join(name);
         fs::create_dir_all(folder.join("src"))?;
         let package = format!("[package]\nname = \"{name}\"\nedition = \"2024\"\n\n[workspace]\n");
@@ -162,11 +179,10 @@ impl Outside {
             format!("{package}{members}\n[dependencies]\n{dependencies}"),
         )?;
         fs::write(folder.join("src/main.rs"), main)?;
-        session.run(&mut self.cargo(&folder, &["build", "--workspace"]))?;
-        Ok(self.folder.join("target/debug").join(name))
+        session.run(&mut self.cargo(&folder, &["build", "--workspace"]))
     }
 
-    /// Runs the first examples of two leaves in a project that has nothing else of tagwire.
+    /// Builds the first examples of two leaves in a project that has nothing else of tagwire.
     fn leaves(&self, session: &mut Session, packaged: &str) -> Result<()> {
         let is_leaf = |line: &&str| {
             ["tagwire-ring ", "tagwire-tag-match "].iter().any(|it| line.starts_with(it))
@@ -177,24 +193,12 @@ impl Outside {
         let main = format!(
             "fn main() -> Result<(), Box<dyn std::error::Error>> {{\n{matching}\n{ring}\n}}"
         );
-        let program = self.project(session, "leaves", &dependencies, &main)?;
-        let lock = fs::read_to_string(self.folder.join("leaves/Cargo.lock"))?;
+        self.project(session, LEAVES, &dependencies, &main)?;
+        let lock = fs::read_to_string(self.folder.join(LEAVES).join("Cargo.lock"))?;
         ensure!(
             lock.matches("name = \"tagwire").count() == 2,
             "the leaves pull in more of tagwire"
         );
-        session.run(&mut shell::command(program))
+        Ok(())
     }
-}
-
-fn check_aarch64(session: &mut Session) -> Result<()> {
-    let folder =
-        shell::read(shell::command("rustc").args(["--print=target-libdir", "--target", AARCH64]))?;
-    if Path::new(folder.trim()).is_dir() {
-        return session.run(cargo("check --workspace --target").arg(AARCH64));
-    }
-    // Not a need, which `--install` would insist on: CI may have no way to fetch a toolchain.
-    session.skipped_parts.push(format!("the check for AArch64: rustup target add {AARCH64}"));
-    println!("AArch64 was not checked, as that target is not installed");
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The messaging suite under AddressSanitizer.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,11 +15,20 @@ pub(super) const NEEDS: &[Need] = &[Need::Holds {
     remedy: "use a toolchain from rustup, which has AddressSanitizer's runtime",
 }];
 
-pub(super) fn run(session: &mut Session) -> Result<()> {
+fn compile() -> Command {
     // Naming the target keeps the flag from build scripts and macros.
     let mut build = cargo("test -p tagwire-conformance --test messaging --target host-tuple");
     build.arg("--target-dir=target/sanitizer").env("RUSTC_BOOTSTRAP", "1");
-    let binary = artifacts::tests(build.env("RUSTFLAGS", "-Zsanitizer=address"))?.pop();
+    build.env("RUSTFLAGS", "-Zsanitizer=address");
+    build
+}
+
+pub(super) fn build(session: &mut Session) -> Result<()> {
+    session.run(compile().arg("--no-run"))
+}
+
+pub(super) fn run(session: &mut Session) -> Result<()> {
+    let binary = artifacts::tests(&mut compile())?.pop();
     let mut suite = binary.context("cargo built no test")?.command();
 
     // In files, since a test may expect a rank to die and then shows nothing that it printed.

@@ -20,6 +20,9 @@ pub use role::replaying;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(100);
 const CLEAN_UP_TIME: Duration = Duration::from_secs(20);
 
+/// Names the emulator through which a test binary for another processor starts.
+const RUNNER: &str = "TAGWIRE_TEST_RUNNER";
+
 thread_local! {
     static CALLS: Cell<usize> = const { Cell::new(0) };
 }
@@ -124,6 +127,7 @@ impl Ranks {
 impl Launch {
     fn command(&self, role: &Role) -> Command {
         let mut words = self.wrapper.clone();
+        words.extend(std::env::var_os(RUNNER));
         words.push(std::env::current_exe().expect("find the test binary").into());
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).arg(&role.test);
