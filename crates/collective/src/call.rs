@@ -168,7 +168,7 @@ impl Call {
             Kind::AllToAll => {
                 let into = split(output, listed)?;
                 if apart.is_none() {
-                    planner.all_to_all_in_place(&into);
+                    planner.all_to_all_in_place(&into, is_even);
                 } else {
                     let from = split(input, counts.and_then(|it| it.input.as_deref()))?;
                     matching(from.of(me), into.of(me), "input's block for this rank")?;

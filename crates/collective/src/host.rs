@@ -26,6 +26,10 @@ pub(crate) trait Host: Sized {
         find: impl FnMut(&mut Driver, &mut TaskPort<'_>) -> Option<R>,
     ) -> Result<R>;
 
+    /// Comes before an operation, which through cells may make no progress call. It sees to it
+    /// that the endpoint's other work goes on, unless a thread does.
+    fn keep_up(&mut self) {}
+
     fn send(&mut self, to: (EndpointId, Peer), options: SendOptions, data: &[u8]) -> Result<()>;
 
     fn recv_vec(&mut self, at: EndpointId, wanted: RecvOptions, limit: usize) -> Result<Vec<u8>>;
@@ -95,6 +99,11 @@ impl Host for Worker {
         Ok(found.expect("the wait has ended for that"))
     }
 
+    #[inline(always)]
+    fn keep_up(&mut self) {
+        TaskPort::new(self).keep_up();
+    }
+
     fn send(&mut self, to: (EndpointId, Peer), options: SendOptions, data: &[u8]) -> Result<()> {
         self.endpoint(to.0)?.send(to.1, options, data)
     }
@@ -110,6 +119,7 @@ impl Host for Worker {
         operation: Lent,
         timeout: Option<Duration>,
     ) -> Result<()> {
+        self.keep_up();
         let brief = timeout.map_or(BRIEF_WAIT, |it| BRIEF_WAIT.min(it / BRIEF_WAITS));
         let mut waits = 0..BRIEF_WAITS;
         let wait = |port: &mut TaskPort<'_>| {
@@ -167,9 +177,12 @@ impl Host for &SharedEndpoint {
         // Within the wait, so that the progress thread is not roused for a quick one.
         Host::wait(self, None, |driver, port| {
             let number = submitted.get_or_insert_with(|| {
-                port.demand(Demand::Busy);
                 // SAFETY: the same contract.
-                unsafe { driver.submit(port, group, (operation, None), |_| None) }
+                let number = unsafe { driver.submit(port, group, (operation, None), |_| None) };
+                if driver.has_work() {
+                    port.demand(Demand::Busy);
+                }
+                number
             });
             match number {
                 Ok(number) => driver.outcome(group, *number),

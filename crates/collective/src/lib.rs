@@ -20,6 +20,8 @@ mod membership;
 mod memory;
 mod operation;
 #[allow(unsafe_code)]
+mod placement;
+#[allow(unsafe_code)]
 mod reduction;
 #[allow(unsafe_code)]
 mod request;

@@ -1,20 +1,16 @@
 //! Who is in a group, and how groups come about. Written once for both kinds of endpoint.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::thread::{CpuSet, sched_getaffinity};
 use tagwire::internal::raise_envelopes;
-use tagwire::{
-    Address, EndpointId, Error, ErrorKind, Peer, RecvOptions, Result, SendOptions, TransportKind,
-};
+use tagwire::{Address, EndpointId, Error, ErrorKind, Peer, RecvOptions, Result, SendOptions};
 
 use crate::driver::{Handle, INVITATION};
 use crate::host::Host;
 use crate::schedule::Placement;
-use crate::{Agreement, Op, all_gather, all_reduce, broadcast, invalid, mix};
+use crate::{Agreement, all_gather, broadcast, invalid, mix, placement};
 
 /// With this many, the endpoint's reserve has eight for each rank, so a few early messages cannot
 /// keep those of a collective out.
@@ -97,22 +93,8 @@ fn derive(parent: u64, origin: Origin, word: u64) -> u64 {
     mix(mix(parent, origin as u64), word)
 }
 
-fn hash(bytes: &[u8]) -> u64 {
+pub(crate) fn hash(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |hash, &byte| mix(hash, byte.into()))
-}
-
-/// Equal for processes that can share memory. If it is wrong, only speed suffers.
-fn this_host() -> u64 {
-    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    mix(hash(&boot), std::fs::metadata("/proc/self/ns/net").map_or(0, |it| it.ino()))
-}
-
-/// A bit for each core that this thread may use, modulo 64.
-fn own_cores() -> u64 {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU)
-        .filter(|&core| allowed.is_set(core))
-        .fold(0, |bits, core| bits | 1 << (core % 64))
 }
 
 fn pack(addresses: &[Address]) -> Vec<u8> {
@@ -164,38 +146,34 @@ fn meet(
     ranks: Ranks,
     timeout: Option<Duration>,
 ) -> Result<Arc<Handle>> {
-    let mut hosts = vec![this_host(); ranks.size()];
     let group = host.visit(|driver, port| driver.open(port, name, ranks, Placement::default()))?;
-    host.run(&group, &mut all_gather(&mut hosts).timeout(timeout))?;
-    let is_networked = host.visit(|_, port| {
-        let endpoint = port.worker().endpoint(group.endpoint)?;
-        let transport = |&peer| endpoint.peer_info(peer).ok()?.transport;
-        let mut transports = group.ranks.peers.iter().filter_map(transport);
-        Ok::<_, Error>(
-            transports.any(|it| !matches!(it, TransportKind::Shm | TransportKind::Loopback)),
-        )
-    })??;
-    let mut all = [own_cores(), is_networked.into()];
-    host.run(&group, &mut all_reduce(&mut all, Op::BitOr).timeout(timeout))?;
-    let is_in_step = all[0].count_ones() as usize >= hosts.len() && all[1] == 0;
-    host.visit(|driver, _| {
-        driver.member(&group).map(|it| it.place(Placement { hosts, is_in_step }))
-    })??;
+    placement::survey(host, &group, timeout)?;
+    placement::share_cells(host, &group, timeout)?;
     Ok(group)
 }
 
 /// Opens a group of some of the ranks of another, this one among them.
-fn select(host: &mut impl Host, parent: &Handle, id: u64, chosen: &[usize]) -> Result<Arc<Handle>> {
+fn select(
+    host: &mut impl Host,
+    parent: &Handle,
+    id: u64,
+    chosen: &[usize],
+    timeout: Option<Duration>,
+) -> Result<Arc<Handle>> {
     let rank = chosen.iter().position(|&rank| rank == parent.ranks.rank()).ok_or_else(|| {
         let text = "the other ranks have taken this one for dead, and gone on without it";
         Error::new(ErrorKind::Aborted, text)
     })?;
     let ranks = Ranks::new(rank, chosen.iter().map(|&rank| parent.ranks.peers[rank]).collect());
-    host.visit(|driver, port| {
-        let Placement { ref hosts, is_in_step } = driver.member(parent)?.placement;
+    let group = host.visit(|driver, port| {
+        let Placement { ref hosts, has_cores, .. } = driver.member(parent)?.placement;
         let hosts = chosen.iter().filter_map(|&rank| hosts.get(rank).copied()).collect();
-        Ok(driver.open(port, (parent.endpoint, id), ranks, Placement { hosts, is_in_step }))
-    })?
+        let placement = Placement { hosts, has_cores, has_cells: false };
+        Ok::<_, Error>(driver.open(port, (parent.endpoint, id), ranks, placement))
+    })??;
+    // Every rank must get the group, if only to shrink it.
+    let _its_first_call_fails_too = placement::share_cells(host, &group, timeout);
+    Ok(group)
 }
 
 fn signature(host: &mut impl Host, group: &Handle) -> Result<u64> {
@@ -213,7 +191,7 @@ pub(crate) fn split(
     host.run(group, &mut all_gather(&mut wishes).timeout(timeout))?;
     let mut chosen = Vec::from_iter((0..wishes.len()).filter(|&rank| wishes[rank][0] == color));
     chosen.sort_by_key(|&rank| wishes[rank][1] as i64);
-    select(host, group, id, &chosen)
+    select(host, group, id, &chosen, timeout)
 }
 
 /// The agreement and its number.
@@ -235,7 +213,7 @@ pub(crate) fn shrink(
     let (number, Agreement { failed, .. }) = agree(host, group, true, timeout)?;
     let lives = |rank: &usize| failed.binary_search(rank).is_err();
     let survivors = Vec::from_iter((0..group.ranks.size()).filter(lives));
-    select(host, group, derive(group.id, Origin::Shrink, number), &survivors)
+    select(host, group, derive(group.id, Origin::Shrink, number), &survivors, timeout)
 }
 
 pub(crate) fn admit(

@@ -81,6 +81,7 @@ impl Request {
         operation: Collective<'static>,
     ) -> Self {
         let held = Arc::new(Held(UnsafeCell::new(operation)));
+        host.keep_up();
         let submitted = host.visit(|driver, port| {
             let operation = NonNull::from(&held.0).cast();
             // SAFETY: the driver keeps it alive, and a request takes it only as its last owner.

@@ -11,6 +11,7 @@ use tagwire::internal::Ended;
 use tagwire::{Error, ErrorKind, Result};
 
 use super::Handle;
+use super::cells::Cells;
 use super::mail::{Mail, NOBODY};
 use super::port::{Port, Purpose};
 use super::run::{Halt, Run};
@@ -105,6 +106,15 @@ impl Member {
         self.plans.clear();
     }
 
+    /// No operation may be under way. A failed group has no use for them.
+    pub(crate) fn use_cells(&mut self, cells: Cells) {
+        if self.broken.is_none() {
+            self.run.cells = cells;
+            self.placement.has_cells = true;
+            self.plans.clear();
+        }
+    }
+
     /// Stands for all calls so far.
     pub(crate) fn signature(&self) -> u64 {
         self.signatures[self.calls as usize % HISTORY]
@@ -141,15 +151,19 @@ impl Member {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
+        if self.placement.has_cells {
+            port.check_open(self.group.endpoint)?;
+        }
         let signature = self.count_call(plan.digest);
         let deadline = it.timeout.and_then(|timeout| port.now().checked_add(timeout));
         let number = self.calls;
         if self.queue.is_empty() {
-            self.run.begin(&plan, it, data_tags(self.group.id, signature));
+            self.run.begin(&plan, it, &self.group, signature);
             self.is_unqueued = true;
             self.halt = loop {
                 // SAFETY: the run has begun with it, and the caller lends it.
                 match unsafe { self.run.advance(port, &self.group, &plan, operation) } {
+                    Ok(false) if self.run.is_paused => break None,
                     Ok(false) => {}
                     Ok(true) => {
                         (self.succeeded, self.is_unqueued) = (number, false);
@@ -209,7 +223,7 @@ impl Member {
             if let Some(next) = self.queue.front() {
                 // SAFETY: it is lent while it is queued.
                 let operation = unsafe { next.operation.as_ref() };
-                self.run.begin(&next.plan, operation, data_tags(self.group.id, next.signature));
+                self.run.begin(&next.plan, operation, &self.group, next.signature);
             }
             // Last, since the destructors of its buffers may panic.
             drop(ended);
@@ -235,6 +249,10 @@ impl Member {
     #[inline(always)]
     pub(super) fn has_halted(&self) -> bool {
         self.halt.is_some()
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.run.is_paused
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -300,7 +318,11 @@ impl Member {
                 mail.send(port, &self.group, rank, &probe);
             }
         }
-        [Some(stall.probe_at), self.deadline, self.gives_up_at].into_iter().flatten().min()
+        let resumes_at = self.run.is_paused.then_some(now);
+        [Some(stall.probe_at), self.deadline, self.gives_up_at, resumes_at]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(super) fn check_probe(
@@ -372,6 +394,7 @@ impl Member {
     /// Frees what only operations need, and drops their late messages. None may be under way.
     pub(super) fn shed(&mut self, port: &mut impl Port) {
         (self.run, self.plans) = (Run::new(), Vec::new());
+        self.placement.has_cells = false;
         port.discard(self.group.endpoint, data_tags(self.group.id, 0), NOBODY.context());
     }
 }

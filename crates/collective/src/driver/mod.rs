@@ -1,5 +1,6 @@
 //! The driver: all groups of one worker. It lives in the worker, and goes on in any progress call.
 
+mod cells;
 mod mail;
 mod member;
 mod port;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use tagwire::internal::{Demand, Ended, Task, TaskPort};
 use tagwire::{EndpointId, Error, ErrorKind, Result};
 
+pub(crate) use self::cells::Cells;
 use self::mail::Mail;
 use self::member::Member;
 #[cfg(test)]
@@ -35,6 +37,8 @@ const CALLS_PER_READING: u64 = 128;
 const LINGER: Duration = Duration::from_secs(5);
 /// How many groups are remembered after their last handles, for that and to drop late messages.
 const RETIRED: usize = 32;
+/// How many groups may have cells at once. Further ones use messages alone.
+const WITH_CELLS: usize = 16;
 
 /// What a group's handles share with its member.
 #[derive(Debug)]
@@ -72,7 +76,7 @@ pub(crate) struct Driver {
     pub(crate) has_reported_loss: bool,
 }
 
-// SAFETY: its `Rc`s never leave it, and the operations that it points to are `Send`.
+// SAFETY: its `Rc`s never leave it, and the operations and windows that it points to are `Send`.
 unsafe impl Send for Driver {}
 // SAFETY: whatever uses those takes `&mut self`.
 unsafe impl Sync for Driver {}
@@ -123,6 +127,16 @@ impl Driver {
         for list in [&mut self.ages, &mut self.busy] {
             list.retain(|&index| self.members[index].is_some());
         }
+    }
+
+    /// Whether it may need [`Driver::attend`].
+    #[inline(always)]
+    pub(crate) fn has_work(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    pub(crate) fn has_room_for_cells(&self) -> bool {
+        self.members.iter().flatten().filter(|it| it.placement.has_cells).count() < WITH_CELLS
     }
 
     #[inline(always)]
@@ -302,6 +316,12 @@ impl Driver {
 
     /// Does all that is due: transfers, notices and timers. Then it tells the worker what it needs.
     pub(crate) fn attend(&mut self, port: &mut impl Port) {
+        for &index in &self.busy {
+            if let Some(member) = self.members[index].as_mut().filter(|it| it.is_paused()) {
+                member.advance(port);
+                self.halted.push(index);
+            }
+        }
         self.settle(port);
         let (now, mut next) = (port.now(), None::<Instant>);
         self.busy.retain(|&index| {

@@ -30,6 +30,7 @@ pub(crate) trait Port {
     fn peek(&mut self, endpoint: EndpointId, tags: Pattern) -> Option<(Peer, usize)>;
     fn discard(&mut self, endpoint: EndpointId, tags: Pattern, context: u64);
     fn recall(&mut self, endpoint: EndpointId, test: impl Fn(u64) -> bool);
+    fn check_open(&mut self, endpoint: EndpointId) -> Result<()>;
     fn is_linked(&self, peer: Peer) -> bool;
     fn now(&self) -> Instant;
     fn wake_within(&mut self, limit: Duration);
@@ -77,6 +78,11 @@ impl Port for TaskPort<'_> {
 
     fn recall(&mut self, endpoint: EndpointId, test: impl Fn(u64) -> bool) {
         TaskPort::recall(self, endpoint, test);
+    }
+
+    #[inline(always)]
+    fn check_open(&mut self, endpoint: EndpointId) -> Result<()> {
+        TaskPort::check_open(self, endpoint)
     }
 
     fn is_linked(&self, peer: Peer) -> bool {

@@ -3,15 +3,24 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{NonNull, null_mut, slice_from_raw_parts_mut};
+use std::sync::atomic::{Ordering::SeqCst, fence};
 
+use tagwire::internal::{SpanMut, View};
 use tagwire::{Error, ErrorKind, Ignore, Result, Tag};
 
 use super::Handle;
+use super::cells::{Cells, Piece};
 use super::port::{Pattern, Port, Purpose};
+use super::wire::data_tags;
 use crate::call::Plan;
 use crate::reduction::{How, Operands};
-use crate::schedule::{Span, Step};
+use crate::schedule::{Area, Span, Step};
 use crate::{Collective, Reduction};
+
+/// In place of a slot, the empty messages that end a sleep for a piece: the one that this rank
+/// waits for, and those that it sends.
+const WOKEN: usize = u32::MAX as usize;
+const WAKING: usize = WOKEN - 1;
 
 #[derive(Clone, Copy, Debug)]
 #[repr(align(64))]
@@ -41,28 +50,59 @@ pub(super) struct Run {
     next: usize,
     laps: usize,
     /// By `Area`.
-    bases: [*mut u8; 3],
+    bases: [*mut u8; Area::COUNT],
+    signature: u64,
     tags: Pattern,
     slots: Vec<Slot>,
     scratch: Vec<CacheLine>,
+    pub(super) cells: Cells,
+    /// What it waits to be woken for. The receive for that also tells of the rank's death.
+    sleeps_for: Option<Piece>,
+    /// A bit for each rank that may have fallen asleep just as a piece was put for it.
+    unchecked: u8,
+    /// How many of its messages to sleepers have not left.
+    waking: usize,
+    /// It can go on without waiting for anything.
+    pub(super) is_paused: bool,
 }
 
 impl Run {
     pub(super) fn new() -> Self {
-        let (bases, tags) = ([null_mut(); 3], (Tag(0), Ignore::NONE));
-        Self { next: 0, laps: 0, bases, tags, slots: Vec::new(), scratch: Vec::new() }
+        Self {
+            next: 0,
+            laps: 0,
+            bases: [null_mut(); Area::COUNT],
+            signature: 0,
+            tags: (Tag(0), Ignore::NONE),
+            slots: Vec::new(),
+            scratch: Vec::new(),
+            cells: Cells::default(),
+            sleeps_for: None,
+            unchecked: 0,
+            waking: 0,
+            is_paused: false,
+        }
     }
 
     /// No transfer of an earlier operation may be left.
     #[inline(always)]
-    pub(super) fn begin(&mut self, plan: &Plan, operation: &Collective<'_>, tags: Pattern) {
+    pub(super) fn begin(
+        &mut self,
+        plan: &Plan,
+        operation: &Collective<'_>,
+        group: &Handle,
+        signature: u64,
+    ) {
         let (slots, lines) = (plan.schedule.slots, plan.schedule.scratch / size_of::<CacheLine>());
         if self.slots.len() < slots || self.scratch.len() < lines {
             self.grow(slots, lines);
         }
         let input = operation.source.as_ref().map_or(null_mut(), |source| source.0.start);
-        self.bases = [input, operation.target.memory.start, self.scratch.as_mut_ptr().cast()];
-        (self.next, self.laps, self.tags) = (0, 0, tags);
+        self.bases[Area::Input.index()] = input;
+        self.bases[Area::Output.index()] = operation.target.memory.start;
+        self.bases[Area::Scratch.index()] = self.scratch.as_mut_ptr().cast();
+        (self.next, self.laps) = (0, 0);
+        (self.signature, self.tags) = (signature, data_tags(group.id, signature));
     }
 
     #[cold]
@@ -84,13 +124,17 @@ impl Run {
             Some(&Step::Await { slot }) => Some(&self.slots[slot]),
             _ => None,
         };
-        first.into_iter().chain(&self.slots).filter(|slot| slot.is_pending).map(|slot| slot.rank)
+        let pending = first.into_iter().chain(&self.slots).filter(|slot| slot.is_pending);
+        self.sleeps_for.map(|piece| piece.from).into_iter().chain(pending.map(|slot| slot.rank))
     }
 
     /// Takes the end of a transfer.
     #[inline(always)]
     pub(super) fn end(&mut self, slot: usize, outcome: Result<(Tag, usize)>) -> Result<(), Halt> {
-        let Slot { rank, expected, ref mut is_pending } = self.slots[slot];
+        let Some(&mut Slot { rank, expected, ref mut is_pending }) = self.slots.get_mut(slot)
+        else {
+            return self.end_waking(slot, outcome);
+        };
         match outcome {
             Ok(got) if expected.is_none_or(|len| got == (self.tags.0, len)) => {
                 *is_pending = false;
@@ -101,9 +145,70 @@ impl Run {
         }
     }
 
+    fn end_waking(&mut self, slot: usize, outcome: Result<(Tag, usize)>) -> Result<(), Halt> {
+        let Some(piece) = self.sleeps_for.filter(|_| slot == WOKEN) else {
+            // A sleeper that is lost is found out when its next piece is needed.
+            self.waking -= 1;
+            return Ok(());
+        };
+        match outcome {
+            // Of any signature: a rank that is behind gives cells back.
+            Ok(_) if self.cells.has_arrived(piece) => {
+                self.sleeps_for = None;
+                Ok(())
+            }
+            Err(error) if error.kind() != ErrorKind::Truncated => {
+                Err(Halt::Transfer(piece.from, error))
+            }
+            _ => Err(Halt::Mismatch(piece.from)),
+        }
+    }
+
+    /// Returns whether the piece has arrived. If not, the run sleeps until it has.
+    #[inline(always)]
+    fn expect(&mut self, port: &mut impl Port, group: &Handle, piece: Piece) -> Result<bool, Halt> {
+        if self.cells.arrives_soon(piece) { Ok(true) } else { self.sleep(port, group, piece) }
+    }
+
+    #[inline(never)]
+    fn sleep(&mut self, port: &mut impl Port, group: &Handle, piece: Piece) -> Result<bool, Halt> {
+        self.wake_all_sleepers(port, group);
+        if !self.cells.ask_to_be_woken(piece) {
+            return Ok(true);
+        }
+        self.sleeps_for = Some(piece);
+        let context = Purpose::Transfer { group: group.index, slot: WOKEN }.context();
+        // SAFETY: it has no memory.
+        let posted = unsafe { port.recv(group.contact(piece.from), self.tags, &mut [], context) };
+        posted.map(|()| false).map_err(|error| Halt::Transfer(piece.from, error))
+    }
+
+    /// Comes before the run stops, for whatever reason. Its fence would stall each put.
+    #[inline(always)]
+    fn wake_all_sleepers(&mut self, port: &mut impl Port, group: &Handle) {
+        if self.unchecked != 0 {
+            fence(SeqCst);
+        }
+        while self.unchecked != 0 {
+            let rank = self.unchecked.trailing_zeros() as usize;
+            self.unchecked &= self.unchecked - 1;
+            if self.cells.claim_sleeper(rank) {
+                self.wake(port, group, rank);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn wake(&mut self, port: &mut impl Port, group: &Handle, rank: usize) {
+        let context = Purpose::Transfer { group: group.index, slot: WAKING }.context();
+        // SAFETY: it has no memory.
+        let sent = unsafe { port.send(group.contact(rank), self.tags.0, &[], context) };
+        self.waking += usize::from(sent == Ok(true));
+    }
+
     #[inline(always)]
     fn locate(&self, span: Span) -> *mut [u8] {
-        slice_from_raw_parts_mut(self.bases[span.area as usize].wrapping_add(span.start), span.len)
+        slice_from_raw_parts_mut(self.bases[span.area.index()].wrapping_add(span.start), span.len)
     }
 
     /// Goes on until it has to wait, and returns whether the operation has ended.
@@ -120,6 +225,10 @@ impl Run {
         operation: NonNull<Collective<'_>>,
     ) -> Result<bool, Halt> {
         let context = |slot| Purpose::Transfer { group: group.index, slot }.context();
+        if self.sleeps_for.is_some() {
+            return Ok(false);
+        }
+        self.is_paused = false;
         while let Some(step) = plan.schedule.steps.get(self.next) {
             match *step {
                 Step::Send { to, slot, from } => {
@@ -142,6 +251,41 @@ impl Run {
                 }
                 Step::Await { slot } if self.slots[slot].is_pending => return Ok(false),
                 Step::Await { .. } => {}
+                Step::Put { to, from } => {
+                    if let Some(piece) = self.cells.missing_cell(to)
+                        && !self.expect(port, group, piece)?
+                    {
+                        return Ok(false);
+                    }
+                    // SAFETY: the cell is this rank's, and the planner has checked that the span
+                    // fits it, and is in no transfer that conflicts.
+                    unsafe { copy(self.locate(from), self.cells.room(to, from.len)) };
+                    self.cells.put(to, self.signature);
+                    self.unchecked |= 1 << to;
+                    if self.cells.claim_sleeper(to) {
+                        self.wake(port, group, to);
+                    }
+                }
+                Step::Take { from, len } => {
+                    if !self.expect(port, group, self.cells.next_from(from))? {
+                        return Ok(false);
+                    }
+                    let Some(data) = self.cells.take(from, len, self.signature) else {
+                        return Err(Halt::Mismatch(from));
+                    };
+                    self.bases[Area::Cell(from as u8).index()] = data;
+                }
+                Step::Pass { from } => self.cells.pass(from),
+                Step::Pause => {
+                    self.wake_all_sleepers(port, group);
+                    (self.next, self.is_paused) = (self.next + 1, true);
+                    return Ok(false);
+                }
+                // SAFETY: the planner has checked that the spans have one length, lie apart, and
+                // are in no transfer that conflicts.
+                Step::Copy { from, into } => unsafe {
+                    copy(self.locate(from), self.locate(into).cast());
+                },
                 Step::Repeat { laps, stride } => {
                     self.bases[..2].iter_mut().for_each(|base| *base = base.wrapping_add(stride));
                     self.laps += 1;
@@ -155,7 +299,8 @@ impl Run {
             }
             self.next += 1;
         }
-        Ok(true)
+        self.wake_all_sleepers(port, group);
+        Ok(self.waking == 0)
     }
 
     /// # Safety
@@ -175,10 +320,6 @@ impl Run {
         // and are in no transfer that conflicts.
         unsafe {
             match (*step, plan.kernel, plan.divider) {
-                (Step::Copy { from, into }, ..) => {
-                    let Operands { lower, into, len, .. } = operands(from, from, into);
-                    into.copy_from_nonoverlapping(lower, len);
-                }
                 (Step::Combine { lower, upper, into }, Some(kernel), _) => {
                     kernel(operands(lower, upper, into));
                 }
@@ -197,4 +338,15 @@ impl Run {
         }
         Ok(())
     }
+}
+
+/// The transports' copy, which is quick at any length and alignment.
+///
+/// # Safety
+/// `from` must be readable, and `to` writable for as many bytes.
+#[inline(always)]
+unsafe fn copy(from: *const [u8], to: *mut u8) {
+    let len = from.len();
+    // SAFETY: the caller vouches for both.
+    unsafe { SpanMut::from_raw(to, len).fill_from(View::from_raw(from.cast(), len)) };
 }

@@ -1,10 +1,10 @@
 //! All-reduce and reduce-scatter.
 
 use super::planner::Hierarchy;
-use super::{Blocks, FEW, FRAME, PIECE, Planner, SMALL_TOTAL, Span, distances};
+use super::{Blocks, FEW, PIECE, Planner, SMALL_TOTAL, Span, distances};
 
 /// Up to this many bytes, fewer steps count for more than fewer bytes.
-const SHORT: usize = 16 << 10;
+pub(super) const SHORT: usize = 16 << 10;
 /// A ring's many steps pay once each moves this many bytes.
 const RING_BLOCK: usize = 32 << 10;
 /// Enough to pay for a system call, or for a turn on a shared core.
@@ -42,6 +42,8 @@ impl Planner<'_> {
         let (size, element) = (self.size, self.element);
         if size == 1 {
             return self.copy(input, output);
+        } else if self.has_cells() {
+            return self.all_reduce_by_cells(input, output);
         } else if input.len <= SHORT {
             return self.butterfly(input, output, false);
         }
@@ -63,6 +65,8 @@ impl Planner<'_> {
     pub(crate) fn reduce_scatter(&mut self, blocks: &Blocks, own: Span) {
         if self.size == 1 {
             self.copy(blocks.whole, own);
+        } else if self.has_cells() {
+            self.reduce_blocks_by_cells(blocks, own, None);
         } else if self.size > FEW && blocks.whole.len <= SMALL_TOTAL {
             let all = blocks.within(self.scratch(blocks.whole.len));
             self.all_reduce(blocks.whole, all.whole);
@@ -122,11 +126,7 @@ impl Planner<'_> {
     /// Reduces each block at its rank, piece by piece. With `all`, each piece then goes to every
     /// rank while it is still in the cache.
     fn reduce_blocks(&mut self, from: &Blocks, own: Span, all: Option<&Blocks>) {
-        let piece = self.whole_elements(match self.size {
-            ..=FEW if self.layout.placement.is_in_step => FRAME,
-            ..=FEW => SEGMENT,
-            _ => PIECE,
-        });
+        let piece = self.whole_elements(if self.size <= FEW { SEGMENT } else { PIECE });
         let pieces = from.longest().div_ceil(piece).max(1);
         if self.size <= FEW {
             return self.reduce_directly(from, own, all, (piece, pieces));

@@ -9,7 +9,9 @@ impl Planner<'_> {
     /// Pairwise, with a bounded number in flight.
     pub(crate) fn all_to_all(&mut self, from: &Blocks, into: &Blocks, is_even: bool) {
         let is_tiny = from.longest() <= TINY_BLOCK && from.whole.len <= SMALL_TOTAL;
-        if is_even && is_tiny && self.size > FEW {
+        if is_even && self.exchanges_by_cells(into) {
+            return self.exchange_by_cells(|rank| from.of(rank), into);
+        } else if is_even && is_tiny && self.size > FEW {
             return self.exchange_by_bruck(from, into);
         }
         self.copy_beside(from.of(self.me), into.of(self.me), |this| {
@@ -45,7 +47,10 @@ impl Planner<'_> {
 
     /// Pairs swap their blocks through scratch. A last piece is never full, so that two ranks that
     /// disagree about a length find out.
-    pub(crate) fn all_to_all_in_place(&mut self, blocks: &Blocks) {
+    pub(crate) fn all_to_all_in_place(&mut self, blocks: &Blocks, is_even: bool) {
+        if is_even && self.exchanges_by_cells(blocks) {
+            return self.exchange_by_cells(|rank| blocks.of(rank), blocks);
+        }
         let rooms = [(); 4].map(|()| self.scratch(PIECE.min(blocks.longest())));
         let mut rooms = rooms.into_iter().cycle();
         for round in 0..self.size {

@@ -44,7 +44,9 @@ impl Planner<'_> {
     }
 
     pub(crate) fn all_gather(&mut self, own: Span, blocks: &Blocks) {
-        if self.size > 4 && blocks.whole.len <= SMALL_TOTAL {
+        if self.exchanges_by_cells(blocks) {
+            self.exchange_by_cells(|_| own, blocks);
+        } else if self.size > 4 && blocks.whole.len <= SMALL_TOTAL {
             self.gather_by_bruck(own, blocks);
         } else if self.size <= FEW {
             self.copy_beside(own, blocks.of(self.me), |this| {

@@ -7,6 +7,22 @@ pub(crate) enum Area {
     Input,
     Output,
     Scratch,
+    /// The last piece that was taken from this rank.
+    Cell(u8),
+}
+
+impl Area {
+    pub(crate) const COUNT: usize = 3 + super::FEW;
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        match self {
+            Self::Input => 0,
+            Self::Output => 1,
+            Self::Scratch => 2,
+            Self::Cell(rank) => 3 + usize::from(rank),
+        }
+    }
 }
 
 /// In bytes.

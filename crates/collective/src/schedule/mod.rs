@@ -7,6 +7,7 @@
 
 mod all_reduce;
 mod all_to_all;
+mod by_cells;
 mod gather;
 mod memory;
 mod planner;
@@ -24,7 +25,14 @@ const FRAME: usize = 16 << 10;
 /// Up to this many bytes for all ranks together, fewer messages are worth copying in scratch.
 const SMALL_TOTAL: usize = 256 << 10;
 /// In a group of up to this many, a rank may talk to all the others at once.
-const FEW: usize = 8;
+pub(crate) const FEW: usize = 8;
+/// How many cells a rank holds for each other rank.
+pub(crate) const CELLS: usize = 4;
+
+/// How many bytes a cell takes in a group of `size`. A rank's cells then take at most 2 MiB.
+pub(crate) const fn cell_len(size: usize) -> usize {
+    if size <= 5 { 128 << 10 } else { 64 << 10 }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Step {
@@ -42,6 +50,22 @@ pub(crate) enum Step {
     Await {
         slot: usize,
     },
+    /// Copies a piece into a cell, and gives that away.
+    Put {
+        to: usize,
+        from: Span,
+    },
+    /// Waits for a rank's next piece, which is then its [`Area::Cell`].
+    Take {
+        from: usize,
+        len: usize,
+    },
+    /// Counts a rank's next piece as taken, without waiting for it.
+    Pass {
+        from: usize,
+    },
+    /// Lets the worker do its other work, since cells may never make an operation wait.
+    Pause,
     Copy {
         from: Span,
         into: Span,
@@ -85,8 +109,10 @@ pub(crate) struct Layout<'a> {
 pub(crate) struct Placement {
     /// Equal for ranks that share a host. Empty if that is not known.
     pub(crate) hosts: Vec<u64>,
-    /// They share memory and each has a core, so they can hand each other small pieces.
-    pub(crate) is_in_step: bool,
+    /// Each has a core to itself.
+    pub(crate) has_cores: bool,
+    /// They are few, and have mapped each other's cells.
+    pub(crate) has_cells: bool,
 }
 
 /// The powers of two below `size`.

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::{Area, FRAME, Layout, Schedule, Span, Step};
+use super::{Area, CELLS, FEW, FRAME, Layout, Schedule, Span, Step, cell_len};
 
 /// Longer data repeats one schedule, whose size is then bounded.
 const LAP: usize = 32 << 20;
+/// After putting this many bytes, which takes about a millisecond, an operation pauses.
+const STINT: usize = 4 << 20;
 
 /// A transfer that has not been awaited.
 #[derive(Clone, Copy)]
@@ -32,6 +34,10 @@ pub(crate) struct Planner<'a> {
     flights: Vec<Flight>,
     free_slots: Vec<usize>,
     scratch_used: usize,
+    /// By rank, how many more pieces have been put than taken.
+    cells_lent: [usize; FEW],
+    /// The bytes that have been put since the last pause.
+    stint: usize,
     schedule: Schedule,
 }
 
@@ -55,12 +61,15 @@ impl<'a> Planner<'a> {
             flights: Vec::new(),
             free_slots: Vec::new(),
             scratch_used: 0,
+            cells_lent: [0; FEW],
+            stint: 0,
             schedule: Schedule::default(),
         }
     }
 
     pub(crate) fn finish(mut self) -> Schedule {
         self.limit(0);
+        assert_eq!(self.cells_lent, [0; FEW], "a pair trades as many cells each way");
         self.schedule
     }
 
@@ -132,6 +141,32 @@ impl<'a> Planner<'a> {
     pub(super) fn recv(&mut self, from: usize, into: Span) {
         let (from, slot) = (self.rank_at(from), self.take_off(into, true));
         self.schedule.steps.push(Step::Recv { from, slot, into });
+    }
+
+    /// One cell stays here, so the last piece that was taken is never overwritten.
+    pub(super) fn put(&mut self, to: usize, from: Span) {
+        self.cells_lent[to] += 1;
+        assert!(self.cells_lent[to] < CELLS && from.len <= cell_len(self.size), "{from:?}");
+        if self.stint >= STINT {
+            self.stint = 0;
+            self.schedule.steps.push(Step::Pause);
+        }
+        self.stint += from.len;
+        self.claim(from, false);
+        self.schedule.steps.push(Step::Put { to, from });
+    }
+
+    /// The span is good until the next piece is taken from that rank. A piece is put for it first.
+    pub(super) fn take(&mut self, from: usize, len: usize) -> Span {
+        assert!(len <= cell_len(self.size), "a piece of {len}");
+        self.cells_lent[from] -= 1;
+        self.schedule.steps.push(Step::Take { from, len });
+        Span::whole(Area::Cell(from as u8), len)
+    }
+
+    pub(super) fn pass(&mut self, from: usize) {
+        self.cells_lent[from] -= 1;
+        self.schedule.steps.push(Step::Pass { from });
     }
 
     pub(super) fn copy(&mut self, from: Span, into: Span) {

@@ -36,6 +36,9 @@ impl Planner<'_> {
 
     /// Dissemination.
     pub(crate) fn barrier(&mut self) {
+        if self.has_cells() {
+            return self.barrier_by_cells();
+        }
         let nothing = Span::whole(Area::Scratch, 0);
         for distance in distances(self.size) {
             self.send(self.ahead(distance), nothing);
@@ -45,6 +48,9 @@ impl Planner<'_> {
     }
 
     pub(crate) fn broadcast(&mut self, root: usize, data: Span) {
+        if self.broadcasts_by_cells(data) {
+            return self.broadcast_by_cells(root, data);
+        }
         let Some(hierarchy) = self.hierarchy(root) else { return self.spread(root, data) };
         let segment = self.segment(&hierarchy);
         for index in 0..data.pieces(segment) {

@@ -105,7 +105,7 @@ fn long_data_takes_the_fewest_bytes_and_bounded_memory() {
                     Layout {
                         rank,
                         size: SIZE,
-                        placement: &Placement { hosts: hosts.into(), is_in_step: false },
+                        placement: &Placement { hosts: hosts.into(), ..Placement::default() },
                     },
                 )
                 .unwrap()

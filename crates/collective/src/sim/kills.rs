@@ -4,10 +4,15 @@ use tagwire::ErrorKind;
 
 use super::*;
 use crate::Agreement;
+use crate::schedule::FEW;
 
 /// Returns how many ranks died while others had an agreement open, and its decision.
 fn survive(case: Case, seed: u64, deaths: usize) -> (usize, Option<Agreement>) {
-    let (size, mut world) = (case.size, World::new(&vec![0; case.size], seed));
+    let size = case.size;
+    let mut world = match size <= FEW && seed % 4 < 2 {
+        true => World::with_cells(size, true, seed),
+        false => World::new(&vec![0; size], seed),
+    };
     let context = format!("{case:?}, seed {seed}");
     let trials = Vec::from_iter((0..size).map(|rank| {
         let Trial { operation, expected, input } = case.trial::<u128>(rank);

@@ -7,6 +7,7 @@ mod model;
 mod net;
 
 use std::ptr::NonNull;
+use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use tagwire_testkit::watchdog;
 
 use self::model::{Case, Kind, Trial, Value, is_right};
 use self::net::{Cost, Net, Side, peer};
-use crate::driver::{Driver, Handle, Port};
+use crate::driver::{Cells, Driver, Handle, Port};
 use crate::schedule::Placement;
 use crate::{Collective, Ranks};
 
@@ -50,11 +51,29 @@ impl World {
                 side,
                 (*ENDPOINT, 7 << 40),
                 ranks.clone(),
-                Placement { hosts: hosts.into(), is_in_step: seed.is_multiple_of(2) },
+                Placement { hosts: hosts.into(), ..Placement::default() },
             );
             Rank { driver, group, operation: None }
         };
         Self { ranks: (0..hosts.len()).map(open).collect(), net }
+    }
+
+    /// A few ranks on one host.
+    fn with_cells(size: usize, has_cores: bool, seed: u64) -> Self {
+        let (mut world, len) = (Self::new(&vec![0; size], seed), Cells::window_len(size));
+        let mut words = vec![0u64; size * len / size_of::<u64>()];
+        let first = words.as_mut_ptr().cast::<u8>();
+        let starts = Vec::from_iter((0..size).map(|rank| first.wrapping_add(rank * len)));
+        let words = Rc::new(words);
+        for (index, Rank { driver, group, .. }) in world.ranks.iter_mut().enumerate() {
+            let member = driver.member(group).unwrap();
+            member.placement.has_cores = has_cores;
+            // SAFETY: the words are zeros, each rank keeps them, and there is one thread.
+            member.use_cells(unsafe {
+                Cells::new(index, &starts, Box::new(Rc::clone(&words)), false)
+            });
+        }
+        world
     }
 
     fn start(&mut self, index: usize, operation: Collective<'static>) {
@@ -145,6 +164,24 @@ fn every_algorithm_is_right_even_if_each_send_waits_for_its_receive() {
             // Several pieces, in most algorithms.
             let count = if case.has_blocks() && size > 3 { 12 } else { 50 * size.min(3) };
             world.check::<Long>(Case { count, ..case });
+        }
+    }
+}
+
+#[test]
+fn every_algorithm_is_right_through_cells() {
+    let _watchdog = watchdog();
+    for size in 2..=8 {
+        let mut world = World::with_cells(size, size % 3 != 0, size as u64);
+        for count in [0, 2, 200] {
+            Case::all(size, count).for_each(|case| _ = world.check::<[usize; 3]>(case));
+        }
+        // Several pieces.
+        for case in Case::all(size, 40).filter(|_| [2, 3, 7].contains(&size)) {
+            let count = if case.has_blocks() { 70 / size } else { 70 };
+            let bytes = world.check::<Long>(Case { count, ..case }).bytes;
+            let kinds = [Kind::AllReduce, Kind::AllGather, Kind::ReduceScatter];
+            assert!(bytes == 0 || !kinds.contains(&case.kind), "{case:?} sends data");
         }
     }
 }

@@ -257,6 +257,10 @@ impl Port for Side<'_> {
         node.ended.extend(receives.chain(sends).map(|it| failure(ErrorKind::Cancelled, it)));
     }
 
+    fn check_open(&mut self, _: EndpointId) -> Result<()> {
+        Ok(())
+    }
+
     fn is_linked(&self, peer: Peer) -> bool {
         self.0.nodes[self.1].is_linked[peer.index() - 1]
     }

@@ -1,5 +1,6 @@
 //! Groups of real processes.
 
+mod cells;
 mod failures;
 mod mistakes;
 mod model;

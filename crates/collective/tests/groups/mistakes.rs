@@ -7,12 +7,13 @@ use tagwire_testkit::watchdog;
 use crate::{alone, join, ranks_on};
 
 /// What most ranks call, and what rank 1 calls.
-fn disagreements() -> Vec<[Collective<'static>; 2]> {
+fn disagreements(size: usize) -> Vec<[Collective<'static>; 2]> {
     let (bytes, long) = (|count| vec![0u8; count], 3 << 20);
+    let (ones, uneven) = (&[1, 1, 1][..size], &[2, 0, 1][..size]);
     vec![
         [all_reduce(bytes(8), Op::Sum), barrier()],
         [all_reduce(vec![0f32; 2], Op::Sum), all_reduce(vec![0f64; 1], Op::Sum)],
-        [all_gather(vec![0f32; 3]), all_gather(vec![0u32; 3])],
+        [all_gather(vec![0f32; size]), all_gather(vec![0u32; size])],
         [all_reduce(bytes(8), Op::Sum), all_reduce(bytes(8), Op::Max)],
         [all_reduce(bytes(8), Op::Sum), all_reduce(bytes(0), Op::Sum)],
         [all_reduce(bytes(8), Op::Sum), all_reduce(bytes(long), Op::Sum)],
@@ -21,11 +22,11 @@ fn disagreements() -> Vec<[Collective<'static>; 2]> {
         [broadcast(0, bytes(8)), broadcast(1, bytes(8))],
         [gather(1, bytes(3 * long)), gather(0, bytes(3 * long))],
         [broadcast(1, bytes(8)), broadcast(0, bytes(8))],
-        [all_gather(bytes(3)).counts([1, 1, 1]), all_gather(bytes(3)).counts([2, 1, 0])],
-        [all_to_all(bytes(3)).counts([1, 1, 1]), all_to_all(bytes(4)).counts([2, 1, 1])],
-        [all_to_all(bytes(3)), all_to_all(bytes(3)).input(bytes(3))],
+        [all_gather(bytes(size)).counts(ones), all_gather(bytes(size)).counts(uneven)],
+        [all_to_all(bytes(size)).counts(ones), all_to_all(bytes(size)).counts(uneven)],
+        [all_to_all(bytes(size)), all_to_all(bytes(size)).input(bytes(size))],
         [
-            gather(0, bytes(3)).input(bytes(1)).counts([1, 1, 1]),
+            gather(0, bytes(size)).input(bytes(1)).counts(ones),
             gather(0, bytes(0)).input(bytes(2)).counts([]),
         ],
     ]
@@ -34,15 +35,16 @@ fn disagreements() -> Vec<[Collective<'static>; 2]> {
 #[test]
 fn ranks_that_disagree_all_get_an_error_by_their_next_barrier() {
     let _watchdog = watchdog();
-    for transport in ["shm", "tcp"] {
-        ranks_on(transport, 3).run(|rank| {
+    // Two ranks may have a core each, and then broadcast through cells too.
+    for (transport, size) in [("shm", 2), ("shm", 3), ("tcp", 3)] {
+        ranks_on(transport, size).run(|rank| {
             let (mut endpoint, world) = join(rank);
             let start = |[usual, odd]: [Collective<'static>; 2]| {
                 let group = world.duplicate(&mut endpoint, None).unwrap();
                 let call = if world.rank() == 1 { odd } else { usual };
                 [call, barrier()].map(|operation| group.start(&mut endpoint, operation))
             };
-            let started = Vec::from_iter(disagreements().into_iter().map(start));
+            let started = Vec::from_iter(disagreements(size).into_iter().map(start));
             for (case, [call, next]) in started.into_iter().enumerate() {
                 let first = call.wait(&mut endpoint);
                 let error = next.wait(&mut endpoint).map(drop).expect_err(&format!("case {case}"));

@@ -55,7 +55,7 @@ fn every_operation_agrees_with_the_model_for_1_to_17_ranks_on_tcp() {
 #[test]
 fn every_operation_agrees_with_the_model_for_long_data() {
     let _watchdog = watchdog();
-    for (transport, size) in [("shm", 2), ("tcp", 3), ("shm", 9)] {
+    for (transport, size) in [("shm", 2), ("shm", 3), ("tcp", 3), ("shm", 9)] {
         ranks_on(transport, size).run(|rank| agrees_with_the_model(rank, true));
     }
 }

@@ -4,7 +4,9 @@ use tagwire_engine::internal as engine;
 
 use crate::options::Common;
 pub use tagwire_runtime::Patience;
+pub use tagwire_transport::{SpanMut, View};
 
+pub use crate::window::into_memory;
 pub use crate::worker::task::{Demand, Ended, Task, TaskPort, poll_task, task_demand, with_task};
 use crate::{Access, EndpointId, OpId, Peer, QueueId, RegionId, RemoteKey, Result, Worker};
 

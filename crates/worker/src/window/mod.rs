@@ -36,6 +36,11 @@ impl Window {
     }
 }
 
+/// Frees a window but for its memory, which stays shared with those who have mapped it.
+pub fn into_memory(window: Window) -> WindowMemory {
+    window.memory
+}
+
 impl Deref for Window {
     type Target = WindowMemory;
 

@@ -218,6 +218,21 @@ impl<'w> TaskPort<'w> {
         }
     }
 
+    /// Fails if the endpoint is closed, or this is a forked child. Otherwise it sends what was
+    /// gathered, as a blocking send would.
+    #[inline(always)]
+    pub fn check_open(&mut self, endpoint: EndpointId) -> Result<()> {
+        let (engine, wire) = self.0.runtime.parts()?;
+        wire.flush();
+        engine.queues_of(endpoint).map(drop)
+    }
+
+    /// Makes progress now and then, for work that may otherwise make none.
+    #[inline(always)]
+    pub fn keep_up(&mut self) {
+        self.0.runtime.keep_up();
+    }
+
     /// Whether there is a connection to `peer`.
     pub fn is_linked(&self, peer: Peer) -> bool {
         self.0.runtime.engine().link_of(peer).is_some()
