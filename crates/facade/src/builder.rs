@@ -87,7 +87,7 @@ impl Builder {
     /// let limits = Builder::new().budget(8 << 20).envelopes(10_000).send_queue_len(1024);
     /// let patient = limits.connect_timeout(seconds(60)).peer_timeout(seconds(300));
     /// let local = patient.transports([TransportKind::Shm, TransportKind::Tcp]).interfaces("lo");
-    /// let busy = local.wait_mode(WaitMode::Poll).cross_memory_attach(false);
+    /// let busy = local.wait_mode(WaitMode::Poll).cross_memory_attach(false).allow_ptrace(false);
     /// busy.close_timeout(seconds(1)).stats(false).open()?.close()?;
     ///
     /// let verbs = Builder::new().verbs_device("mlx5_0").verbs_port(1).verbs_gid_index(3).verbs_mtu(1024);
@@ -162,7 +162,11 @@ impl Builder {
         cross_memory_attach: bool => "TAGWIRE_CROSS_MEMORY_ATTACH";
         /// When shm copies straight between two processes. Default [`CmaMode::Auto`](crate::CmaMode).
         cma_mode: crate::CmaMode => "TAGWIRE_CROSS_MEMORY_ATTACH";
-        /// The verbs device. Default: the one with the fastest active port.
+        /// Lets any process of this user attach to this one, debuggers too, until it exits. Under
+        /// Yama's `ptrace_scope` 1, as on Ubuntu, shm copies directly only if both ends do. Default no.
+        #[doc(alias("PR_SET_PTRACER", "Yama"))]
+        allow_ptrace: bool => "TAGWIRE_ALLOW_PTRACE";
+        /// The verbs device, or a comma list to choose from. Default: the nearest of the fastest.
         verbs_device: &str => "TAGWIRE_VERBS_DEVICE";
         /// The port of the verbs device.
         verbs_port: u8 => "TAGWIRE_VERBS_PORT";

@@ -51,6 +51,10 @@ pub fn check_cross_memory_attach() -> Result<(), SetupError> {
     match scope.trim() {
         "" | "0" => Ok(()),
         "1" | "2" if may_trace => Ok(()),
+        "1" => Err(SetupError::new(
+            "kernel.yama.ptrace_scope is 1, so cross-memory attach works only between processes \
+             that have TAGWIRE_ALLOW_PTRACE=1",
+        )),
         scope => Err(SetupError::new(format!(
             "cross-memory attach is refused because kernel.yama.ptrace_scope is {scope}; \
              set it to 0 to allow it"
@@ -62,7 +66,7 @@ fn explain(failure: Failure) -> String {
     match failure {
         Failure::Refused(number) => format!(
             "cross-memory attach was refused: {}; see the seccomp profile and \
-             kernel.yama.ptrace_scope",
+             kernel.yama.ptrace_scope, whose level 1 TAGWIRE_ALLOW_PTRACE=1 lifts",
             io::Error::from_raw_os_error(number)
         ),
         Failure::Missing => "cross-memory attach cannot find the peer's process, which may be in \
