@@ -75,7 +75,7 @@ impl SharedEndpoint {
         options: impl Into<SendOptions>,
         buffer: impl Into<Buffer>,
     ) -> Result<Buffer, Rejected> {
-        let (options, buffer) = (options.into(), buffer.into());
+        let (options, mut buffer) = (options.into(), buffer.into());
         if Caller(self).send_tiny(peer, &options, buffer.as_bytes()) {
             return Ok(buffer);
         }
@@ -91,7 +91,7 @@ impl SharedEndpoint {
                     let post = |hub: &mut Hub, id: CallId| {
                         hub.check_open()?;
                         // SAFETY: `call` has ended the operation before `buffer` goes.
-                        unsafe { hub.endpoint.send(id.0, peer, &options, &buffer) }
+                        unsafe { hub.endpoint.send(id.0, peer, &options, &mut buffer) }
                     };
                     call.advance(hub, waker, post, |_, _, entry| succeeded(entry))
                 },
@@ -138,7 +138,7 @@ impl SharedEndpoint {
         wanted: impl Into<RecvOptions>,
         buffer: impl Into<Buffer>,
     ) -> Result<(Status, Buffer), Rejected> {
-        let (options, buffer) = (wanted.into(), buffer.into());
+        let (options, mut buffer) = (wanted.into(), buffer.into());
         let Terms { ends_on_event, timeout, .. } = terms(&options);
         let mut call = Call::new(&self.shared, Ending::Retract, ends_on_event).within(timeout);
         let mut spin = Patience::default();
@@ -151,7 +151,9 @@ impl SharedEndpoint {
                     let post = |hub: &mut Hub, id: CallId| {
                         hub.check_open()?;
                         // SAFETY: `call` has taken its end or retracted it before `buffer` goes.
-                        unsafe { hub.endpoint.recv(id.0, &options, &buffer, &mut hub.provisional) }
+                        unsafe {
+                            hub.endpoint.recv(id.0, &options, &mut buffer, &mut hub.provisional)
+                        }
                     };
                     call.advance(hub, waker, post, |hub, op, entry| {
                         op.and_then(|op| hub.endpoint.runtime().engine_mut().settle(op));

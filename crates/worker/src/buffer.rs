@@ -1,6 +1,7 @@
 //! Owned memory of any element type, at an address that moving it does not change.
 
 mod container;
+mod reuse;
 
 use std::fmt;
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::sync::{Arc, PoisonError};
 use zerocopy::FromBytes;
 
 use self::container::{Adopted, Kind, Shared};
+pub(crate) use self::reuse::WORTH_KEEPING;
 use crate::{Error, Plain, Result, Worker};
 
 /// Memory that moves into an operation and comes back with its completion. A `Vec`, a boxed slice,
@@ -209,7 +211,8 @@ impl Buffer {
 
     /// Registers the memory with the worker's adapter until the buffer is dropped, so that each
     /// large transfer need not. It covers every part of a buffer that is split, and does nothing
-    /// where no transport gains by it.
+    /// where no transport gains by it. A buffer that came from a `Vec` pins itself when it is used
+    /// for a second operation of 64 KiB or more.
     ///
     /// ```
     /// # use tagwire::*;

@@ -6,6 +6,7 @@ use tagwire_engine::{Report, When};
 use tagwire_transport::internal::cold_path;
 use tagwire_transport::{Span, SpanMut};
 
+use crate::buffer::WORTH_KEEPING;
 pub use crate::lent::Buffers;
 use crate::operation::{Memory, Request};
 use crate::options::Common;
@@ -142,8 +143,11 @@ impl Worker {
         common: &Common,
         post: impl FnOnce(&mut Self, Lending<'_>, Report) -> Result<OpId>,
     ) -> Result<OpId, Rejected> {
+        let mut buffers = if buffers.is_empty() { Buffers::Many(Vec::new()) } else { buffers };
+        if let Buffers::One(buffer) = &mut buffers {
+            buffer.note_use(self);
+        }
         // A panic must not free what the engine may already have been given.
-        let buffers = if buffers.is_empty() { Buffers::Many(Vec::new()) } else { buffers };
         let buffers = std::mem::ManuallyDrop::new(buffers);
         let report = self.report_loan(Buffers::None, queue, common);
         let posted =
@@ -167,6 +171,9 @@ impl Worker {
         // SAFETY: the loan keeps the buffer, unused, until the operation has completed.
         let memory = unsafe { span_mut(buffer.memory()) };
         let report = self.report_loan(Buffers::One(buffer), queue, common);
+        if memory.len() >= WORTH_KEEPING {
+            self.note_use_of(report.cookie);
+        }
         let error = match may_write.and(common.check_non_blocking()) {
             Ok(()) => match post(self, memory, report) {
                 Ok(op) => return Ok(op),
@@ -175,6 +182,16 @@ impl Worker {
             Err(error) => error,
         };
         Err(self.reject(error, report))
+    }
+
+    /// Takes the buffer from its loan, so that the short path never needs its address.
+    #[cold]
+    fn note_use_of(&mut self, cookie: u32) {
+        let mut buffers = std::mem::take(&mut self.loans.table[cookie as usize - 1].buffers);
+        if let Buffers::One(buffer) = &mut buffers {
+            buffer.note_use(self);
+        }
+        self.loans.table[cookie as usize - 1].buffers = buffers;
     }
 
     /// Opens a loan, and returns the report that will end it.

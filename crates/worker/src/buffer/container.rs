@@ -14,6 +14,8 @@ use crate::Plain;
 
 /// A value that can be put together again from its memory and one word.
 trait Container: Send + Sized + 'static {
+    const IS_VEC: bool = false;
+
     /// # Safety
     /// The arguments must be those of a buffer that was made from a `Self`, and be used once.
     unsafe fn restore(memory: *mut [u8], word: *mut ()) -> Self;
@@ -29,10 +31,21 @@ pub(super) struct Shared {
     pub(super) whole: Buffer,
 }
 
-/// A type of container.
+/// How many large operations a buffer has had.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Uses {
+    None,
+    One,
+    More,
+}
+
+/// A type of container, and what a buffer has no room to remember itself.
 pub(super) struct Kind {
     container: fn() -> TypeId,
     pub(super) is_writable: bool,
+    pub(super) is_vec: bool,
+    pub(super) uses: Uses,
+    pub(super) after_use: fn() -> &'static Self,
     restore: unsafe fn(*mut [u8], *mut (), *mut ()),
     free: unsafe fn(*mut [u8], *mut ()),
 }
@@ -40,11 +53,35 @@ pub(super) struct Kind {
 impl Kind {
     #[inline]
     fn of<C: Container>(is_writable: bool) -> &'static Self {
-        if is_writable { &const { Self::new::<C>(true) } } else { &const { Self::new::<C>(false) } }
+        if is_writable {
+            &const { Self::new::<C>(true, Uses::None) }
+        } else {
+            Self::read_only::<C>()
+        }
     }
 
-    const fn new<C: Container>(is_writable: bool) -> Self {
-        Self { container: TypeId::of::<C>, is_writable, restore: restore::<C>, free: free::<C> }
+    /// It cannot be pinned, so its uses are not counted.
+    #[inline]
+    fn read_only<C: Container>() -> &'static Self {
+        &const { Self::new::<C>(false, Uses::More) }
+    }
+
+    const fn new<C: Container>(is_writable: bool, uses: Uses) -> Self {
+        let after_use: fn() -> &'static Self = match (is_writable, uses) {
+            (false, _) => Self::read_only::<C>,
+            (true, Uses::None) => || &const { Self::new::<C>(true, Uses::One) },
+            (true, _) => || &const { Self::new::<C>(true, Uses::More) },
+        };
+        let (container, is_vec) = (TypeId::of::<C>, C::IS_VEC);
+        Self {
+            container,
+            is_writable,
+            is_vec,
+            uses,
+            after_use,
+            restore: restore::<C>,
+            free: free::<C>,
+        }
     }
 }
 
@@ -66,6 +103,8 @@ unsafe fn free<C: Container>(memory: *mut [u8], word: *mut ()) {
 }
 
 impl<T: Plain> Container for Vec<T> {
+    const IS_VEC: bool = true;
+
     unsafe fn restore(memory: *mut [u8], capacity: *mut ()) -> Self {
         // SAFETY: these are its parts. A vector of elements without size is adopted instead.
         unsafe { Self::from_raw_parts(memory.cast(), count::<T>(memory), capacity.addr()) }
@@ -148,7 +187,7 @@ impl Buffer {
     }
 
     /// What this buffer shares with other parts, if it was split or pinned.
-    fn shared(&self) -> Option<ManuallyDrop<Arc<Shared>>> {
+    pub(super) fn shared(&self) -> Option<ManuallyDrop<Arc<Shared>>> {
         // SAFETY: it is a copy of the buffer's reference, and is not dropped.
         let restore = || unsafe { Arc::<Shared>::restore(self.bounds, self.word) };
         self.holds::<Arc<Shared>>().then(|| ManuallyDrop::new(restore()))

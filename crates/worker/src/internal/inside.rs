@@ -152,8 +152,9 @@ impl Inside {
         call: u64,
         peer: Peer,
         options: &SendOptions,
-        buffer: &Buffer,
+        buffer: &mut Buffer,
     ) -> Result<Started> {
+        buffer.note_use(&mut self.0);
         // SAFETY: the caller vouches for the time.
         let (to, source, report) =
             ((self.id, peer), unsafe { span(buffer.memory()) }, self.report_for(call));
@@ -189,10 +190,11 @@ impl Inside {
         &mut self,
         call: u64,
         options: &RecvOptions,
-        buffer: &Buffer,
+        buffer: &mut Buffer,
         provisional: &mut Option<Provisional>,
     ) -> Result<Started> {
         buffer.check_writable()?;
+        buffer.note_use(&mut self.0);
         // SAFETY: the buffer is writable, and the caller vouches for the time.
         let (id, into, report) =
             (self.id, unsafe { span_mut(buffer.memory()) }, self.report_for(call));
