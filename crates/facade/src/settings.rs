@@ -203,6 +203,10 @@ fn size(text: &str) -> Result<usize, String> {
     Ok(bytes.map_err(|_| "expected a size such as 4096, 64K or 1MiB")? as usize)
 }
 
+fn hexadecimal(text: &str) -> Option<usize> {
+    usize::from_str_radix(text.trim().to_ascii_lowercase().strip_prefix("0x")?, 16).ok()
+}
+
 fn count(text: &str) -> Result<usize, String> {
     let number = size(text).ok().filter(|&number| number > 0);
     number.ok_or_else(|| "expected a number above 0, such as 1000 or 64K".into())
@@ -213,7 +217,7 @@ fn canonical(format: Format, text: &str) -> Result<String, String> {
     match format {
         Format::Switch => switch(text).map(|on| on.to_string()),
         Format::Mode => mode(text).map(Into::into),
-        Format::Number(most) => match size(text) {
+        Format::Number(most) => match hexadecimal(text).map_or_else(|| size(text), Ok) {
             Ok(number) if number as u64 <= most => Ok(number.to_string()),
             _ => Err(format!("expected a number up to {most}")),
         },
@@ -307,6 +311,14 @@ mod tests {
             assert_eq!(public_address(text), Ok(address.parse().unwrap()));
         }
         assert!(public_address("0.0.0.0").is_err() && public_address("node1:80").is_err());
+    }
+
+    #[test]
+    fn a_transports_number_may_be_hexadecimal() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let read = |text| canonical(Format::Number(0xffff), text).ok();
+        assert_eq!([" 0x8001", "0XfF", "2K"].map(|it| read(it).unwrap()), ["32769", "255", "2048"]);
+        assert_eq!(["0x", "0x10000", "0xg"].map(read), [None, None, None]);
     }
 
     #[test]

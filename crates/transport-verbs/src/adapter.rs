@@ -5,21 +5,24 @@ use std::sync::Arc;
 
 use tagwire_transport::SetupError;
 
-use crate::Config;
 use crate::explain::locking;
+use crate::landing::Landings;
 use crate::outbox::Sends;
+use crate::partition::Partition;
 use crate::port::{Address, Choice, Port, choose};
 use crate::reader::Reads;
 use crate::sys::{Channel, Completions, Device, Inbox, Path};
-use crate::wire::MAX_WINDOW;
+use crate::wire::{MAX_WINDOW, MESSAGE_BYTES};
+use crate::{Config, memlock};
 
 const RECEIVE_BUFFERS: u32 = 512;
+const MAX_RECEIVE_BUFFERS: usize = 4096;
 const MAX_READS_AT_ONCE: i32 = 16;
 
 /// Describes the port that [`Verbs::new`](crate::Verbs::new) would use and names the others, or
 /// says why there is none. It registers no memory.
 pub fn probe(config: &Config) -> Result<String, SetupError> {
-    let survey = Survey::take()?;
+    let survey = Survey::take(config)?;
     let (device, choice) = survey.choose(config)?;
     let mut text = choice.to_string();
     if !device.has_windows() {
@@ -42,7 +45,7 @@ struct Survey {
 }
 
 impl Survey {
-    fn take() -> Result<Self, SetupError> {
+    fn take(config: &Config) -> Result<Self, SetupError> {
         let list = ibverbs::devices().map_err(|error| match error.raw_os_error() {
             Some(libc::ENOSYS) => SetupError::new(
                 "no RDMA device: the kernel has no verbs support; load the adapter's driver and \
@@ -58,7 +61,8 @@ impl Survey {
         }
         let mut survey = Self::default();
         for name in list.iter().filter_map(|device| device.name()) {
-            match Device::open(name).and_then(|device| Ok((device.ports()?, device))) {
+            let device = Device::open(name, config.relaxed_ordering);
+            match device.and_then(|device| Ok((device.ports()?, device))) {
                 Ok((ports, device)) => {
                     survey.ports.extend(ports);
                     survey.devices.resize(survey.ports.len(), device);
@@ -76,9 +80,12 @@ impl Survey {
         if self.ports.is_empty() {
             return Err(SetupError::new(format!("no usable RDMA device{}", self.failures)));
         }
-        let (index, choice) = choose(&self.ports, config)
+        let (index, mut choice) = choose(&self.ports, config, rustix::thread::sched_getcpu())
             .map_err(|error| SetupError::new(format!("{error}{}", self.failures)))?;
-        Ok((Arc::clone(&self.devices[index]), choice))
+        let (device, port) = (&self.devices[index], &self.ports[index]);
+        choice.partition = Partition::choose(device.partitions(port), config.partition)
+            .map_err(|reason| SetupError::new(format!("{port} {reason}")))?;
+        Ok((Arc::clone(device), choice))
     }
 }
 
@@ -91,12 +98,14 @@ pub(crate) struct Adapter {
     pub(crate) inbox: Inbox,
     pub(crate) sends: Sends,
     pub(crate) reads: Reads,
+    /// How many messages one peer may have under way: at most a quarter of the shared queue.
+    pub(crate) window: u8,
     ack_timeout: u8,
 }
 
 impl Adapter {
     pub(crate) fn open(config: &Config) -> Result<Self, SetupError> {
-        let (device, choice) = Survey::take()?.choose(config)?;
+        let (device, choice) = Survey::take(config)?.choose(config)?;
         let action = format!("set up buffers and queues on {}", choice.port);
         Self::equip(device, choice, config).map_err(|error| locking(&action, error))
     }
@@ -104,23 +113,23 @@ impl Adapter {
     fn equip(device: Arc<Device>, choice: Choice, config: &Config) -> io::Result<Self> {
         let channel = Channel::new(&device)?;
         let sends = Sends::new(&device, &channel)?;
-        let reads = Reads::new(&device, &channel, choice.port.max_message)?;
-        let receives = Completions::new(&device, RECEIVE_BUFFERS, Some(&channel))?;
+        let landings = Landings::new(&device, choice.port.max_message, config.register_from);
+        let reads = Reads::new(&device, &channel, landings)?;
         // Make do with fewer buffers if the device or the locked-memory limit says so.
-        let mut depth = RECEIVE_BUFFERS;
+        let affordable = (memlock::limit() / 4 / MESSAGE_BYTES).min(MAX_RECEIVE_BUFFERS) as u32;
+        let possible = device.limits.max_srq_wr.min(device.limits.max_cqe).max(0) as u32;
+        let most = affordable.max(RECEIVE_BUFFERS).min(possible).max(Inbox::MIN_DEPTH);
+        let receives = Completions::new(&device, most, Some(&channel))?;
+        let mut depth = RECEIVE_BUFFERS.min(1 << most.ilog2());
         let inbox = loop {
-            match Inbox::new(&device, depth) {
+            match Inbox::new(&device, depth, most) {
                 Err(_) if depth > Inbox::MIN_DEPTH => depth /= 2,
                 made => break made?,
             }
         };
-        let ack_timeout = config.ack_timeout();
-        Ok(Self { device, choice, channel, receives, inbox, sends, reads, ack_timeout })
-    }
-
-    /// How many messages one peer may have under way: at most a quarter of the shared queue.
-    pub(crate) fn window(&self) -> u8 {
-        (self.inbox.depth / 4).min(MAX_WINDOW.into()) as u8
+        let (window, ack_timeout) =
+            ((depth / 4).min(MAX_WINDOW.into()) as u8, config.ack_timeout());
+        Ok(Self { device, choice, channel, receives, inbox, sends, reads, window, ack_timeout })
     }
 
     pub(crate) fn reads_served(&self) -> u8 {
@@ -128,12 +137,19 @@ impl Adapter {
     }
 
     pub(crate) fn path(&self, peer: Address, peer_reads_served: u8) -> Path {
-        let Choice { port, gid_index, address } = &self.choice;
-        let (mtu, needs_gid) = (peer.mtu.min(address.mtu), peer.needs_gid || address.needs_gid);
+        let Choice { port, gid_index, address, partition, service_level, traffic_class } =
+            &self.choice;
+        // Only the GID tells virtual ports that share a LID apart.
+        let shares_lid = peer.lid == address.lid && peer.gid != address.gid;
+        let needs_gid = peer.needs_gid || address.needs_gid || shares_lid;
+        let mtu = peer.mtu.min(address.mtu);
         let reads_issued = self.device.limits.max_qp_init_rd_atom.clamp(0, MAX_READS_AT_ONCE);
         Path {
             port: port.number,
             gid_index: *gid_index,
+            partition_index: partition.index,
+            service_level: *service_level,
+            traffic_class: *traffic_class,
             to: Address { mtu, needs_gid, ..peer },
             ack_timeout: self.ack_timeout,
             reads_issued: peer_reads_served.min(reads_issued as u8),

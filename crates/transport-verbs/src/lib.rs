@@ -5,6 +5,8 @@
 mod config;
 mod driver;
 mod mapping;
+mod nearness;
+mod partition;
 mod port;
 mod wire;
 
@@ -13,7 +15,11 @@ mod adapter;
 #[cfg(feature = "verbs")]
 mod explain;
 #[cfg(feature = "verbs")]
+mod landing;
+#[cfg(feature = "verbs")]
 mod link;
+#[cfg(feature = "verbs")]
+mod memlock;
 #[cfg(feature = "verbs")]
 mod offers;
 #[cfg(feature = "verbs")]

@@ -1,16 +1,14 @@
 //! One connection to a peer.
 
 use std::io;
-use std::sync::Arc;
 
-use tagwire_transport::internal::{OneSided, take_frame};
+use tagwire_transport::internal::take_frame;
 use tagwire_transport::{Frame, Header, Lifeline, LinkError, LinkId, Pace, Sent, Sink};
 
 use crate::adapter::Adapter;
-use crate::explain::locking;
 use crate::outbox::Outbox;
-use crate::reader::{Landing, Reader, Reads};
-use crate::sys::{Device, Path, Region};
+use crate::reader::{Reader, Reads};
+use crate::sys::Path;
 use crate::wire::Control;
 
 /// What one end of a link has done since it began.
@@ -28,7 +26,8 @@ pub struct Counters {
     pub offers: u64,
     /// Pulls and accesses to windows started.
     pub pulls: u64,
-    /// Offers and pulls that had to register their memory.
+    /// Registrations of memory that was not pinned: one for an offer, and one for each piece of
+    /// a pull.
     pub registrations: u64,
 }
 
@@ -60,8 +59,8 @@ pub(crate) struct Link {
     pub(crate) refused_len: Option<usize>,
     /// Without what the outbox and the reader count.
     pub(crate) counters: Counters,
-    /// Why memory could not be registered, the last time that happened.
-    pub(crate) complaint: Option<String>,
+    /// Whether it starts without a pair for reads.
+    pub(crate) rests: bool,
 }
 
 impl Link {
@@ -78,7 +77,7 @@ impl Link {
             has_refused: false,
             refused_len: None,
             counters: Counters::default(),
-            complaint: None,
+            rests: false,
         }
     }
 
@@ -177,27 +176,13 @@ impl Link {
         std::mem::take(&mut self.early).iter().all(|message| self.deliver(id, message, reads, sink))
     }
 
-    /// Registers memory for one pull.
-    pub(crate) fn register(&mut self, device: &Arc<Device>, local: OneSided) -> Option<Landing> {
-        let region = match local {
-            OneSided::Read(into) => Region::writable(device, into),
-            OneSided::Write(from) => Region::source(device, from),
-        };
-        self.counters.registrations += u64::from(region.is_ok());
-        region.map(Landing::Own).map_err(|error| self.complain(error)).ok()
-    }
-
-    #[cold]
-    pub(crate) fn complain(&mut self, error: io::Error) {
-        self.complaint = Some(locking("register its memory", error).to_string());
-    }
-
     pub(crate) fn totals(&self) -> Counters {
         Counters {
             work_requests: self.counters.work_requests
                 + self.outbox.requests
                 + self.reader.requests,
             doorbells: self.counters.doorbells + self.outbox.doorbells + self.reader.doorbells,
+            registrations: self.counters.registrations + self.reader.registrations,
             ..self.counters
         }
     }

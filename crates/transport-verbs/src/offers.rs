@@ -2,18 +2,18 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use slab::Slab;
 use tagwire_transport::{LinkId, Span};
 
 use crate::adapter::Adapter;
 use crate::sys::{Access, Binder, Device, Region, Window, Words};
-use crate::wire::{Remote, TICKETS, Terms};
+use crate::wire::{Remote, TICKETS, TICKETS_OFFSET, Terms};
 
-/// Below these sizes, copying through frames is expected to cost less than granting access.
+/// Below this size, copying through frames is expected to cost less than binding a window.
 const MIN_WINDOW_BYTES: usize = 32 << 10;
-const MIN_REGISTERED_BYTES: usize = 256 << 10;
+const FIRST_TICKET_WORD: u16 = TICKETS_OFFSET / size_of::<u32>() as u16;
 
 /// Dropping either kind ends the access.
 #[derive(Debug)]
@@ -40,22 +40,28 @@ pub(crate) struct Offers {
     standing: Slab<Standing>,
     tickets: Words,
     last_serial: u32,
+    register_from: usize,
 }
 
 impl Offers {
-    pub(crate) fn new(device: &Arc<Device>) -> io::Result<Self> {
+    pub(crate) fn new(device: &Arc<Device>, register_from: usize) -> io::Result<Self> {
         Ok(Self {
             binder: None,
             binder_tried: !device.has_windows(),
             spare_windows: Vec::new(),
             standing: Slab::new(),
-            tickets: Words::new(device, TICKETS, Access::RemoteRead)?,
+            tickets: Words::new(device, FIRST_TICKET_WORD + TICKETS, Access::RemoteRead)?,
             last_serial: 0,
+            register_from,
         })
     }
 
     pub(crate) fn tickets(&self) -> Remote {
-        self.tickets.region().remote()
+        self.tickets.region().remote().past(TICKETS_OFFSET.into())
+    }
+
+    fn ticket(&self, number: u16) -> &AtomicU32 {
+        self.tickets.get(FIRST_TICKET_WORD + number)
     }
 
     /// Grants access to `source`, which lies in `pinned` if that is given. Also says whether it
@@ -72,7 +78,7 @@ impl Offers {
         }
         let (remote, grant) = match pinned.and_then(|region| self.bind(region, source, adapter)) {
             Some((remote, window)) => (remote, Grant::Window(window)),
-            None if (MIN_REGISTERED_BYTES..1 << 48).contains(&source.len()) => {
+            None if (self.register_from.max(1)..1 << 48).contains(&source.len()) => {
                 let region = Region::readable(&adapter.device, source)?;
                 (region.remote(), Grant::Registration { _region: region })
             }
@@ -82,7 +88,7 @@ impl Offers {
         self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
         let serial = self.last_serial;
         let ticket = self.standing.insert(Standing { link, serial, grant }) as u16;
-        self.tickets.get(ticket).store(serial, SeqCst);
+        self.ticket(ticket).store(serial, SeqCst);
         Ok(Some((Terms { source: remote, len: source.len() as u64, ticket, serial }, registered)))
     }
 
@@ -125,7 +131,7 @@ impl Offers {
             return;
         }
         let offer = self.standing.remove(ticket.into());
-        self.tickets.get(ticket).store(0, SeqCst);
+        self.ticket(ticket).store(0, SeqCst);
         if let (Grant::Window(mut window), Some(binder)) = (offer.grant, &mut self.binder) {
             match binder.unbind(&mut window) {
                 Ok(()) => self.spare_windows.push(window),

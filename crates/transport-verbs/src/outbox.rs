@@ -270,8 +270,8 @@ impl Outbox {
     pub(crate) fn complete(&mut self, number: u32, sends: &mut Sends) {
         sends.outstanding -= number.wrapping_sub(self.completed);
         self.completed = number;
-        while let Some((_, buffer)) =
-            self.in_flight.pop_front_if(|(last, _)| number.wrapping_sub(*last) as i32 >= 0)
+        while self.in_flight.front().is_some_and(|(last, _)| number.wrapping_sub(*last) as i32 >= 0)
+            && let Some((_, buffer)) = self.in_flight.pop_front()
         {
             sends.pool.give(buffer);
         }

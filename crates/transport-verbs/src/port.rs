@@ -7,6 +7,8 @@ use std::net::Ipv6Addr;
 use tagwire_transport::SetupError;
 
 use crate::Config;
+use crate::nearness::{nearest, share_a_network};
+use crate::partition::Partition;
 
 /// The protocol that a GID speaks. The numbers travel in greetings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +49,11 @@ pub(crate) struct Port {
     /// Whether InfiniBand packets need a global header even within the subnet.
     pub(crate) needs_gid: bool,
     pub(crate) gids: Vec<Gid>,
+    pub(crate) partitions: u16,
+    /// What the administrator has set for the port's traffic, or 0.
+    pub(crate) traffic_class: u8,
+    /// The processors of the device's NUMA node.
+    pub(crate) near: Vec<usize>,
 }
 
 impl fmt::Display for Port {
@@ -61,6 +68,7 @@ pub(crate) struct Address {
     pub(crate) fabric: Fabric,
     pub(crate) gid: Ipv6Addr,
     pub(crate) lid: u16,
+    /// Peers of release 0.1.0 refuse one that differs from theirs.
     pub(crate) manager_lid: u16,
     pub(crate) needs_gid: bool,
     pub(crate) mtu: u32,
@@ -76,17 +84,16 @@ impl fmt::Display for Address {
 }
 
 impl Address {
-    /// Fails if the addresses alone show that no packet can get from one to the other.
+    /// Fails if the addresses alone show that no packet can get from one to the other. The rest is
+    /// for the proof: ports may know different subnet managers, and virtual ones share a LID.
     pub(crate) fn check_reaches(&self, peer: &Self) -> Result<(), SetupError> {
         let is_ipv4 = |address: &Self| address.gid.to_ipv4_mapped().is_some();
-        let subnet = |address: &Self| (address.gid.to_bits() >> 64, address.manager_lid);
+        let subnet = |address: &Self| address.gid.to_bits() >> 64;
         let obstacle = if self.fabric != peer.fabric {
             "they speak different protocols"
         } else if self.fabric == Fabric::RoceV2 && is_ipv4(self) != is_ipv4(peer) {
             "one uses IPv4 and the other IPv6"
-        } else if self.fabric == Fabric::InfiniBand
-            && (subnet(self) != subnet(peer) || self.lid == peer.lid && self.gid != peer.gid)
-        {
+        } else if self.fabric == Fabric::InfiniBand && subnet(self) != subnet(peer) {
             "they are in different subnets"
         } else {
             return Ok(());
@@ -104,12 +111,23 @@ pub(crate) struct Choice {
     pub(crate) port: Port,
     pub(crate) gid_index: u8,
     pub(crate) address: Address,
+    pub(crate) partition: Partition,
+    pub(crate) service_level: u8,
+    pub(crate) traffic_class: u8,
 }
 
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { port, gid_index, address } = self;
+        let Self { port, gid_index, address, partition, service_level, traffic_class } = self;
         write!(f, "{port} ({address}, GID index {gid_index}, MTU {}", address.mtu)?;
+        if *partition != Partition::DEFAULT {
+            write!(f, ", P_Key {:#06x}", partition.key)?;
+        }
+        for (name, value) in [("service level", service_level), ("traffic class", traffic_class)] {
+            if *value != 0 {
+                write!(f, ", {name} {value}")?;
+            }
+        }
         write!(f, ", {} Gb/s)", port.gigabits)
     }
 }
@@ -118,8 +136,17 @@ pub(crate) fn is_mtu(bytes: u32) -> bool {
     bytes.is_power_of_two() && (256..=4096).contains(&bytes)
 }
 
-/// Takes the fastest port that fits `config`, and among equals the first. Also gives its index.
-pub(crate) fn choose(ports: &[Port], config: &Config) -> Result<(usize, Choice), SetupError> {
+/// Takes the fastest port that fits `config`, and among equals on one network the nearest to
+/// `processor`. Also gives its index. The partition is left to the caller.
+pub(crate) fn choose(
+    ports: &[Port],
+    config: &Config,
+    processor: usize,
+) -> Result<(usize, Choice), SetupError> {
+    if config.service_level > 15 {
+        let reason = format!("{} is not a service level; use 0 to 15", config.service_level);
+        return Err(SetupError::new(reason));
+    }
     if let Some(mtu) = config.mtu.filter(|&mtu| !is_mtu(mtu)) {
         let reason = format!("{mtu} is not an RDMA MTU; use 256, 512, 1024, 2048 or 4096");
         return Err(SetupError::new(reason));
@@ -131,12 +158,23 @@ pub(crate) fn choose(ports: &[Port], config: &Config) -> Result<(usize, Choice),
             Err(reason) => refusals.push(format!("{port} {reason}")),
         }
     }
-    let best = usable.into_iter().min_by_key(|(_, choice)| Reverse(choice.port.gigabits));
-    best.ok_or_else(|| SetupError::new(format!("no usable RDMA port: {}", refusals.join("; "))))
+    let Some((_, first)) = usable.iter().min_by_key(|(_, it)| Reverse(it.port.gigabits)) else {
+        return Err(SetupError::new(format!("no usable RDMA port: {}", refusals.join("; "))));
+    };
+    let is_equal = |other: &Choice| {
+        let is_vouched_for = config.device.is_some() && other.port.device != first.port.device;
+        other.port.gigabits == first.port.gigabits
+            && (std::ptr::eq(first, other) || is_vouched_for || share_a_network(first, other))
+    };
+    let (indices, equals): (Vec<usize>, Vec<_>) =
+        usable.iter().filter(|(_, it)| is_equal(it)).map(|(index, it)| (*index, it)).unzip();
+    let at = nearest(&equals, processor);
+    Ok((indices[at], equals[at].clone()))
 }
 
 fn fit(port: &Port, config: &Config) -> Result<Choice, String> {
-    if config.device.as_ref().is_some_and(|name| !name.eq_ignore_ascii_case(&port.device)) {
+    let is_port = |name: &str| name.trim().eq_ignore_ascii_case(&port.device);
+    if config.device.as_ref().is_some_and(|names| !names.split(',').any(is_port)) {
         return Err(format!("is not on device {:?}", config.device.as_deref().unwrap_or("")));
     }
     if let Some(number) = config.port.filter(|&number| number != port.number) {
@@ -159,7 +197,14 @@ fn fit(port: &Port, config: &Config) -> Result<Choice, String> {
     };
     let Port { lid, manager_lid, needs_gid, .. } = *port;
     let address = Address { fabric: gid.fabric, gid: gid.value, lid, manager_lid, needs_gid, mtu };
-    Ok(Choice { port: port.clone(), gid_index: gid.index, address })
+    Ok(Choice {
+        port: port.clone(),
+        gid_index: gid.index,
+        address,
+        partition: Partition::DEFAULT,
+        service_level: config.service_level,
+        traffic_class: config.traffic_class.unwrap_or(port.traffic_class),
+    })
 }
 
 /// The least is the best: RoCE v2, then a routable address, then IPv4.
@@ -188,6 +233,9 @@ mod tests {
             gids: gids
                 .map(|(index, &(fabric, gid))| Gid { index, fabric, value: gid.parse().unwrap() })
                 .collect(),
+            partitions: 1,
+            traffic_class: 0,
+            near: Vec::new(),
         }
     }
 
@@ -205,7 +253,7 @@ mod tests {
     #[test]
     fn prefers_the_fastest_port_and_routable_roce_v2() {
         let _watchdog = tagwire_testkit::watchdog();
-        let chosen = |config| choose(&ports(), &config).unwrap().1.to_string();
+        let chosen = |config| choose(&ports(), &config, 0).unwrap().1.to_string();
         let best = "fast port 1 (RoCE v2 192.0.2.1, GID index 3, MTU 1024, 200 Gb/s)";
         assert_eq!(chosen(Config::new()), best);
         let asked = "slow port 1 (InfiniBand LID 5, GID index 0, MTU 512, 56 Gb/s)";
@@ -222,27 +270,52 @@ mod tests {
             (Config::new().gid_index(9), "no GID at index 9, only at [0, 1, 2, 3]"),
             (Config::new().mtu(1500), "1500 is not an RDMA MTU"),
             (Config::new().mtu(4096), "has an MTU of 1024"),
+            (Config::new().service_level(16), "16 is not a service level"),
         ] {
-            let error = choose(&ports(), &config).unwrap_err().to_string();
+            let error = choose(&ports(), &config, 0).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
     }
 
     #[test]
+    fn processors_share_out_the_adapters_that_are_near_them_and_on_one_network() {
+        let _watchdog = tagwire_testkit::watchdog();
+        // Two sockets with alternate numbers, two adapters on each, and a processor without any.
+        let chosen = |fabric, gid: fn(usize) -> String, config: Config| {
+            let ports = [0, 1, 2, 3].map(|at| Port {
+                near: crate::nearness::parse_processors(["0,2,4,6\n", "1,3,5,7-8\n"][at / 2]),
+                ..port(&format!("hca{at}"), 200, &[(fabric, &gid(at))])
+            });
+            [0, 2, 4, 1, 3, 8, 9].map(|processor| choose(&ports, &config, processor).unwrap().0)
+        };
+        let (spread, any) = ([0, 1, 0, 2, 3, 2, 1], Config::new);
+        assert_eq!(chosen(Fabric::InfiniBand, |at| format!("fe80::{at}"), any()), spread);
+        assert_eq!(chosen(Fabric::RoceV2, |at| format!("::ffff:192.0.2.{at}"), any()), spread);
+
+        let rails = |at| format!("::ffff:10.0.{at}.1");
+        assert_eq!(chosen(Fabric::RoceV2, rails, any()), [0; 7]);
+        assert_eq!(chosen(Fabric::RoceV2, |at| format!("fe80::{at}"), any()), [0; 7]);
+        assert_eq!(chosen(Fabric::InfiniBand, |at| format!("fe80:0:0:{at}::1"), any()), [0; 7]);
+        let listed = chosen(Fabric::RoceV2, rails, any().device("hca1, HCA2"));
+        assert_eq!(listed, [1, 1, 1, 2, 2, 2, 2]);
+    }
+
+    #[test]
     fn tells_networks_apart() {
         let _watchdog = tagwire_testkit::watchdog();
-        let address = |config| choose(&ports(), &config).unwrap().1.address;
+        let address = |config| choose(&ports(), &config, 0).unwrap().1.address;
         let roce = |index| address(Config::new().gid_index(index));
         let infiniband = address(Config::new().device("slow"));
         let neighbour = Address { lid: 6, gid: "fe80::3".parse().unwrap(), ..infiniband };
-        assert_eq!(infiniband.check_reaches(&neighbour), Ok(()));
+        for peer in [Address { manager_lid: 2, ..neighbour }, Address { lid: 5, ..neighbour }] {
+            assert_eq!(infiniband.check_reaches(&peer), Ok(()));
+        }
         assert_eq!(roce(3).check_reaches(&roce(3)), Ok(()));
         for (ours, theirs) in [
             (roce(3), roce(0)),
             (roce(3), roce(2)),
             (roce(3), infiniband),
-            (infiniband, Address { manager_lid: 2, ..neighbour }),
-            (infiniband, Address { lid: 5, ..neighbour }),
+            (infiniband, Address { gid: "fe80:0:0:1::3".parse().unwrap(), ..neighbour }),
         ] {
             assert!(ours.check_reaches(&theirs).is_err() && theirs.check_reaches(&ours).is_err());
         }

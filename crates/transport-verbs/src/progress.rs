@@ -82,6 +82,13 @@ impl Verbs {
             };
             if in_order { self.links.review(id) } else { self.reject(id) }
         }
+        // A long backlog, from more peers than the buffers cover, may have had senders refused.
+        let depth = self.adapter.inbox.depth;
+        if self.sweeps.entries >= depth / 2
+            && self.links.count * usize::from(self.adapter.window) > depth as usize
+        {
+            self.adapter.inbox.grow();
+        }
         if let Err(error) = self.adapter.inbox.refill() {
             self.fail_all(&format!("the shared receive queue ({error})"));
         }

@@ -1,8 +1,8 @@
 //! Pulls and accesses to windows, as RDMA reads and writes on a second queue pair.
 //!
-//! Reaching for a revoked offer or a freed window breaks that pair at both ends, and destroying it is the only way to
-//! stop a read. So it is expendable: the ends make a new one and trade [`Control`] frames over the
-//! link, and the pulls that were not to blame begin again.
+//! Reaching for a revoked offer or a freed window breaks that pair at both ends, and destroying it
+//! is the only way to stop a read. So it is expendable: the ends make a new one and trade
+//! [`Control`] frames over the link, and the pulls that were not to blame begin again.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,15 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use tagwire_transport::internal::OneSided;
-use tagwire_transport::{LinkId, PullId, SpanMut};
+use tagwire_transport::{LinkId, PullId};
 
-use crate::sys::{
-    Access, Buffer, CHAIN, Channel, Completions, Device, Pair, Path, Pool, Region, Request, Words,
-};
-use crate::wire::{Control, MESSAGE_BYTES, PairId, Remote, TICKETS, Terms};
+use crate::explain::locking;
+use crate::landing::{Hold, Landing, Landings, part};
+use crate::sys::{Access, CHAIN, Channel, Completions, Device, Pair, Path, Region, Request, Words};
+use crate::wire::{Control, PairId, Remote, TICKETS, Terms};
 
-/// Long enough to hide the cost of a request, short enough for `abandon` to wait for.
-const CHUNK: u32 = 1 << 20;
+/// The most pieces that one link has registered at a time.
+const MAX_PIECES: usize = 4;
 const QUEUE_DEPTH: u32 = 32;
 /// The most pulls, and the most reads, of all links together.
 const CAPACITY: u16 = 1024;
@@ -36,9 +36,7 @@ pub(crate) struct Reads {
     /// Where each pull's copy of its ticket lands. Reads whose data is of no use land behind them.
     stubs: Words,
     free_stubs: Vec<u16>,
-    /// For short accesses to windows. Made by the first.
-    bounce: Option<Pool>,
-    chunk: usize,
+    landings: Landings,
     pairs_made: u32,
     pub(crate) outstanding: u32,
     /// Those of `outstanding` whose pair is gone. The completion queue may still hold them.
@@ -51,54 +49,18 @@ impl Reads {
     pub(crate) fn new(
         device: &Arc<Device>,
         channel: &Arc<Channel>,
-        max_message: u32,
+        landings: Landings,
     ) -> io::Result<Self> {
         Ok(Self {
             completions: Completions::new(device, CAPACITY.into(), Some(channel))?,
             stubs: Words::new(device, CAPACITY + PROOF_WORDS, Access::LocalWrite)?,
             free_stubs: (0..CAPACITY).collect(),
-            bounce: None,
-            chunk: max_message.clamp(1, CHUNK) as usize,
+            landings,
             pairs_made: 0,
             outstanding: 0,
             orphaned: 0,
             finished: Vec::new(),
         })
-    }
-
-    /// A registered buffer that stands in for `local`, which costs less than registering that.
-    pub(crate) fn bounce(&mut self, device: &Arc<Device>, local: OneSided) -> Option<Landing> {
-        if local.span().len() > MESSAGE_BYTES {
-            return None;
-        }
-        if self.bounce.is_none() {
-            self.bounce = Pool::new(device).ok();
-        }
-        let mut buffer = self.bounce.as_mut()?.take()?;
-        if let OneSided::Write(source) = local {
-            buffer.append(source);
-        }
-        Some(Landing::Bounce(buffer))
-    }
-}
-
-/// The registration that a pull's local memory lies in.
-#[derive(Debug)]
-pub(crate) enum Landing {
-    Pinned(Arc<Region>),
-    /// Made for this pull, and held in place so that a pull does not allocate.
-    Own(Region),
-    /// The data passes through this.
-    Bounce(Buffer),
-}
-
-impl Landing {
-    fn region(&self) -> &Region {
-        match self {
-            Self::Pinned(region) => region,
-            Self::Own(region) => region,
-            Self::Bounce(buffer) => buffer.region(),
-        }
     }
 }
 
@@ -107,14 +69,15 @@ struct Pull {
     id: PullId,
     remote: Remote,
     local: OneSided,
-    region: Landing,
+    landing: Landing,
     /// For an offer: its terms, and where the copy of its ticket lands.
     check: Option<(Terms, u16)>,
-    /// A request for each chunk. Then a read of the ticket, which for a write only ensures that the
-    /// data has reached the peer's memory. A read from a window has none.
-    reads: usize,
+    /// The bytes for which requests were posted.
     posted: usize,
-    completed: usize,
+    /// Whether a read of the ticket is still to be posted behind them. For a write that only ensures
+    /// that the data has reached the peer's memory. A read from a window has none.
+    owes_last_read: bool,
+    outstanding: u32,
     attempts: u8,
     abandoned: bool,
 }
@@ -127,6 +90,8 @@ enum Stage {
     /// The peer's pair may not be connected yet.
     Connected,
     Ready,
+    /// Neither end has a pair, until one of them needs it.
+    Resting,
     /// One end could not make a pair, so data goes in frames for good.
     Stopped,
 }
@@ -143,7 +108,7 @@ pub(crate) enum Proof {
 
 #[derive(Debug, Default)]
 pub(crate) struct Reader {
-    // Declared first, so that reads stop before the pulls give up their regions.
+    // Declared first, so that reads stop before their memory is let go of.
     pair: Option<Pair>,
     link: LinkId,
     /// Tells this pair's completions from those of earlier ones.
@@ -154,11 +119,17 @@ pub(crate) struct Reader {
     peer: Option<(Path, Remote)>,
     /// In the order of their reads.
     pulls: VecDeque<Pull>,
+    /// One for each of the pulls' outstanding requests.
+    holds: VecDeque<Hold>,
+    pieces: usize,
     outstanding: u32,
     /// Frames that the link is to send for us.
     pub(crate) controls: VecDeque<Control>,
     pub(crate) requests: u64,
     pub(crate) doorbells: u64,
+    pub(crate) registrations: u64,
+    /// Why memory could not be registered, the last time that happened.
+    pub(crate) complaint: Option<String>,
 }
 
 impl Reader {
@@ -212,43 +183,61 @@ impl Reader {
         pair.connect(path, peer)
     }
 
+    /// Destroys the pair that set-up has proved. The peer must do the same.
+    pub(crate) fn rest(&mut self, reads: &mut Reads) {
+        if self.stage == Stage::Ready {
+            self.drop_pair(reads);
+            self.stage = Stage::Resting;
+        }
+    }
+
+    #[cold]
+    pub(crate) fn complain(&mut self, error: io::Error) {
+        self.complaint = Some(locking("register its memory", error).to_string());
+    }
+
     pub(crate) fn is_stopped(&self) -> bool {
         self.stage == Stage::Stopped
     }
 
     #[inline]
     pub(crate) fn has_work(&self) -> bool {
-        self.stage == Stage::Ready && self.pulls.back().is_some_and(|pull| pull.posted < pull.reads)
+        self.stage == Stage::Ready && self.pulls.back().is_some_and(Pull::has_more)
     }
 
-    /// Queues a pull into memory that lies in `region`, unless there are too many.
+    /// Queues a pull, which has `terms`, or an access to a window, unless there is no room for it.
+    /// Its `local` memory lies in `pinned` if that is given.
     pub(crate) fn add(
         &mut self,
         id: PullId,
-        terms: Terms,
-        into: SpanMut,
-        region: Landing,
-        shared: &mut Reads,
+        (remote, terms): (Remote, Option<Terms>),
+        local: OneSided,
+        pinned: Option<Arc<Region>>,
+        reads: &mut Reads,
     ) -> bool {
-        let Some(stub) = shared.free_stubs.pop() else { return false };
-        shared.stubs.get(stub).store(0, Relaxed);
-        let reads = into.len().div_ceil(shared.chunk) + 1;
-        let pull = Pull::new(id, terms.source, OneSided::Read(into), region, reads);
-        self.pulls.push_back(Pull { check: Some((terms, stub)), ..pull });
+        let landing = reads.landings.choose(local.span().len(), pinned);
+        let Ok(landing) = landing.map_err(|error| self.complain(error)) else { return false };
+        let check = terms.and_then(|terms| Some((terms, reads.free_stubs.pop()?)));
+        if terms.is_some() && check.is_none() {
+            return false;
+        }
+        let pull = Pull {
+            id,
+            remote,
+            local,
+            landing,
+            check,
+            posted: 0,
+            owes_last_read: false,
+            outstanding: 0,
+            attempts: 1,
+            abandoned: false,
+        };
+        self.pulls.push_back(pull.begin(reads));
+        if self.stage == Stage::Resting {
+            self.renew(false, reads);
+        }
         true
-    }
-
-    /// Queues an access to a window.
-    pub(crate) fn add_access(
-        &mut self,
-        id: PullId,
-        (remote, local): (Remote, OneSided),
-        region: Landing,
-        shared: &Reads,
-    ) {
-        let is_write = matches!(local, OneSided::Write(_));
-        let reads = local.span().len().div_ceil(shared.chunk) + usize::from(is_write);
-        self.pulls.push_back(Pull::new(id, remote, local, region, reads));
     }
 
     /// Posts as many reads as there is room for.
@@ -259,26 +248,63 @@ impl Reader {
     }
 
     fn try_post(&mut self, reads: &mut Reads) -> io::Result<()> {
-        let (Some(pair), Some((_, tickets))) = (&self.pair, self.peer) else { return Ok(()) };
-        let name = self.name();
-        // Each pull that was passed over has a request outstanding, so there are few.
-        for pull in &mut self.pulls {
-            while pull.posted < pull.reads {
-                let shared_room = u32::from(CAPACITY) - reads.outstanding;
-                let room = shared_room.min(QUEUE_DEPTH - self.outstanding) as usize;
-                let (first, count) = (pull.posted, room.min(CHAIN).min(pull.reads - pull.posted));
-                if count == 0 {
-                    return Ok(());
-                }
-                pull.posted += count;
-                self.outstanding += count as u32;
-                reads.outstanding += count as u32;
-                self.requests += count as u64;
-                self.doorbells += 1;
-                pair.post(count, |at| pull.request(first + at, tickets, reads).named(name, true))?;
+        // Each pull that is passed over has a request outstanding, so there are few.
+        while let Some(at) = self.pulls.iter().position(Pull::has_more) {
+            let (mut chain, mut count, pieces) = ([Request::probe(); CHAIN], 0, self.pieces);
+            // A piece leaves before the next is registered.
+            while count < CHAIN
+                && self.pieces == pieces
+                && let Some(request) = self.next_request(at, reads)
+            {
+                chain[count] = request.named(self.name(), true);
+                count += 1;
             }
+            let Some(pair) = self.pair.as_ref().filter(|_| count > 0) else { break };
+            self.requests += count as u64;
+            self.doorbells += 1;
+            pair.post(count, |at| chain[at])?;
         }
         Ok(())
+    }
+
+    /// The next request of a pull, if it has one and there is room. It counts as outstanding.
+    fn next_request(&mut self, at: usize, reads: &mut Reads) -> Option<Request> {
+        let (pull, (_, tickets)) = (&mut self.pulls[at], self.peer?);
+        let has_room = self.outstanding < QUEUE_DEPTH && reads.outstanding < CAPACITY.into();
+        if !has_room || !pull.has_more() {
+            return None;
+        }
+        let rest = part(pull.local, pull.posted, usize::MAX);
+        let (request, hold) = if rest.span().is_empty() {
+            pull.owes_last_read = false;
+            let (ticket, stub) = pull.check.map_or((0, CAPACITY), |(it, stub)| (it.ticket, stub));
+            let ticket = tickets.past(usize::from(ticket) * size_of::<u32>());
+            (Request::read(ticket, reads.stubs.span(stub, 1), reads.stubs.region()), Hold::Nothing)
+        } else if matches!(pull.landing, Landing::Pieces) && self.pieces == MAX_PIECES {
+            return None;
+        } else {
+            match reads.landings.request(&pull.landing, rest, pull.remote.past(pull.posted)) {
+                Ok(made) => {
+                    let (request, hold, len) = made?;
+                    pull.posted += len;
+                    (request, hold)
+                }
+                Err(error) => {
+                    pull.landing = Landing::Bounce;
+                    self.complain(error);
+                    return self.next_request(at, reads);
+                }
+            }
+        };
+        if matches!(hold, Hold::Piece { .. }) {
+            self.pieces += 1;
+            self.registrations += 1;
+        }
+        self.holds.push_back(hold);
+        pull.outstanding += 1;
+        self.outstanding += 1;
+        reads.outstanding += 1;
+        Some(request)
     }
 
     /// Takes a completion of the pair that had `generation`.
@@ -296,11 +322,14 @@ impl Reader {
         }
         self.outstanding -= 1;
         reads.outstanding -= 1;
-        let done = self.pulls.pop_front_if(|pull| {
-            pull.completed += 1;
-            pull.completed == pull.reads
-        });
-        if let Some(pull) = done {
+        let Some((pull, hold)) = self.pulls.front_mut().zip(self.holds.pop_front()) else { return };
+        pull.outstanding -= 1;
+        self.pieces -= usize::from(matches!(hold, Hold::Piece { .. }));
+        reads.landings.release(hold, !pull.abandoned);
+        if pull.outstanding == 0
+            && !pull.has_more()
+            && let Some(pull) = self.pulls.pop_front()
+        {
             let stands =
                 |(terms, stub): (Terms, u16)| reads.stubs.get(stub).load(Acquire) == terms.serial;
             let stood = pull.check.is_none_or(stands);
@@ -312,8 +341,8 @@ impl Reader {
     pub(crate) fn abandon(&mut self, id: PullId, reads: &mut Reads) {
         let Some(at) = self.pulls.iter().position(|pull| pull.id == id) else { return };
         let pull = &mut self.pulls[at];
-        (pull.abandoned, pull.reads) = (true, pull.posted);
-        if pull.completed == pull.posted
+        pull.abandoned = true;
+        if pull.outstanding == 0
             && let Some(pull) = self.pulls.remove(at)
         {
             pull.finish(self.link, false, reads);
@@ -324,7 +353,7 @@ impl Reader {
         self.pulls.iter().any(|pull| pull.id == id)
     }
 
-    /// Replaces the pair, which is ready. The oldest pull fails if it is `to_blame`.
+    /// Replaces the pair, which is ready or resting. The oldest pull fails if it is `to_blame`.
     #[cold]
     pub(crate) fn renew(&mut self, to_blame: bool, reads: &mut Reads) {
         self.drop_pair(reads);
@@ -333,8 +362,7 @@ impl Reader {
             if at == 0 && to_blame || pull.abandoned || pull.attempts > ATTEMPTS {
                 pull.finish(self.link, false, reads);
             } else {
-                pull.check.iter().for_each(|&(_, stub)| reads.stubs.get(stub).store(0, Relaxed));
-                self.pulls.push_back(Pull { posted: 0, completed: 0, ..pull });
+                self.pulls.push_back(pull.begin(reads));
             }
         }
         match self.make_pair(reads) {
@@ -346,7 +374,7 @@ impl Reader {
     /// Acts on the peer's frame. Returns whether a correct peer could have sent it.
     #[cold]
     pub(crate) fn obey(&mut self, control: Control, reads: &mut Reads) -> bool {
-        if matches!((control, self.stage), (Control::Renew(_), Stage::Ready)) {
+        if matches!((control, self.stage), (Control::Renew(_), Stage::Ready | Stage::Resting)) {
             self.renew(false, reads);
         }
         match (control, self.stage) {
@@ -378,7 +406,8 @@ impl Reader {
     }
 
     fn drop_pair(&mut self, reads: &mut Reads) {
-        self.pair = None;
+        (self.pair, self.pieces) = (None, 0);
+        self.holds.drain(..).for_each(|hold| reads.landings.release(hold, false));
         reads.orphaned += std::mem::take(&mut self.outstanding);
     }
 }
@@ -393,42 +422,20 @@ pub(crate) enum Outcome {
 }
 
 impl Pull {
-    fn new(id: PullId, remote: Remote, local: OneSided, region: Landing, reads: usize) -> Self {
-        let (check, posted, completed, attempts, abandoned) = (None, 0, 0, 1, false);
-        Self { id, remote, local, region, check, reads, posted, completed, attempts, abandoned }
+    /// Goes back to the first byte.
+    fn begin(self, shared: &Reads) -> Self {
+        self.check.iter().for_each(|&(_, stub)| shared.stubs.get(stub).store(0, Relaxed));
+        let owes_last_read = self.check.is_some() || matches!(self.local, OneSided::Write(_));
+        Self { posted: 0, owes_last_read, outstanding: 0, ..self }
     }
 
-    fn request(&self, index: usize, tickets: Remote, shared: &Reads) -> Request {
-        let (offset, len) = (index * shared.chunk, self.local.span().len());
-        if offset >= len {
-            let (ticket, stub) = self.check.map_or((0, CAPACITY), |(it, stub)| (it.ticket, stub));
-            let ticket = tickets.past(usize::from(ticket) * size_of::<u32>());
-            return Request::read(ticket, shared.stubs.span(stub, 1), shared.stubs.region());
-        }
-        let (remote, region) = (self.remote.past(offset), self.region.region());
-        let local = match (&self.region, self.local) {
-            (Landing::Bounce(it), OneSided::Read(_)) => OneSided::Read(it.span().take(len)),
-            (Landing::Bounce(it), OneSided::Write(_)) => {
-                OneSided::Write(it.span().view().take(len))
-            }
-            (_, local) => local,
-        };
-        match local {
-            OneSided::Read(it) => Request::read(remote, it.skip(offset).take(shared.chunk), region),
-            OneSided::Write(it) => {
-                Request::write(remote, it.skip(offset).take(shared.chunk), region)
-            }
-        }
+    #[inline]
+    fn has_more(&self) -> bool {
+        !self.abandoned && (self.owes_last_read || self.posted < self.local.span().len())
     }
 
     fn finish(self, link: LinkId, complete: bool, shared: &mut Reads) {
         shared.free_stubs.extend(self.check.map(|(_, stub)| stub));
-        if let (Landing::Bounce(buffer), Some(pool)) = (self.region, &mut shared.bounce) {
-            if let (OneSided::Read(into), true) = (self.local, complete && !self.abandoned) {
-                into.fill_from(buffer.span().view());
-            }
-            pool.give(buffer);
-        }
         if !self.abandoned {
             shared.finished.push((link, self.id, complete));
         }

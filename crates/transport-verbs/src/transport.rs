@@ -17,7 +17,7 @@ use crate::offers::Offers;
 use crate::outbox::Outbox;
 use crate::pins::Pins;
 use crate::progress::{FLUSH_TIME, Retired, Sweeps, malformed};
-use crate::reader::{Landing, Proof, Reader};
+use crate::reader::{Proof, Reader};
 use crate::sys::{Batch, Region};
 use crate::wire::{Hello, MAX_24_BITS, MAX_BODY, PairId, Remote, Terms};
 
@@ -58,8 +58,8 @@ impl Verbs {
     /// is missing: a device, an active port, a GID or locked memory.
     pub fn new(watcher: Watcher, config: Config) -> Result<Self, SetupError> {
         let adapter = Adapter::open(&config)?;
-        let offers =
-            Offers::new(&adapter.device).map_err(|error| locking("register memory", error))?;
+        let offers = Offers::new(&adapter.device, config.register_from)
+            .map_err(|error| locking("register memory", error))?;
         let verbs = Self {
             links: Links::default(),
             retired: Vec::new(),
@@ -94,7 +94,7 @@ impl Verbs {
     }
 
     fn make_link(&mut self, id: LinkId) -> std::io::Result<(Link, PairId)> {
-        let window = self.adapter.window();
+        let window = self.adapter.window;
         let Adapter { sends, reads, inbox, receives, .. } = &mut self.adapter;
         let outbox = Outbox::new(id, window, sends, inbox, receives)?;
         let (reader, reads) = Reader::new(id, reads)?;
@@ -104,6 +104,26 @@ impl Verbs {
     fn can_transfer(&self, id: LinkId) -> bool {
         let is_able = |link: &Link| link.is_running() && !link.reader.is_stopped();
         !self.fork.is_inherited() && self.links.get(id).is_some_and(is_able)
+    }
+
+    /// Starts a pull, which has terms, or an access to a window.
+    fn transfer(
+        &mut self,
+        id: LinkId,
+        pull: PullId,
+        remote: (Remote, Option<Terms>),
+        local: OneSided,
+    ) -> bool {
+        let is_able = self.can_transfer(id);
+        let Some(link) = self.links.get_mut(id).filter(|_| is_able) else { return false };
+        let (pinned, reads) = (self.pins.covering(local.span()), &mut self.adapter.reads);
+        if !link.reader.add(pull, remote, local, pinned, reads) {
+            return false;
+        }
+        link.counters.pulls += 1;
+        link.reader.post(reads);
+        self.links.review(id);
+        true
     }
 }
 
@@ -123,7 +143,7 @@ impl Transport for Verbs {
         let hello = Hello {
             address: self.adapter.choice.address,
             link: id,
-            window: self.adapter.window(),
+            window: self.adapter.window,
             reads_served: self.adapter.reads_served(),
             frames: link.outbox.pair.id,
             reads,
@@ -150,7 +170,7 @@ impl Transport for Verbs {
                     hello.address
                 ))
             })?;
-        link.path = Some(path);
+        (link.path, link.rests) = (Some(path), hello.rests_with(id));
         Ok(())
     }
 
@@ -186,6 +206,9 @@ impl Transport for Verbs {
         let link = self.links.get_mut(id).filter(is_joined).ok_or_else(out_of_turn)?;
         let lifeline = Lifeline::new(lifeline, &self.watcher, id.0.into(), self.peer_timeout)?;
         (link.lifeline, link.state) = (Some(lifeline), State::Running);
+        if link.rests {
+            link.reader.rest(&mut self.adapter.reads);
+        }
         if link.garbled {
             self.fail(id, malformed());
         }
@@ -337,7 +360,7 @@ impl Transport for Verbs {
         }
         let made = self.offers.make(id, source, self.pins.covering(source), &self.adapter);
         let link = self.links.get_mut(id)?;
-        let (terms, registered) = made.map_err(|error| link.complain(error)).ok()??;
+        let (terms, registered) = made.map_err(|error| link.reader.complain(error)).ok()??;
         link.counters.offers += 1;
         if registered {
             link.counters.registrations += 1;
@@ -356,21 +379,8 @@ impl Transport for Verbs {
     }
 
     fn pull(&mut self, id: LinkId, pull: PullId, offer: Offer, into: SpanMut) -> bool {
-        let fits = |terms: &Terms| into.len() as u64 <= terms.len && self.can_transfer(id);
-        let (Some(terms), Some(link)) = (Terms::decode(offer).filter(fits), self.links.get_mut(id))
-        else {
-            return false;
-        };
-        let region = (self.pins.covering(into.view()).map(Landing::Pinned))
-            .or_else(|| link.register(&self.adapter.device, OneSided::Read(into)));
-        let reads = &mut self.adapter.reads;
-        if !region.is_some_and(|region| link.reader.add(pull, terms, into, region, reads)) {
-            return false;
-        }
-        link.counters.pulls += 1;
-        link.reader.post(reads);
-        self.links.review(id);
-        true
+        let terms = Terms::decode(offer).filter(|terms| into.len() as u64 <= terms.len);
+        terms.is_some_and(|it| self.transfer(id, pull, (it.source, Some(it)), OneSided::Read(into)))
     }
 
     fn abandon(&mut self, id: LinkId, pull: PullId) {
@@ -394,7 +404,7 @@ impl Transport for Verbs {
         if memory.is_empty() || self.fork.is_inherited() {
             return None;
         }
-        Region::bindable(&self.adapter.device, memory).ok().map(|region| self.pins.add(region))
+        self.pins.add(&self.adapter.device, memory)
     }
 
     fn reach(&self, id: LinkId) -> Reach {
@@ -408,18 +418,8 @@ impl Transport for Verbs {
     }
 
     fn access(&mut self, id: LinkId, pull: PullId, at: (Offer, usize), local: OneSided) -> bool {
-        let window = Remote::decode_window(at.0).filter(|_| self.can_transfer(id));
-        let (Some(window), Some(link)) = (window, self.links.get_mut(id)) else { return false };
-        let Adapter { device, reads, .. } = &mut self.adapter;
-        let region = (self.pins.covering(local.span()).map(Landing::Pinned))
-            .or_else(|| reads.bounce(device, local))
-            .or_else(|| link.register(device, local));
-        let Some(region) = region else { return false };
-        link.reader.add_access(pull, (window.past(at.1), local), region, reads);
-        link.counters.pulls += 1;
-        link.reader.post(reads);
-        self.links.review(id);
-        true
+        let window = Remote::decode_window(at.0);
+        window.is_some_and(|window| self.transfer(id, pull, (window.past(at.1), None), local))
     }
 
     fn describe(&self, id: LinkId) -> Option<String> {
@@ -436,7 +436,7 @@ impl Transport for Verbs {
         if link.is_running() && link.reader.is_stopped() {
             text += "; no queue pair for reads, so large messages are copied";
         }
-        if let Some(complaint) = &link.complaint {
+        if let Some(complaint) = &link.reader.complaint {
             text += &format!("; a large message was copied: {complaint}");
         }
         Some(text)

@@ -119,7 +119,20 @@ struct RawHello {
     tickets_key: U32,
 }
 
+/// Where a table of tickets starts within its page, if its owner can [rest](Hello::rests_with) a
+/// pair. The greeting has no room for feature bits, and in release 0.1.0 the table starts a page.
+pub(crate) const TICKETS_OFFSET: u16 = 64;
+/// Links with lower numbers at both ends keep their pairs for reads.
+const FIRST_RESTING_LINK: u32 = 64;
+
 impl Hello {
+    /// Whether both ends of our link `own` destroy their pairs for reads when it starts, and make
+    /// them again with [`Control::Renew`] when one is first needed.
+    pub(crate) fn rests_with(&self, own: LinkId) -> bool {
+        self.tickets.address & u64::from(TICKETS_OFFSET) != 0
+            && own.0.max(self.link.0) >= FIRST_RESTING_LINK
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let raw = RawHello {
             magic: MAGIC,
@@ -260,6 +273,18 @@ mod tests {
         };
         assert_eq!(hello.encode(), GREETING);
         assert_eq!(Hello::decode(GREETING), Ok(hello));
+    }
+
+    #[test]
+    fn only_later_links_rest_and_none_with_the_first_release() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let rests = |address, own, theirs| {
+            let tickets = Remote { address, key: 9 };
+            let hello = Hello { tickets, link: LinkId(theirs), ..Hello::decode(GREETING).unwrap() };
+            hello.rests_with(LinkId(own))
+        };
+        assert!(rests(0x7040, 64, 0) && rests(0x7040, 0, 64));
+        assert!(!rests(0x7040, 63, 63) && !rests(0x7000, 64, 64));
     }
 
     #[test]

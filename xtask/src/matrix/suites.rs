@@ -47,9 +47,9 @@ pub(super) struct Suite {
 }
 
 impl Suite {
-    /// The fault scenarios take minutes in the guest, and psm shares its code with psm2.
+    /// The others take minutes in the guest, and psm shares its code with psm2.
     pub(super) fn is_for_ci(&self) -> bool {
-        self.binary != FAULTS || self.transport == Transport::Psm2
+        self.arguments != THOUSAND && (self.binary != FAULTS || self.transport == Transport::Psm2)
     }
 }
 
@@ -74,6 +74,9 @@ const NAPS: &str = "--skip a_waiting_future_is_not_polled --skip idle_threads_sl
 
 /// A scenario says so if it does not fit. Among the hazards is a transfer beyond 4 GiB already.
 const SCENARIOS: &str = "--nocapture --skip lengths_beyond_31_and_32_bits";
+
+/// The long form of one of the tests of registrations.
+const THOUSAND: &str = "--ignored --nocapture a_thousand_times";
 
 #[rustfmt::skip]
 pub(super) const SUITES: &[Suite] = {
@@ -101,6 +104,8 @@ pub(super) const SUITES: &[Suite] = {
         suite(Verbs, "messaging", MESSAGING, "", TwoHosts),
         suite(Verbs, "fault scenarios", FAULTS, SCENARIOS, Rig),
         suite(Verbs, "selection, outages", NETWORKS, "--ignored verbs::", Rig),
+        suite(Verbs, "registrations", NETWORKS, "--ignored registration:: --skip a_thousand_times", Rig),
+        suite(Verbs, "1,000 large sends", NETWORKS, THOUSAND, Rig),
     ]
 };
 

@@ -116,7 +116,7 @@ impl Pool {
     #[cold]
     fn grow(&mut self) -> io::Result<()> {
         let len = Self::SLAB * MESSAGE_BYTES;
-        let pages = Arc::new(Pages::new(&self.device, len, Access::LocalWrite)?);
+        let pages = Arc::new(Pages::new(&self.device, len, Access::Messages)?);
         let buffer = |offset| Buffer { pages: Arc::clone(&pages), offset, len: 0 };
         self.free.extend((0..len as u32).step_by(MESSAGE_BYTES).map(buffer));
         self.slabs_made += 1;
@@ -128,14 +128,18 @@ impl Pool {
 #[derive(Debug)]
 pub(super) struct SharedQueue {
     pub(super) raw: Owned<ffi::ibv_srq>,
-    pages: Pages,
 }
 
 /// The shared receive queue and its buffers. A work request's id is the index of its buffer.
 #[derive(Debug)]
 pub(crate) struct Inbox {
     pub(super) queue: Arc<SharedQueue>,
+    /// Each has 2^`slab_bits` buffers.
+    slabs: Vec<Pages>,
+    slab_bits: u32,
+    /// How many buffers it has, and how many it may come to have.
     pub(crate) depth: u32,
+    most: u32,
     spent: Vec<u64>,
 }
 
@@ -144,10 +148,10 @@ impl Inbox {
     const REFILL: usize = 8;
     pub(crate) const MIN_DEPTH: u32 = 4 * Self::REFILL as u32;
 
-    pub(crate) fn new(device: &Arc<Device>, depth: u32) -> io::Result<Self> {
-        let pages = Pages::new(device, depth as usize * MESSAGE_BYTES, Access::LocalWrite)?;
+    /// Starts with `depth` buffers, a power of two, and may grow by as many at a time up to `most`.
+    pub(crate) fn new(device: &Arc<Device>, depth: u32, most: u32) -> io::Result<Self> {
         let mut wanted = ffi::ibv_srq_init_attr::default();
-        (wanted.attr.max_wr, wanted.attr.max_sge) = (depth, 1);
+        (wanted.attr.max_wr, wanted.attr.max_sge) = (most, 1);
         // SAFETY: the domain is alive, and the queue keeps it so.
         let raw = unsafe {
             Owned::new(
@@ -156,10 +160,29 @@ impl Inbox {
                 ffi::ibv_destroy_srq,
             )
         }?;
-        let queue = Arc::new(SharedQueue { raw, pages });
-        let mut inbox = Self { queue, depth, spent: (0..depth.into()).collect() };
+        let (queue, slab_bits) = (Arc::new(SharedQueue { raw }), depth.ilog2());
+        let mut inbox =
+            Self { queue, slabs: Vec::new(), slab_bits, depth: 0, most, spent: Vec::new() };
+        inbox.add_slab()?;
         inbox.refill()?;
         Ok(inbox)
+    }
+
+    /// Adds buffers for the next [`Inbox::refill`], if it may.
+    #[cold]
+    pub(crate) fn grow(&mut self) {
+        if self.depth + (1 << self.slab_bits) <= self.most && self.add_slab().is_err() {
+            self.most = self.depth;
+        }
+    }
+
+    fn add_slab(&mut self) -> io::Result<()> {
+        let len = MESSAGE_BYTES << self.slab_bits;
+        self.slabs.push(Pages::new(&self.queue.raw.device, len, Access::Messages)?);
+        let first = self.depth;
+        self.depth += 1 << self.slab_bits;
+        self.spent.extend(u64::from(first)..self.depth.into());
+        Ok(())
     }
 
     /// The message that `completion` announces, which must be an entry of this queue that has not
@@ -167,12 +190,11 @@ impl Inbox {
     #[inline]
     pub(crate) fn open(&mut self, completion: &ffi::ibv_wc) -> &[u8] {
         let index = completion.wr_id();
-        assert!(index < self.depth.into());
         self.spent.push(index);
         let len = if completion.is_valid() { completion.len().min(MESSAGE_BYTES) } else { 0 };
         // SAFETY: the buffer lies within the pages. The adapter has finished with it, and gets it
         // back only from `refill`, which cannot run while the slice is borrowed.
-        unsafe { slice::from_raw_parts(self.buffer(index), len) }
+        unsafe { slice::from_raw_parts(self.buffer(index).0, len) }
     }
 
     #[inline]
@@ -186,12 +208,14 @@ impl Inbox {
 
     fn post(&mut self, indices: [u64; Self::REFILL]) -> io::Result<()> {
         let post = provided(self.queue.raw.device.ops().post_srq_recv)?;
-        let (length, lkey) = (MESSAGE_BYTES as u32, self.queue.pages.region.local_key);
-        let mut elements =
-            indices.map(|index| ffi::ibv_sge { addr: self.buffer(index) as u64, length, lkey });
+        let mut elements = indices.map(|index| {
+            let (start, lkey) = self.buffer(index);
+            ffi::ibv_sge { addr: start as u64, length: MESSAGE_BYTES as u32, lkey }
+        });
         let mut requests = [ffi::ibv_recv_wr::default(); Self::REFILL];
         let (requests, elements) = (requests.as_mut_ptr(), elements.as_mut_ptr());
-        // SAFETY: both arrays have an entry for each index, and the queue owns the buffers.
+        // SAFETY: both arrays have an entry for each index, and the adapter loses its access to
+        // the buffers before they go.
         unsafe {
             for (at, wr_id) in indices.into_iter().enumerate() {
                 let next =
@@ -203,8 +227,11 @@ impl Inbox {
         }
     }
 
+    /// Its start and its key.
     #[inline]
-    fn buffer(&self, index: u64) -> *mut u8 {
-        self.queue.pages.start().wrapping_add(index as usize * MESSAGE_BYTES)
+    fn buffer(&self, index: u64) -> (*mut u8, u32) {
+        let slab = &self.slabs[(index >> self.slab_bits) as usize];
+        let within = index as usize & ((1 << self.slab_bits) - 1);
+        (slab.start().wrapping_add(within * MESSAGE_BYTES), slab.region.local_key)
     }
 }

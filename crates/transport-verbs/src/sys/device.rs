@@ -1,15 +1,17 @@
 //! An open device with its protection domain.
 
 use std::ffi::CStr;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::{fs, io};
 
 use ibverbs_sys as ffi;
 use tagwire_transport::ForkGuard;
 
-use super::{check, made};
+use super::{Window, check, made};
+use crate::nearness::parse_processors;
+use crate::partition::Partition;
 use crate::port::{Fabric, Gid, Port};
 
 /// `IBV_QPF_GRH_REQUIRED`, a port flag without a binding.
@@ -21,7 +23,11 @@ pub(crate) struct Device {
     pub(super) domain: *mut ffi::ibv_pd,
     pub(crate) limits: ffi::ibv_device_attr,
     pub(crate) fork: ForkGuard,
+    pub(super) relaxed_ordering: bool,
+    has_windows: OnceLock<bool>,
     name: String,
+    /// Its folder in sysfs.
+    folder: String,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -44,24 +50,34 @@ pub(crate) enum Happening {
 }
 
 impl Device {
-    pub(crate) fn open(name: &CStr) -> io::Result<Arc<Self>> {
+    pub(crate) fn open(name: &CStr, relaxed_ordering: bool) -> io::Result<Arc<Self>> {
         let context = open_context(name)?;
         let mut device = Self {
             context,
             domain: ptr::null_mut(),
             limits: ffi::ibv_device_attr::default(),
             fork: ForkGuard::new(),
+            relaxed_ordering,
+            has_windows: OnceLock::new(),
             name: name.to_string_lossy().into_owned(),
+            folder: String::new(),
         };
-        // SAFETY: the context is open, and its device lasts as long.
+        // SAFETY: the context is open, and its device, whose path ends with a null, lasts as long.
         let transport = unsafe {
             check(ffi::ibv_query_device(context.as_ptr(), &mut device.limits))?;
             device.domain = made(ffi::ibv_alloc_pd(context.as_ptr()))?.as_ptr();
-            (*(*context.as_ptr()).device).transport_type
+            let listed = &*(*context.as_ptr()).device;
+            device.folder = CStr::from_ptr(listed.ibdev_path.as_ptr()).to_string_lossy().into();
+            listed.transport_type
         };
-        if transport != ffi::IBV_TRANSPORT_IB || device.limits.max_srq == 0 {
-            let reason = "it is not an InfiniBand or RoCE device with shared receive queues";
-            return Err(io::Error::other(reason));
+        if transport != ffi::IBV_TRANSPORT_IB {
+            return Err(io::Error::other("it is not an InfiniBand or RoCE device"));
+        }
+        if device.limits.max_srq == 0 {
+            return Err(io::Error::other(
+                "it has no shared receive queue, which tagwire needs (Intel's E810 has none); use \
+                 another adapter, or TCP on this one",
+            ));
         }
         rustix::io::ioctl_fionbio(&device, true)?;
         Ok(Arc::new(device))
@@ -73,9 +89,9 @@ impl Device {
         unsafe { &(*self.context.as_ptr()).ops }
     }
 
-    /// Whether the device has memory windows of type 1.
-    pub(crate) fn has_windows(&self) -> bool {
-        self.limits.device_cap_flags & ffi::IBV_DEVICE_MEM_WINDOW != 0
+    /// Whether the device has memory windows of type 1. Broadcom's has the flag and none of them.
+    pub(crate) fn has_windows(self: &Arc<Self>) -> bool {
+        *self.has_windows.get_or_init(|| Window::new(self).is_ok())
     }
 
     pub(crate) fn ports(&self) -> io::Result<Vec<Port>> {
@@ -102,7 +118,31 @@ impl Device {
                 .take(port.gid_tbl_len as usize)
                 .filter_map(|index| self.gid(number, index))
                 .collect(),
+            partitions: port.pkey_tbl_len,
+            traffic_class: self.traffic_class(number).unwrap_or(0),
+            near: parse_processors(&self.attribute("device/local_cpulist")),
         })
+    }
+
+    /// The port's P_Key table. Each entry costs a file read.
+    pub(crate) fn partitions(&self, port: &Port) -> impl Iterator<Item = Partition> {
+        (0..port.partitions).filter_map(|index| {
+            let (context, mut key) = (self.context.as_ptr(), 0);
+            // SAFETY: the context is open.
+            let code = unsafe { ffi::ibv_query_pkey(context, port.number, index.into(), &mut key) };
+            (code == 0).then_some(Partition { index, key: u16::from_be(key) })
+        })
+    }
+
+    /// Where NVIDIA's driver keeps the class of a lossless RoCE network.
+    fn traffic_class(&self, port: u8) -> Option<u8> {
+        let text = self.attribute(&format!("tc/{port}/traffic_class"));
+        text.lines().next()?.strip_prefix("Global tclass=")?.trim().parse().ok()
+    }
+
+    /// Empty if the driver has no such file.
+    fn attribute(&self, name: &str) -> String {
+        fs::read_to_string(format!("{}/{name}", self.folder)).unwrap_or_default()
     }
 
     fn gid(&self, port: u8, index: u8) -> Option<Gid> {

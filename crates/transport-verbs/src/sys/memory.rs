@@ -15,6 +15,8 @@ use crate::wire::Remote;
 /// What the adapter may do with memory of our own, beyond reading it for us.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Access {
+    /// Write messages, which are looked at only after their completions.
+    Messages,
     LocalWrite,
     RemoteRead,
 }
@@ -32,23 +34,23 @@ pub(crate) struct Region {
 impl Region {
     /// Lets peers read exactly `source`.
     pub(crate) fn readable(device: &Arc<Device>, source: Span) -> io::Result<Self> {
-        Self::new(device, source.as_ptr().cast_mut(), source.len(), flags::IBV_ACCESS_REMOTE_READ)
+        Self::for_data(device, source, flags::IBV_ACCESS_REMOTE_READ)
     }
 
     /// Lets our own reads land in `memory`. Peers get no access.
     pub(crate) fn writable(device: &Arc<Device>, memory: SpanMut) -> io::Result<Self> {
-        Self::new(device, memory.as_mut_ptr(), memory.len(), flags::IBV_ACCESS_LOCAL_WRITE)
+        Self::for_data(device, memory.view(), flags::IBV_ACCESS_LOCAL_WRITE)
     }
 
     /// Like [`Region::writable`], and windows may be bound to it if the device has them.
     pub(crate) fn bindable(device: &Arc<Device>, memory: SpanMut) -> io::Result<Self> {
         let bind = if device.has_windows() { flags::IBV_ACCESS_MW_BIND } else { flags(0) };
-        Self::new(device, memory.as_mut_ptr(), memory.len(), flags::IBV_ACCESS_LOCAL_WRITE | bind)
+        Self::for_data(device, memory.view(), flags::IBV_ACCESS_LOCAL_WRITE | bind)
     }
 
     /// Lets our own writes take their data from `source`. Peers get no access.
     pub(crate) fn source(device: &Arc<Device>, source: Span) -> io::Result<Self> {
-        Self::new(device, source.as_ptr().cast_mut(), source.len(), flags(0))
+        Self::for_data(device, source, flags(0))
     }
 
     /// Opens a window to peers. Adapters soon reuse a key, and the system an address, so peers know
@@ -73,6 +75,10 @@ impl Region {
         };
         let key = region.remote_key;
         Ok((region, Remote { address, key }))
+    }
+
+    fn for_data(device: &Arc<Device>, data: Span, access: flags) -> io::Result<Self> {
+        Self::new(device, data.as_ptr().cast_mut(), data.len(), access | any_order(device))
     }
 
     fn new(device: &Arc<Device>, start: *mut u8, len: usize, access: flags) -> io::Result<Self> {
@@ -101,6 +107,12 @@ impl Region {
     }
 }
 
+/// For memory that nothing looks at before a completion, which no earlier write passes. The library
+/// and the drivers ignore the flag where it is not supported.
+fn any_order(device: &Device) -> flags {
+    if device.relaxed_ordering { flags::IBV_ACCESS_RELAXED_ORDERING } else { flags(0) }
+}
+
 /// Zeroed, registered pages of our own.
 #[derive(Debug)]
 pub(super) struct Pages {
@@ -113,6 +125,7 @@ impl Pages {
     pub(super) fn new(device: &Arc<Device>, len: usize, access: Access) -> io::Result<Self> {
         let map = Mapping::new(len)?;
         let access = match access {
+            Access::Messages => flags::IBV_ACCESS_LOCAL_WRITE | any_order(device),
             Access::LocalWrite => flags::IBV_ACCESS_LOCAL_WRITE,
             Access::RemoteRead => flags::IBV_ACCESS_REMOTE_READ,
         };

@@ -29,6 +29,9 @@ const RNR_TIMER: u8 = 12;
 pub(crate) struct Path {
     pub(crate) port: u8,
     pub(crate) gid_index: u8,
+    pub(crate) partition_index: u16,
+    pub(crate) service_level: u8,
+    pub(crate) traffic_class: u8,
     /// With the MTU and the need for a global header as they hold for both ends.
     pub(crate) to: Address,
     pub(crate) ack_timeout: u8,
@@ -177,6 +180,7 @@ impl Pair {
         let to = &path.to;
         let mut wanted = ffi::ibv_qp_attr {
             port_num: path.port,
+            pkey_index: path.partition_index,
             qp_access_flags: self.access.0,
             path_mtu: (to.mtu / 128).ilog2(),
             dest_qp_num: peer.number,
@@ -191,9 +195,9 @@ impl Pair {
             ..Default::default()
         };
         let route = &mut wanted.ah_attr;
-        (route.port_num, route.dlid) = (path.port, to.lid);
+        (route.port_num, route.dlid, route.sl) = (path.port, to.lid, path.service_level);
         if to.fabric != Fabric::InfiniBand || to.needs_gid {
-            route.is_global = 1;
+            (route.is_global, route.grh.traffic_class) = (1, path.traffic_class);
             route.grh.dgid.raw = to.gid.octets();
             (route.grh.sgid_index, route.grh.hop_limit) = (path.gid_index, 64);
         }

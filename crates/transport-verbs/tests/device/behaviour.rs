@@ -147,7 +147,7 @@ fn pinned_memory_is_not_registered_again() {
     assert_eq!(registrations(&mut both), [without_windows, 0]);
     std::thread::spawn(|| drop(pins)).join().unwrap();
     both.transfer(source, into);
-    assert_eq!(registrations(&mut both), [without_windows + 1, 1]);
+    assert_eq!(registrations(&mut both), [without_windows + 1, 2]);
 }
 
 #[test]

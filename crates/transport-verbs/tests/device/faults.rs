@@ -1,6 +1,6 @@
 //! A dying peer and a tight limit.
 
-use tagwire_testkit::{Ranks, watchdog};
+use tagwire_testkit::{Ranks, pattern, watchdog};
 use tagwire_transport::{LinkError, Offer, Pace, Poller, PullId, Sent, Transport};
 use tagwire_transport_verbs::Verbs;
 use zerocopy::{FromBytes, IntoBytes};
@@ -60,11 +60,33 @@ fn a_low_memlock_limit_leaves_frames() {
         let large = lend(&vec![0; 4 * MIB]);
         assert!(both.a.verbs().pin(large).is_none());
         assert!(both.a.verbs().offer(LINK, large.view()).is_none());
-        let as_large = Offer([0, (large.len() as u64) << 16, 1 << 32]);
-        assert!(!both.b.verbs().pull(LINK, PullId(0), as_large, large));
-        for side in [&mut both.a, &mut both.b] {
-            assert!(side.verbs().describe(LINK).unwrap().contains("ulimit -l"));
-        }
+        assert!(both.a.verbs().describe(LINK).unwrap().contains("ulimit -l"));
         both.stream(200, 8000, Pace::Gather);
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_pull_that_cannot_register_a_piece_copies_it() {
+    let _watchdog = watchdog();
+    // The buffers of both ends take 9 MiB, and the offer takes two.
+    with_memlock(12 * MIB, || {
+        let mut both = Both::linked(config);
+        both.transfer(lend(&pattern(2 * MIB, 1)), lend(&vec![0; 2 * MIB]));
+        assert!(both.b.verbs().describe(LINK).unwrap().contains("ulimit -l"));
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn pins_leave_locked_memory_for_links() {
+    let _watchdog = watchdog();
+    with_memlock(8 * MIB, || {
+        let mut side = Side::new(node(config(0)));
+        let mut pin = || side.verbs().pin(lend(&vec![0; MIB]));
+        let (first, second) = (pin(), pin());
+        assert!(first.is_some() && second.is_some() && pin().is_none());
+        drop(first);
+        assert!(pin().is_some());
     });
 }

@@ -2,15 +2,17 @@
 //! adapter or in `testing/rigs/softroce-vm`. Those in `network` break the network, and so need
 //! the rig.
 
+mod adapters;
 mod behaviour;
 mod conformance;
 mod faults;
-#[allow(unsafe_code)]
-mod inline;
 mod network;
 #[allow(unsafe_code)]
 mod raw;
+mod registration;
 mod support;
+#[allow(unsafe_code)]
+mod wrapped;
 
 use tagwire_transport::Poller;
 use tagwire_transport_verbs::{Config, Verbs, probe};

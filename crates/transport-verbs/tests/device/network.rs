@@ -4,19 +4,12 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
 
-use tagwire_testkit::{pattern, skip, watchdog};
+use tagwire_testkit::{pattern, watchdog};
 use tagwire_transport::{LinkError, Pace, PullId, Sent, Transport};
 use tagwire_transport_verbs::{Config, probe};
 
 use crate::raw::lend;
-use crate::support::{Both, LINK, MIB, Side, config, in_rig, node};
-
-fn lacks_rig() -> bool {
-    if !in_rig() {
-        skip("it needs the network of testing/rigs/softroce-vm");
-    }
-    !in_rig()
-}
+use crate::support::{Both, LINK, MIB, Side, config, lacks_rig, node};
 
 fn shell(command: &str) -> String {
     let output =

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use tagwire_testkit::pattern;
+use tagwire_testkit::{pattern, skip};
 use tagwire_transport::{
     Descriptor, Frame, Header, LinkError, LinkId, Offer, Pace, PullId, Sent, SetupError, Sink,
     SpanMut, Standalone, Transport, View,
@@ -18,10 +18,22 @@ pub(crate) fn in_rig() -> bool {
     std::env::var_os("SOFTROCE_VM").is_some()
 }
 
+pub(crate) fn lacks_rig() -> bool {
+    if !in_rig() {
+        skip("it needs the devices of testing/rigs/softroce-vm");
+    }
+    !in_rig()
+}
+
 /// In the rig each side has a device of its own, so that packets cross the wire between them.
-pub(crate) fn config(side: usize) -> Config {
+pub(crate) fn by_default(side: usize) -> Config {
     let config = Config::new().peer_timeout(Duration::from_secs(4));
     if in_rig() { config.device(format!("rxe{side}")) } else { config }
+}
+
+/// It offers all but the shortest memory, which keeps the tests of pulls quick.
+pub(crate) fn config(side: usize) -> Config {
+    by_default(side).register_from(64 << 10)
 }
 
 pub(crate) fn node(config: Config) -> Standalone<Verbs> {

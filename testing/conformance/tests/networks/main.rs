@@ -4,6 +4,9 @@
 
 mod names;
 mod psm;
+#[cfg(feature = "verbs")]
+#[allow(unsafe_code)]
+mod registration;
 mod selection;
 #[cfg(feature = "verbs")]
 mod verbs;

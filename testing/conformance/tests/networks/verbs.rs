@@ -53,7 +53,7 @@ fn builder(rank: &Rank) -> Builder {
     Builder::new().verbs_device(&format!("rxe{}", rank.index())).peer_timeout(PEER_TIMEOUT)
 }
 
-fn linked(rank: &mut Rank) -> Node<'_> {
+pub(crate) fn linked(rank: &mut Rank) -> Node<'_> {
     let builder = builder(rank).transports(Verbs);
     let mut node = Node::join(rank, Lane::Only(Verbs), &builder);
     bounce(&mut node, 8);
@@ -73,7 +73,8 @@ fn with_memlock(ranks: Ranks, rank: usize, bytes: usize) -> Ranks {
 fn verbs_ranks_between_shared_memory_and_tcp() {
     Ranks::new(2).run(|rank| {
         talk_over(Shm, rank, &builder(rank));
-        let info = talk_over(Verbs, rank, &builder(rank).transports([Tcp, Verbs]));
+        let builder = builder(rank).setting("TAGWIRE_VERBS_REGISTER_FROM", "1MiB");
+        let info = talk_over(Verbs, rank, &builder.transports([Tcp, Verbs]));
         let remark = info.remark.unwrap();
         assert!(remark.contains("1 offers, 1 pulls"), "1 MiB did not move by RDMA: {remark}");
     });
@@ -127,7 +128,7 @@ fn a_tiny_memlock_limit_falls_back_or_is_the_error() {
 fn a_low_memlock_limit_copies_large_messages() {
     with_memlock(Ranks::new(2), 1, 3 * MIB).run(|rank| {
         let mut node = linked(rank);
-        bounce(&mut node, 3 * MIB);
+        bounce(&mut node, 4 * MIB);
         let remark = node.peer_info(node.peers[1 - node.index()]).unwrap().remark.unwrap();
         assert_eq!(remark.contains("ulimit -l"), node.index() == 1, "{remark}");
         node.barrier();
@@ -245,7 +246,7 @@ fn a_window_is_read_and_written_while_its_owner_is_stopped() {
 /// This is about shared memory, but the guest is the place that has Yama.
 #[test]
 #[ignore = "needs testing/rigs/softroce-vm"]
-fn under_yama_a_process_without_privileges_maps_its_siblings_window() {
+fn under_yama_siblings_map_windows_and_attach_only_if_they_allow_it() {
     let scope = |value| shell(&format!("echo {value} >/proc/sys/kernel/yama/ptrace_scope"));
     let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
     if !replaying() {
@@ -257,6 +258,24 @@ fn under_yama_a_process_without_privileges_maps_its_siblings_window() {
         let remark = node.peer_info(node.peers[1 - node.index()]).unwrap().remark.unwrap();
         assert!(remark.contains("ptrace_scope"), "Yama is not at work: {remark}");
         use_a_stopped_owners_window(&mut node, WindowPath::Mapped);
+        drop(node);
+
+        let builder = Builder::new().transports(Shm).allow_ptrace(true);
+        let mut node = Node::join(rank, Lane::Only(Shm), &builder);
+        bounce(&mut node, 8);
+        let peer = node.peers[1 - node.index()];
+        // Only a cross-memory copy gets more than a ring holds from a sender that makes no call.
+        if node.index() == 0 {
+            node.post_send(peer, Tag(2), pattern(8 * MIB, 1)).unwrap();
+        } else {
+            let mut got = vec![0; 8 * MIB];
+            node.recv((peer, Tag(2)), &mut got).unwrap();
+            check(&got, 1);
+        }
+        node.rank.barrier();
+        let remark = node.peer_info(peer).unwrap().remark.unwrap_or_default();
+        assert!(!remark.contains("ptrace_scope"), "{remark}");
+        node.barrier();
     });
     scope(0);
 }
