@@ -12,7 +12,7 @@ use super::{Session, features};
 use crate::clients::LIBFABRIC;
 use crate::matrix::place::SOFT_ROCE;
 use crate::needs::Need;
-use crate::{provider, shell};
+use crate::{mpi, provider, shell};
 
 pub(super) const NEEDS: &[Need] = &[
     Need::Root,
@@ -67,13 +67,13 @@ pub(super) fn run(session: &mut Session) -> Result<()> {
 }
 
 fn run_on_verbs(session: &mut Session, capabilities: &Path) -> Result<()> {
-    if !session.provide("the provider on verbs", &[SOFT_ROCE, features::VERBS].concat())? {
+    let needs = [SOFT_ROCE, features::VERBS, mpi::guest::NEEDS].concat();
+    if !session.provide("the provider on verbs", &needs)? {
         return Ok(());
     }
-    let libfabric =
-        Installation { provider: provider::build_for_rig()?, libraries: None, version: "" };
-    let mut guest = libfabric.command(shell::root().join("testing/rigs/softroce-vm"));
-    session.run(guest.arg(capabilities).arg("tagwire:verbs").args(ON_VERBS))
+    let program = shell::quote(&capabilities.to_string_lossy());
+    let tests = format!("{program} tagwire:verbs {}", ON_VERBS.join(" "));
+    mpi::guest::run_after(session, &provider::build_for_rig()?, &tests)
 }
 
 fn compile_capabilities() -> Result<PathBuf> {

@@ -71,7 +71,7 @@ impl Job {
     }
 
     /// Adds the launcher, with the settings that leave the library no other path.
-    fn choose_provider(self, job: &mut Command, folder: &Path) {
+    pub(super) fn choose_provider(self, job: &mut Command, folder: &Path) {
         job.env("FI_PROVIDER_PATH", folder).env("FI_PROVIDER", "tagwire");
         job.env("TAGWIRE_TRANSPORTS", self.transport).env("TAGWIRE_STATS", "1");
         if self.mpi == Mpi::Mpich {

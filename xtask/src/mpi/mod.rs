@@ -1,5 +1,6 @@
 //! `cargo xtask mpi`: unmodified MPI libraries and mpi4py's own tests on the libfabric provider.
 
+pub(crate) mod guest;
 mod job;
 mod verdict;
 
