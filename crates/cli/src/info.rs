@@ -28,6 +28,8 @@ struct Info {
     version: &'static str,
     launcher: String,
     transports: Vec<Ability>,
+    /// Those that only a build with their cargo feature knows.
+    transports_not_built: Vec<Ability>,
     cross_memory_attach: Ability,
     interfaces: Vec<Interface>,
     devices: Vec<Port>,
@@ -118,10 +120,16 @@ fn gather() -> Info {
         value: it.value.unwrap_or_else(|| it.default.into()),
         meaning: it.meaning,
     };
+    let known = Builder::new().known_transports();
+    let not_built = known.iter().all(|kind| kind.name() != "extoll").then(|| {
+        let remedy = "this build has no EXTOLL; build with `--features tagwire/extoll`";
+        Ability::new("extoll", Err(remedy.into()))
+    });
     Info {
         version: env!("CARGO_PKG_VERSION"),
         launcher: Launcher::detect().map_or_else(|error| error.to_string(), |it| it.to_string()),
-        transports: Builder::new().known_transports().iter().map(transport).collect(),
+        transports: known.iter().map(transport).collect(),
+        transports_not_built: Vec::from_iter(not_built),
         cross_memory_attach: Ability::new(
             "cross-memory attach",
             attach.map_err(|it| it.to_string()),
@@ -168,7 +176,7 @@ fn print(out: &mut impl Write, info: &Info) -> io::Result<()> {
     writeln!(out, "tagwire {}, launcher: {}", info.version, info.launcher)?;
     let verdict = |it: &Ability| if it.usable { "usable" } else { "not usable" };
     writeln!(out, "\nTransports, best first")?;
-    for it in &info.transports {
+    for it in info.transports.iter().chain(&info.transports_not_built) {
         writeln!(out, "  {:<7}{:<12}{}", it.name, verdict(it), it.detail)?;
     }
     let attach = &info.cross_memory_attach;

@@ -29,6 +29,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let succeeded = |()| ExitCode::SUCCESS;
+    // Makes the name of every transport parse.
+    let _ = tagwire::Builder::new().known_transports();
     let outcome = match Cli::parse_from(run::respell(std::env::args_os().collect())).command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Info(arguments) => info::run(&arguments).map(succeeded),

@@ -232,6 +232,8 @@ impl Builder {
             AnyDriver::new(tagwire_transport_shm::Config::default()),
             AnyDriver::new(Api::Psm2),
             AnyDriver::new(Api::Psm),
+            #[cfg(feature = "extoll")]
+            AnyDriver::new(tagwire_transport_extoll::ExtollDriver::default()),
             AnyDriver::new(tagwire_transport_verbs::Config::default()),
             AnyDriver::new(tagwire_transport_tcp::Config::default()),
         ];

@@ -2,7 +2,8 @@
 //!
 //! A lane is a transport, or `mix`: ranks 0 and 1 share memory and every other pair uses TCP.
 //! `TAGWIRE_TEST_LANES` is a comma list of them; the default is `shm,tcp,mix`. The lane `unix` is
-//! the example of a transport from outside the workspace.
+//! the example of a transport from outside the workspace. `extoll` is added in the same way, since
+//! its cargo feature would be on in every build of the workspace.
 
 mod pair;
 
@@ -23,6 +24,7 @@ use std::ops::{Deref, DerefMut};
 pub use pair::{Side, on_pairs, on_pairs_with};
 use tagwire::{Address, Builder, Endpoint, Peer, TransportKind};
 use tagwire_testkit::{Rank, Ranks};
+use tagwire_transport_extoll::ExtollDriver;
 use unix_transport::UnixDriver;
 
 /// Which transports join the ranks.
@@ -32,6 +34,8 @@ pub enum Lane {
     Only(TransportKind),
     /// Shared memory joins ranks 0 and 1, and TCP every other pair.
     Mix,
+    /// EXTOLL joins every pair. Its [`TransportKind`] is not a constant.
+    Extoll,
 }
 
 impl Lane {
@@ -40,6 +44,7 @@ impl Lane {
         let names = std::env::var("TAGWIRE_TEST_LANES").unwrap_or("shm,tcp,mix".into());
         let parse = |name: &str| match name.trim() {
             "mix" => Self::Mix,
+            "extoll" => Self::Extoll,
             "unix" => Self::Only(TransportKind::register(&UnixDriver).unwrap()),
             name => Self::Only(name.parse().expect("TAGWIRE_TEST_LANES names transports or mix")),
         };
@@ -51,6 +56,7 @@ impl Lane {
         match self {
             _ if a == b => TransportKind::Loopback,
             Self::Only(transport) => transport,
+            Self::Extoll => TransportKind::register(&ExtollDriver::default()).unwrap(),
             Self::Mix if a.max(b) <= 1 => TransportKind::Shm,
             Self::Mix => TransportKind::Tcp,
         }
@@ -63,6 +69,9 @@ impl Lane {
                 Builder::new().add_transport(UnixDriver).transports(transport)
             }
             Self::Only(transport) => Builder::new().transports(transport),
+            Self::Extoll => {
+                Builder::new().add_transport(ExtollDriver::default()).transports(self.between(0, 1))
+            }
             Self::Mix if rank <= 1 => {
                 Builder::new().transports([TransportKind::Shm, TransportKind::Tcp])
             }
@@ -82,6 +91,11 @@ impl Lane {
             self.builder(rank).interfaces("127.0.0.1").always_attach(self == Self::Mix)
         }
     }
+}
+
+/// Whether `transport` has no descriptor to sleep on, so that its sleeps end after 1 to 8 ms.
+pub fn naps(transport: TransportKind) -> bool {
+    matches!(transport.name(), "psm2" | "psm" | "extoll")
 }
 
 /// One rank of a test, with every rank's address inserted. It has its endpoint's methods.

@@ -42,6 +42,10 @@ pub(super) fn run(
     }
     let mut tally = Tally::new();
     let ran = session.run_watching(&mut place.shell(&script), |line| tally.note(line));
+    if ran.is_err() && matches!(place, Place::ExtollEmulator(_)) {
+        // It reports a misuse of the device only at the end, and any suite may be to blame.
+        tally.finished.clear();
+    }
     let cause =
         ran.err().map_or("it gave no result".into(), |_| format!("{} broke off", place.describe()));
     tally.finished.resize(jobs.len(), (Outcome::Failed(cause), Duration::ZERO));

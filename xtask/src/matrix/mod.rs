@@ -61,8 +61,9 @@ fn run_suites(
             && is_wanted(suite)
             && (!is_narrow || suite.name == "messaging")
     };
-    let planned =
-        SUITES.iter().filter(is_chosen).map(|it| (it, Place::choose(it, &adapters, pair)));
+    let librma = selection.librma.as_deref();
+    let place = |suite| Place::choose(suite, &adapters, pair).map(|it| it.with_librma(librma));
+    let planned = SUITES.iter().filter(is_chosen).map(|it| (it, place(it)));
     let mut planned = Vec::from_iter(planned);
     planned.sort_by_key(|(it, place)| (it.transport as u8, matches!(place, Ok(Place::Adapter(_)))));
 
@@ -112,7 +113,11 @@ fn run_group(
 }
 
 fn build(suites: &[&Suite]) -> Result<Vec<Artifact>> {
-    if suites[0].transport != Transport::Verbs {
+    if suites[0].transport == Transport::Extoll {
+        // A part of the build below, for those who come only to try their librma.
+        let targets = suites.iter().map(|suite| format!("--test={}", suite.binary.1));
+        return artifacts::tests(cargo("test --workspace").args(targets));
+    } else if suites[0].transport != Transport::Verbs {
         // The very build of the `tests` lane.
         return artifacts::tests(&mut cargo("test --workspace --tests"));
     }
@@ -158,5 +163,9 @@ fn table(rows: &[Row]) -> String {
         line(row.transport, &row.place, row.suite, &time, &outcome)
     });
     let head = line("transport", "environment", "suite", "time", "outcome");
-    Vec::from_iter([head].into_iter().chain(lines)).join("\n")
+    let lacks_librma = rows.iter().any(|row| row.place == Place::ExtollEmulator(None).describe());
+    let note = lacks_librma.then(|| {
+        "The real librma was not run: extoll used a stand-in for it. Supply one with --librma PATH.".into()
+    });
+    Vec::from_iter([head].into_iter().chain(lines).chain(note)).join("\n")
 }

@@ -1,5 +1,7 @@
 //! The command line of `cargo xtask matrix`.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
@@ -14,7 +16,7 @@ const TWO_NAMES: &str = "--hosts takes two names: A,B";
 /// named, it also builds each crate alone, as the `features` lane does.
 #[derive(Debug, Parser)]
 pub struct Options {
-    /// Only these of shm, tcp, mix (shm and tcp together), psm2, psm and verbs.
+    /// Only these of shm, tcp, mix (shm and tcp together), psm2, psm, extoll and verbs.
     #[arg(value_name = "TRANSPORT")]
     words: Vec<String>,
     /// Install what is needed, and allow no skip.
@@ -29,6 +31,9 @@ pub struct Options {
     /// Run only the messaging tests whose names contain TEXT.
     #[arg(long, value_name = "TEXT")]
     filter: Option<String>,
+    /// Run extoll on this librma over the emulated device, and not on a stand-in for the library.
+    #[arg(long, value_name = "PATH", conflicts_with = "hosts")]
+    librma: Option<PathBuf>,
 }
 
 /// The part of the matrix to run. The default is all of it.
@@ -38,6 +43,7 @@ pub(super) struct Selection {
     pub(super) transports: Vec<Transport>,
     pub(super) pair: Option<Pair>,
     pub(super) filter: Option<String>,
+    pub(super) librma: Option<PathBuf>,
 }
 
 impl Options {
@@ -55,7 +61,13 @@ impl Options {
             pair = Some(Pair { hosts, remote_shell: self.remote_shell });
         }
         let transports = words.into_iter().map(transport).collect::<Result<_>>()?;
-        Ok(Selection { transports, pair, filter: self.filter })
+        let librma = self.librma.map(|path| {
+            let file = path.canonicalize().ok().filter(|it| it.is_file());
+            file.with_context(|| {
+                format!("`{}` is no file; give --librma the path of librma2.so", path.display())
+            })
+        });
+        Ok(Selection { transports, pair, filter: self.filter, librma: librma.transpose()? })
     }
 }
 
@@ -92,6 +104,7 @@ mod tests {
         let _watchdog = tagwire_testkit::watchdog();
         for (line, fault) in [
             ("udp", "no transport `udp`"),
+            ("extoll|--librma|/", "path of librma2.so"),
             ("--hosts", "a value is required"),
             ("--hosts|a|tcp", "two names"),
             ("--hosts|a,b,c", "two names"),

@@ -1,5 +1,6 @@
 //! Where a suite runs, and what that place needs.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -21,7 +22,8 @@ pub(super) struct Pair {
 pub(super) struct Adapters(Vec<Vec<String>>);
 
 impl Adapters {
-    const LIST: &str = "grep -ls ACTIVE /sys/class/infiniband/*/ports/*/state; true";
+    const LIST: &str = "grep -ls ACTIVE /sys/class/infiniband/*/ports/*/state; \
+                        ls /dev/extoll/rma2 2>/dev/null; true";
 
     pub(super) fn here() -> Result<Self> {
         Ok(Self(vec![devices(&shell::read(shell::command("sh").args(["-c", Self::LIST]))?)]))
@@ -46,8 +48,9 @@ impl Adapters {
         let serves = |device: &&String| match transport {
             Transport::Psm2 => device.starts_with("hfi1"),
             Transport::Psm => device.starts_with("hfi1") || device.starts_with("qib"),
+            Transport::Extoll => *device == "extoll",
             // These are software, or have no reliable connections of the kind that we use.
-            _ => !["rxe", "siw", "efa"].iter().any(|stem| device.starts_with(stem)),
+            _ => !["rxe", "siw", "efa", "extoll"].iter().any(|stem| device.starts_with(stem)),
         };
         let found: Option<Vec<_>> = self.0.iter().map(|host| host.iter().find(serves)).collect();
         found?.into_iter().next().cloned()
@@ -56,7 +59,8 @@ impl Adapters {
 
 fn devices(paths: &str) -> Vec<String> {
     let device = |path: &str| {
-        path.strip_prefix("/sys/class/infiniband/")?.split('/').next().map(str::to_owned)
+        let rest = path.strip_prefix("/sys/class/infiniband/").or(path.strip_prefix("/dev/"));
+        rest?.split('/').next().map(str::to_owned)
     };
     paths.lines().filter_map(device).collect()
 }
@@ -67,6 +71,8 @@ pub(super) enum Place {
     Adapter(String),
     SoftRoce,
     PsmSharedMemory,
+    /// Beneath this librma, or else beneath a stand-in for it.
+    ExtollEmulator(Option<PathBuf>),
     Pair(Pair, Option<String>),
 }
 
@@ -104,6 +110,7 @@ impl Place {
         let rig = match suite.transport {
             Transport::Verbs => Some(Self::SoftRoce),
             Transport::Psm2 | Transport::Psm => Some(Self::PsmSharedMemory),
+            Transport::Extoll => Some(Self::ExtollEmulator(None)),
             Transport::Shm | Transport::Tcp | Transport::Mix => None,
         };
         let adapter = adapters.serving(suite.transport).filter(|_| rig.is_some());
@@ -116,12 +123,22 @@ impl Place {
         }
     }
 
+    /// Gives the emulator the user's library.
+    pub(super) fn with_librma(self, librma: Option<&Path>) -> Self {
+        match self {
+            Self::ExtollEmulator(_) => Self::ExtollEmulator(librma.map(Into::into)),
+            other => other,
+        }
+    }
+
     pub(super) fn describe(&self) -> String {
         match self {
             Self::ThisHost => "this host".into(),
             Self::Adapter(device) => format!("real adapter {device}"),
             Self::SoftRoce => "Soft-RoCE guest".into(),
             Self::PsmSharedMemory => "PSM2 shared-memory path".into(),
+            Self::ExtollEmulator(Some(_)) => "emulator, real librma".into(),
+            Self::ExtollEmulator(None) => "emulator, librma NOT run".into(),
             Self::Pair(pair, None) => pair.hosts.join(" and "),
             Self::Pair(pair, Some(device)) => format!("{device}, {}", pair.hosts.join(" and ")),
         }
@@ -137,7 +154,7 @@ impl Place {
 
     pub(super) fn harness_arguments(&self) -> &'static str {
         match self {
-            Self::ThisHost => "",
+            Self::ThisHost | Self::ExtollEmulator(_) => "",
             // This test's service listens on loopback.
             Self::Pair(..) => "--test-threads=2 --skip a_service_admits_only",
             // Some tests break the network, and adapters have few contexts.
@@ -150,8 +167,12 @@ impl Place {
         let mut command = shell::command(match self {
             Self::SoftRoce => shell::root().join("testing/rigs/softroce-vm"),
             Self::PsmSharedMemory => shell::root().join("testing/rigs/psm2-nohw"),
+            Self::ExtollEmulator(_) => shell::root().join("testing/rigs/extoll-nohw"),
             _ => "env".into(),
         });
+        if let Self::ExtollEmulator(Some(librma)) = self {
+            command.arg("--librma").arg(librma);
+        }
         command.args(["sh", "-c", script]);
         match self {
             // Each test has a watchdog; this only ends a guest whose kernel hangs.
@@ -196,6 +217,9 @@ mod tests {
         assert_eq!(place(Verbs, "bad network", &[&["mlx5_0"]]), "Soft-RoCE guest");
         assert_eq!(place(Psm, "transport", &[&["qib0"]]), "real adapter qib0");
         assert_eq!(place(Psm2, "transport", &[&["qib0"]]), "PSM2 shared-memory path");
+        assert_eq!(place(Extoll, "transport", &[&["extoll"]]), "real adapter extoll");
+        assert_eq!(place(Extoll, "transport", &[&["mlx5_0"]]), "emulator, librma NOT run");
+        assert_eq!(place(Verbs, "messaging", &[&["extoll"]]), "Soft-RoCE guest");
         assert_eq!(place(Shm, "transport", &[&["mlx5_0"]]), "this host");
     }
 

@@ -11,16 +11,17 @@ pub(super) enum Transport {
     Mix,
     Psm2,
     Psm,
+    Extoll,
     Verbs,
 }
 
 impl Transport {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Shm, Self::Tcp, Self::Mix, Self::Psm2, Self::Psm, Self::Verbs];
+    pub(super) const ALL: [Self; 7] =
+        [Self::Shm, Self::Tcp, Self::Mix, Self::Psm2, Self::Psm, Self::Extoll, Self::Verbs];
 
     /// As `TAGWIRE_TEST_LANES` spells it.
     pub(super) fn name(self) -> &'static str {
-        ["shm", "tcp", "mix", "psm2", "psm", "verbs"][self as usize]
+        ["shm", "tcp", "mix", "psm2", "psm", "extoll", "verbs"][self as usize]
     }
 }
 
@@ -63,13 +64,14 @@ const fn suite(
     Suite { transport, name, binary, arguments, reach }
 }
 
+const EXTOLL: (&str, &str) = ("transport-extoll", "extoll");
 const FAULTS: (&str, &str) = ("conformance", "faults");
 const MESSAGING: (&str, &str) = ("conformance", "messaging");
 const NETWORKS: (&str, &str) = ("conformance", "networks");
 const PSM: (&str, &str) = ("transport-psm2", "conformance");
 const VERBS: (&str, &str) = ("transport-verbs", "device");
 
-/// These assert that an idle endpoint never wakes, but the PSM libraries have to be polled.
+/// These assert that an idle endpoint never wakes, but the PSM libraries and librma have to be polled.
 const NAPS: &str = "--skip a_waiting_future_is_not_polled --skip idle_threads_sleep";
 
 /// A scenario says so if it does not fit. Among the hazards is a transfer beyond 4 GiB already.
@@ -98,6 +100,10 @@ pub(super) const SUITES: &[Suite] = {
         suite(Psm, "transport", PSM, "--ignored psm::", OneHost),
         suite(Psm, "messaging", MESSAGING, NAPS, TwoHosts),
         suite(Psm, "fault scenarios", FAULTS, SCENARIOS, Rig),
+        suite(Extoll, "transport", EXTOLL, "--ignored conformance::", OneHost),
+        suite(Extoll, "hazards", EXTOLL, "--ignored hazards::", Rig),
+        suite(Extoll, "messaging", MESSAGING, NAPS, TwoHosts),
+        suite(Extoll, "fault scenarios", FAULTS, SCENARIOS, Rig),
         suite(Verbs, "transport", VERBS, "--ignored conformance::", OneHost),
         suite(Verbs, "device", VERBS, "--include-ignored --skip conformance:: --skip network::", OneHost),
         suite(Verbs, "bad network", VERBS, "--ignored network::", Rig),

@@ -29,6 +29,7 @@ const TRANSPORTS: &[&str] = &[
     "tagwire-transport-shm",
     "tagwire-transport-verbs",
     "tagwire-transport-psm2",
+    "tagwire-transport-extoll",
 ];
 
 /// Crates, and what they must not know although it lies below them.
@@ -49,7 +50,7 @@ const SUITES: &[&str] = &[
 ];
 
 /// These depend on no crate here, and are at most a dev-dependency of one.
-const TOOLS: &[&str] = &["xtask", "tagwire-testkit"];
+const TOOLS: &[&str] = &["xtask", "tagwire-testkit", "tagwire-extoll-emulator"];
 
 /// Fails with a list of everything that is out of shape.
 pub fn check() -> Result<()> {

@@ -10,6 +10,7 @@ fn it_shows_transports_interfaces_and_settings_but_no_key() {
     let outcome = Outcome::of(&mut info).exits(0).complains("did you mean TAGWIRE_WAIT?");
     let outcome = outcome.prints("  shm    usable").prints("127.0.0.1 (advertised)");
     let outcome = outcome.prints("Cross-memory attach").prints("* TAGWIRE_BUDGET").prints("8 mib");
+    let outcome = outcome.prints("  extoll not usable").prints("--features tagwire/extoll");
     assert!(!outcome.out.contains("hush"));
 }
 

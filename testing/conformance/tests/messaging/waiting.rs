@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use tagwire::{Completion, Endpoint, ErrorKind, Peer, TransportKind, WaitMode};
-use tagwire_conformance::{Lane, Side, on_lanes, on_pairs, on_pairs_with};
+use tagwire::{Completion, Endpoint, ErrorKind, Peer, WaitMode};
+use tagwire_conformance::{Side, on_lanes, on_pairs, on_pairs_with};
 use tagwire_testkit::{check, pattern};
 
 use crate::{BRIEFLY, LENGTHS, TAG, fails};
@@ -110,8 +110,8 @@ fn outside_event_loops_connect_and_lose_no_wake_up() {
 #[test]
 fn the_descriptor_of_an_idle_endpoint_falls_quiet() {
     let falls_quiet = |side: &mut Side<'_, '_>, _| {
-        // The PSM libraries have no descriptor, so a timer stands in that rings at least every 8 ms.
-        let naps = matches!(side.node.lane, Lane::Only(TransportKind::Psm2 | TransportKind::Psm));
+        // Where a library has no descriptor, a timer stands in that rings at least every 8 ms.
+        let naps = tagwire_conformance::naps(side.node.lane.between(0, 1));
         let briefly = if naps { BRIEFLY / 5 } else { BRIEFLY }.try_into().unwrap();
         let quiet = (0..200).any(|_| {
             side.progress();

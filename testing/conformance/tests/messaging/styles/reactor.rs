@@ -6,9 +6,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use tagwire::{
-    Access, ErrorKind, Peer, Reactor, RecvOptions, RemoteKey, SharedEndpoint, Tag, TransportKind,
-};
+use tagwire::{Access, ErrorKind, Peer, Reactor, RecvOptions, RemoteKey, SharedEndpoint, Tag};
 use tagwire_conformance::{Lane, Node};
 use tagwire_testkit::{Rank, Ranks, check, pattern};
 use tokio::io::Interest;
@@ -115,9 +113,8 @@ fn a_loop_serves_accesses_rests_when_idle_and_learns_of_a_death() {
             endpoint.recv_vec_async(rest, 8).await.unwrap_err();
             let before = drives.load(SeqCst);
             endpoint.recv_vec_async(rest, 8).await.unwrap_err();
-            // The PSM libraries have no descriptor, so their sleeps end after 1 to 8 ms.
             let transport = endpoint.peer_info(other).unwrap().transport;
-            let naps = matches!(transport, Some(TransportKind::Psm2 | TransportKind::Psm));
+            let naps = transport.is_some_and(tagwire_conformance::naps);
             let most = if naps { 400 } else { 20 };
             assert!(drives.load(SeqCst) - before < most, "it does not rest");
 
