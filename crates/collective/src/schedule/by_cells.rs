@@ -13,8 +13,10 @@ const CACHED_PIECE: usize = 32 << 10;
 const WHOLE: usize = 16 << 10;
 /// Only a root's cells carry data, so longer messages are as quick.
 const LONGEST_BROADCAST: usize = 16 << 10;
-/// From here on a message is copied once, and not twice.
-const LONGEST_BLOCK: usize = 8 << 20;
+/// Longer blocks leave the cache anyway, so their pieces fill their cells.
+const CACHED_BLOCK: usize = 512 << 10;
+/// It bounds the size of a schedule.
+const LONGEST_BLOCK: usize = 64 << 20;
 
 const NOTHING: Span = Span::whole(Area::Scratch, 0);
 
@@ -70,12 +72,18 @@ impl Planner<'_> {
 
     /// Gives each rank the block `from` it, and gets its own `into` place. They may be the same.
     pub(super) fn exchange_by_cells(&mut self, from: impl Fn(usize) -> Span, into: &Blocks) {
-        let (me, piece) = (self.me, self.piece_len());
+        let (me, is_cached) = (self.me, into.longest() <= CACHED_BLOCK);
+        let piece = if is_cached { self.piece_len() } else { cell_len(self.size) };
+        let mut own = from(me);
+        // One long copy is quicker than its pieces, unless those are being read for others too.
+        if !is_cached && own != from(self.ahead(1)) {
+            self.copy(std::mem::replace(&mut own, into.of(me)), into.of(me));
+        }
         let pieces = into.longest().div_ceil(piece).max(1);
         for index in 0..=pieces {
             if index < pieces {
                 self.put_to_all(|rank| from(rank).piece(index, piece));
-                self.copy(from(me).piece(index, piece), into.of(me).piece(index, piece));
+                self.copy(own.piece(index, piece), into.of(me).piece(index, piece));
             }
             if let Some(index) = index.checked_sub(1) {
                 self.take_from_all(|rank| into.of(rank).piece(index, piece));

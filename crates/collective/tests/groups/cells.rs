@@ -162,18 +162,23 @@ fn data_beyond_many_pauses_and_a_lap_is_right_in_every_style() {
     let _watchdog = watchdog();
     ranks_on("shm", 2).run(|rank| {
         let (mut endpoint, group) = join(rank);
-        let trial = |kind, count| {
-            let case = Case { kind, size: 2, root: 0, count, in_place: true, is_uneven: false };
+        let trial = |kind, count, in_place| {
+            let case = Case { kind, size: 2, root: 0, count, in_place, is_uneven: false };
             case.trial::<[usize; 375]>(group.rank())
         };
-        let Trial { mut operation, expected, .. } = trial(Kind::AllReduce, 12_000);
+        let Trial { mut operation, expected, .. } = trial(Kind::AllReduce, 12_000, true);
         group.run(&mut endpoint, &mut operation).unwrap();
         assert!(is_right(operation, &expected, None));
-        let Trial { operation, expected, .. } = trial(Kind::AllToAll, 2500);
+        let Trial { operation, expected, .. } = trial(Kind::AllToAll, 2500, true);
         let request = group.start(&mut endpoint, operation);
         assert!(is_right(request.wait(&mut endpoint).unwrap(), &expected, None));
+        for kind in [Kind::AllToAll, Kind::AllGather] {
+            let Trial { mut operation, expected, input } = trial(kind, 200, false);
+            group.run(&mut endpoint, &mut operation).unwrap();
+            assert!(is_right(operation, &expected, input.as_deref()));
+        }
 
-        let Trial { operation, expected, .. } = trial(Kind::AllReduce, 8000);
+        let Trial { operation, expected, .. } = trial(Kind::AllReduce, 8000, true);
         let request = group.share(&SharedEndpoint::new(endpoint).unwrap()).start(operation);
         while !request.test() {
             std::thread::sleep(Duration::from_millis(1));
