@@ -208,6 +208,13 @@ impl Member {
     /// Runs operations until one has to wait.
     pub(super) fn advance(&mut self, port: &mut impl Port) {
         while let Some(entry) = self.queue.front().filter(|_| self.halt.is_none()) {
+            // A forked child shares the cells, and would spoil its parent's pieces.
+            if self.placement.has_cells
+                && let Err(error) = port.check_open(self.group.endpoint)
+            {
+                self.halt = Some(Halt::Transfer(self.group.ranks.rank(), error));
+                break;
+            }
             // SAFETY: the run has begun with the first entry, whose operation is lent until the
             // entry is dropped. That is when it has ended, or after a recall.
             match unsafe { self.run.advance(port, &self.group, &entry.plan, entry.operation) } {

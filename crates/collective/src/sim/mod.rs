@@ -187,6 +187,21 @@ fn every_algorithm_is_right_through_cells() {
 }
 
 #[test]
+fn a_forked_child_does_not_go_on_with_a_paused_operation() {
+    let _watchdog = watchdog();
+    let mut world = World::with_cells(2, true, 1);
+    (0..2).for_each(|rank| world.start(rank, crate::all_gather(vec![0u8; 10 << 20])));
+    while world.step().is_some() {}
+    for rank in 0..2 {
+        assert!(world.take(rank).is_none());
+        world.net.nodes[rank].is_forked = true;
+    }
+    (0..2).for_each(|rank| world.attend(rank));
+    while world.step().is_some() {}
+    assert!((0..2).all(|rank| world.take(rank).unwrap().0.is_err()));
+}
+
+#[test]
 fn rings_and_hierarchies_are_right() {
     let _watchdog = watchdog();
     let layouts: [&[u64]; 4] =

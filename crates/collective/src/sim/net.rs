@@ -47,6 +47,7 @@ pub(super) struct Node {
     is_linked: Vec<bool>,
     has_lost: Vec<bool>,
     pub(super) is_dead: bool,
+    pub(super) is_forked: bool,
     pub(super) wake_at: Option<Instant>,
     pub(super) cost: Cost,
 }
@@ -258,7 +259,10 @@ impl Port for Side<'_> {
     }
 
     fn check_open(&mut self, _: EndpointId) -> Result<()> {
-        Ok(())
+        match self.node().is_forked {
+            true => Err(crate::invalid("forked")),
+            false => Ok(()),
+        }
     }
 
     fn is_linked(&self, peer: Peer) -> bool {
