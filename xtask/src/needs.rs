@@ -79,6 +79,16 @@ pub enum Need {
     Root,
 }
 
+/// What puts a delay between two test hosts.
+pub(crate) const DISTANT_HOSTS: &[Need] = &[
+    Need::Root,
+    Need::Program { name: "ip", debian: "iproute2" },
+    Need::Program { name: "unshare", debian: "util-linux" },
+    Need::Program { name: "vde_switch", debian: "vde-switch" },
+    Need::Program { name: "wirefilter", debian: "vde-wirefilter" },
+    Need::Holds { test: "test -c /dev/net/tun", remedy: "load the kernel's module `tun`" },
+];
+
 /// Where the conda-forge environment `name` lives.
 pub fn conda_prefix(name: &str) -> PathBuf {
     shell::root().join("target/conda").join(name)

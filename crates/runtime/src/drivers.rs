@@ -75,6 +75,7 @@ erase! {
     fn send(&mut, link: LinkId, frame: Frame<'_>, pace: Pace) -> Sent;
     fn send_tiny(&mut, link: LinkId, frame: Frame<'_>) -> bool;
     fn would_queue(&, link: LinkId) -> bool;
+    fn round_trip(&, link: LinkId) -> Option<std::time::Duration>;
     fn flush(&mut,);
     fn progress(&mut, engine: &mut Engine) -> bool;
     fn ready(&mut, event: Event);

@@ -70,8 +70,9 @@ impl Host<Peer> for Linker<'_> {
         let ips = ips_of(&control);
         match self.wires.start(link, control) {
             Ok(max_body) => {
-                tracing::debug!(%peer, transport = %kind, ?passed_over, "connected");
-                self.engine.link_up(link, max_body);
+                let round_trip = self.wires.round_trip(link);
+                tracing::debug!(%peer, transport = %kind, ?round_trip, ?passed_over, "connected");
+                self.engine.link_up_across(link, max_body, round_trip.unwrap_or_default());
                 self.choices.insert(peer, Choice { kind, passed_over, ips });
             }
             Err(error) => {

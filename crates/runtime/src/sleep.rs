@@ -101,6 +101,7 @@ impl Runtime {
     }
 
     fn prepare_to_sleep(&mut self) -> Sleep {
+        self.spin.is_needless = self.engine.has_only_far_links();
         self.engine.relieve();
         if self.pump() {
             return Sleep::Never;

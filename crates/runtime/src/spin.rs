@@ -19,27 +19,34 @@ pub(crate) struct SpinBudget {
     budget: Duration,
     sleeps_between_trials: u32,
     sleeps_until_trial: u32,
+    /// Every peer is far. No answer comes within a spin then, and a stream waits in the kernel's
+    /// buffers at no loss, so a spin would only take a core from others.
+    pub(crate) is_needless: bool,
 }
 
 impl Default for SpinBudget {
     fn default() -> Self {
-        Self { budget: FULL, sleeps_between_trials: 2, sleeps_until_trial: 2 }
+        Self { budget: FULL, sleeps_between_trials: 2, sleeps_until_trial: 2, is_needless: false }
     }
 }
 
 impl SpinBudget {
     pub(crate) fn get(&self) -> Duration {
-        if self.sleeps_until_trial == 0 { FULL } else { self.budget }
+        match self.sleeps_until_trial {
+            _ if self.is_needless => Duration::ZERO,
+            0 => FULL,
+            _ => self.budget,
+        }
     }
 
     #[inline]
     pub(crate) fn is_spent(&self) -> bool {
-        self.budget.is_zero()
+        self.budget.is_zero() || self.is_needless
     }
 
     #[inline]
     pub(crate) fn paid_off(&mut self) {
-        *self = Self::default();
+        *self = Self { is_needless: self.is_needless, ..Self::default() };
     }
 
     pub(crate) fn was_in_vain(&mut self) {
@@ -93,6 +100,10 @@ mod tests {
         assert!(spent < FULL * 100, "but seldom");
         spin.paid_off();
         assert_eq!(spin.get(), FULL);
+
+        spin.is_needless = true;
+        spin.paid_off();
+        assert!(spin.is_spent() && spin.get().is_zero(), "unless every peer is far");
     }
 
     #[test]

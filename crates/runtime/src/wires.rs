@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::task::Poll;
+use std::time::Duration;
 
 use tagwire_connect::TransportKind;
 use tagwire_engine::{Engine, Wire};
@@ -194,6 +195,10 @@ impl Wires {
     /// Registers a window with the adapter, if there is one.
     pub(crate) fn expose(&mut self, window: SpanMut, rights: Rights) -> Option<(Pin, Offer)> {
         each!(self, |it| it.expose(window, rights)).flatten().next()
+    }
+
+    pub(crate) fn round_trip(&self, link: LinkId) -> Option<Duration> {
+        with!(@as_ref get self, self.route(link), |it| it.round_trip(link))?
     }
 
     pub(crate) fn reach(&self, link: LinkId) -> Reach {

@@ -17,6 +17,9 @@ const LARGE_BODY: usize = 24 << 10;
 /// A turn's worth of the shortest frames.
 const LEAST_WIDE_READ: usize = TURN_FRAMES * PREFIX.next_multiple_of(ALIGN);
 
+/// A sleeper in mid-frame is woken for this much of the rest, and not for each packet.
+const LOW_WATER: std::ops::RangeInclusive<usize> = 8 << 10..=64 << 10;
+
 /// The size of the buffer that all links read into.
 pub(crate) const SCRATCH: usize = CARRY_ROOM + ALIGN + WIDE_READ;
 
@@ -44,6 +47,8 @@ pub(crate) struct Reader {
     narrow: bool,
     /// By how much a wide read is cut, so that it brings about a turn's worth of small frames.
     cut: u32,
+    /// The poller waits for more than a byte, until the next read that brings any.
+    has_low_water: bool,
 }
 
 impl Reader {
@@ -79,6 +84,9 @@ impl Reader {
                 Err(Errno::AGAIN) => return Ok(Intake::All),
                 Err(error) => return Err(LinkError::from_socket(error)),
             };
+            if std::mem::take(&mut self.has_low_water) {
+                socket.set_low_water(1);
+            }
             self.phase = (self.phase + count) % ALIGN;
             let placed = count.min(placeable);
             if placed > 0 {
@@ -142,6 +150,13 @@ impl Reader {
             bytes.append_to(&mut self.carry);
         }
         Ok(begun)
+    }
+
+    /// The caller is about to sleep.
+    pub(crate) fn arm(&mut self, socket: &Socket) {
+        if self.missing >= *LOW_WATER.start() && !std::mem::replace(&mut self.has_low_water, true) {
+            socket.set_low_water(self.missing.min(*LOW_WATER.end()));
+        }
     }
 
     /// Gives back the memory that a quiet link does not need.

@@ -54,9 +54,18 @@ impl Socket {
     /// ends soon after an outage does. Older kernels refuse, and back off to two minutes.
     fn limit_back_off(&self, limit: Duration) {
         let millis = limit.as_millis().clamp(1000, 120_000) as libc::c_int;
-        let (value, len) = ((&raw const millis).cast(), size_of_val(&millis) as libc::socklen_t);
+        self.set_option(libc::SOL_TCP, TCP_RTO_MAX_MS, millis);
+    }
+
+    /// Has the poller report input only once there are `bytes` of it, or the stream has ended.
+    pub(crate) fn set_low_water(&self, bytes: usize) {
+        self.set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes as libc::c_int);
+    }
+
+    fn set_option(&self, level: libc::c_int, name: libc::c_int, value: libc::c_int) {
+        let (value, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
         // SAFETY: `value` points to `len` readable bytes.
-        unsafe { libc::setsockopt(self.0.as_raw_fd(), libc::SOL_TCP, TCP_RTO_MAX_MS, value, len) };
+        unsafe { libc::setsockopt(self.0.as_raw_fd(), level, name, value, len) };
     }
 
     fn stays_on_this_host(&self) -> bool {
@@ -120,7 +129,7 @@ impl Socket {
         queued == 0
     }
 
-    pub(crate) fn pulse(&self) -> Option<Pulse> {
+    fn info(&self) -> Option<libc::tcp_info> {
         // SAFETY: the structure holds only integers.
         let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
         let (value, mut len) = ((&raw mut info).cast(), size_of_val(&info) as libc::socklen_t);
@@ -128,9 +137,20 @@ impl Socket {
         let status = unsafe {
             libc::getsockopt(self.0.as_raw_fd(), libc::SOL_TCP, libc::TCP_INFO, value, &mut len)
         };
+        (status == 0).then_some(info)
+    }
+
+    /// The shortest so far, which neither queues nor a peer that computes have lengthened.
+    pub(crate) fn round_trip(&self) -> Option<Duration> {
+        let micros = self.info().filter(|_| !self.stays_on_this_host())?.tcpi_min_rtt;
+        (micros != u32::MAX).then(|| Duration::from_micros(micros.into()))
+    }
+
+    pub(crate) fn pulse(&self) -> Option<Pulse> {
+        let info = self.info()?;
         let silence = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
         let unanswered_data = info.tcpi_unacked > 0 && info.tcpi_last_data_sent < silence;
-        (status == 0).then_some(Pulse {
+        Some(Pulse {
             silence: Duration::from_millis(silence.into()),
             owes_answer: unanswered_data || info.tcpi_probes >= 2,
         })

@@ -1,7 +1,7 @@
 //! The transport: when each link is written, read and watched.
 
 use std::fmt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tagwire_transport::{
     Descriptor, Event, Frame, Greeting, LinkError, LinkId, Pace, Sent, SetupError, Sink, Sleep,
@@ -294,6 +294,10 @@ impl Transport for Tcp {
         Sent::Queued
     }
 
+    fn round_trip(&self, id: LinkId) -> Option<Duration> {
+        self.links.get(id.index())?.as_ref()?.socket.round_trip()
+    }
+
     #[inline]
     fn flush(&mut self) {
         if !self.agenda.to_write.is_empty() {
@@ -357,6 +361,7 @@ impl Transport for Tcp {
         self.armed_after = self.agenda.ticks;
         for index in 0..self.agenda.direct.len() {
             if let Some(link) = live(&mut self.links, self.agenda.direct[index]) {
+                link.reader.arm(&link.socket);
                 watch(link, &mut self.agenda, &self.watcher);
             }
         }

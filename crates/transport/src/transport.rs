@@ -144,6 +144,12 @@ pub trait Transport: Send {
         false
     }
 
+    /// The shortest round trip that a started link has had, if it leaves this host and that is known.
+    #[doc(hidden)]
+    fn round_trip(&self, _link: LinkId) -> Option<std::time::Duration> {
+        None
+    }
+
     /// Sends what was gathered, on every link, as far as there is room.
     fn flush(&mut self) {}
 

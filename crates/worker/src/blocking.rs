@@ -19,7 +19,7 @@ use crate::{
 impl<W: BorrowMut<Worker>> Endpoint<W> {
     /// Sends a message, and returns when `data` may be reused or at the chosen
     /// [`Level`](crate::Level). A message leaves at once (eager), unless it is above 1 MiB or the
-    /// peer's budget is full; then it waits for its receive (rendezvous).
+    /// peer's budget is full; then it may wait for its receive (rendezvous).
     ///
     /// After a timeout the message arrives whole or not at all.
     ///

@@ -18,6 +18,7 @@ cases! {
     RunInOrderWithData: "runs in order, with completion data",
     RunOutOfOrder: "runs out of order",
     RunOutOfOrderWithData: "runs out of order, with completion data",
+    LongEager: "eager messages above 1 MiB",
     TakenOver: "reads that took over from a sender",
     QuietBesidePaused: "checks of progress beside a paused peer",
     NeverBack: "paused peers that never came back",
@@ -48,8 +49,14 @@ cases! {
 }
 
 /// How often each case was reached.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Coverage([u64; NAMES.len()]);
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self([0; NAMES.len()])
+    }
+}
 
 impl Coverage {
     pub(crate) fn count(&mut self, case: Case) {

@@ -1,6 +1,8 @@
 //! Connections are made by the shipped handshake and its rule for crossing dials, a few bytes at a
 //! time.
 
+use std::time::Duration;
+
 use tagwire_connect::TransportSet;
 use tagwire_connect::handshake::{Admission, Callee, Handshake, Profile, Secret, Stage, Verdict};
 use tagwire_engine::{Error, ErrorKind};
@@ -165,6 +167,11 @@ impl World {
         let link = at.engine.link_of(peer).map_or_else(|| at.engine.accept(at.endpoint, peer), Ok);
         let link = link.expect("a peer that is not lost can be accepted");
         at.standing.insert(other, Standing::Linked);
-        at.engine.link_up(link, self.net.start(end, node, link));
+        let max_body = self.net.start(end, node, link);
+        let round_trip = pick(&mut self.rng, &[None, Some(0), Some(10), Some(10)]);
+        match if self.plan.distant { Some(10) } else { round_trip } {
+            Some(millis) => at.engine.link_up_across(link, max_body, Duration::from_millis(millis)),
+            None => at.engine.link_up(link, max_body),
+        }
     }
 }

@@ -16,6 +16,7 @@ use tagwire_transport::{
 use crate::coverage::{Case, Coverage};
 use crate::memory::{addresses, noise, overlap};
 use crate::plan::{chance, pick};
+use crate::progress::MAX_EAGER;
 use crate::windows::{Exposed, Transfer};
 
 /// The flag of a frame with completion data.
@@ -415,6 +416,9 @@ impl Port<'_> {
         if !std::mem::take(&mut net.ends[end].has_claimed) && net.refuses(end) {
             return Sent::Full;
         }
+        if is_long_and_eager(&frame) {
+            net.coverage.count(Case::LongEager);
+        }
         let packet = Packet { header: frame.header, bytes: frame.bytes.to_vec(), lent: frame.lent };
         if chance(&mut net.rng, queues) {
             net.ends[end].queued.push_back(packet);
@@ -426,6 +430,15 @@ impl Port<'_> {
         net.carry(end, packet);
         Sent::Gone
     }
+}
+
+fn is_long_and_eager(frame: &Frame<'_>) -> bool {
+    const LONG: u8 = 2;
+    const RENDEZVOUS: u8 = 2;
+    let len = frame.bytes.get(8..).and_then(<[u8]>::first_chunk).map(|it| u64::from_le_bytes(*it));
+    frame.header.kind == LONG
+        && frame.header.flags & RENDEZVOUS == 0
+        && len > Some(MAX_EAGER as u64)
 }
 
 impl Wire for Port<'_> {

@@ -87,6 +87,8 @@ pub(crate) struct Plan {
     pub(crate) late_injects: u8,
     long: u8,
     huge: bool,
+    /// Huge messages may be eager: links are far, and engines have features and the usual limits.
+    pub(crate) distant: bool,
     /// The percentage of a dial's steps that fail.
     pub(crate) failing_dials: u8,
     /// Completions are read late, not after each step.
@@ -107,7 +109,7 @@ impl Plan {
         let weights = STEPS.iter().filter_map(|&(step, weight, share)| {
             if chance(rng, share) { Some((step, weight * rng.usize(1..4))) } else { None }
         });
-        Self {
+        let mut plan = Self {
             weights: weights.collect(),
             endpoints,
             steps: pick(rng, &[100, 400, 400, 1200]) + 30 * endpoints,
@@ -118,11 +120,14 @@ impl Plan {
             late_injects: pick(rng, &[0, 0, 0, 20]),
             long: pick(rng, &[0, 5, 25]),
             huge: endpoints < 7 && chance(rng, 3),
+            distant: false,
             failing_dials: pick(rng, &[0, 0, 0, 10]),
             lazy: chance(rng, 25),
             tight: chance(rng, 65),
             tags: pick(rng, &[1, 2, 4]),
-        }
+        };
+        plan.distant = plan.huge && chance(rng, 70);
+        plan
     }
 
     pub(crate) fn has(&self, step: Step) -> bool {
@@ -140,7 +145,7 @@ impl Plan {
 
     pub(crate) fn limits(&self, rng: &mut Rng) -> Limits {
         let mut limits = Limits::default();
-        if self.tight {
+        if self.tight && !self.distant {
             limits.budget = pick(rng, &[0, 100, 1024, 16 << 10, 256 << 10, limits.budget]);
             limits.envelopes = pick(rng, &[1, 2, 3, 8, 9, 16, 24, 100, limits.envelopes]);
             limits.send_queue = pick(rng, &[1, 4, limits.send_queue, limits.send_queue]);
@@ -150,8 +155,8 @@ impl Plan {
 
     /// A length in bytes, mostly next to a threshold.
     pub(crate) fn len(&self, rng: &mut Rng) -> usize {
-        let near = if self.huge && chance(rng, 4) {
-            pick(rng, &[256 << 10, 1 << 20, (1 << 20) - 32])
+        let near = if self.huge && chance(rng, 8) {
+            pick(rng, &[256 << 10, 1 << 20, (1 << 20) - 32, MAX_LEN, MAX_LEN, MAX_LEN])
         } else if chance(rng, self.long) {
             pick(rng, &[4064, 8160, 16 << 10, 16 << 10, 32 << 10, 40_000])
         } else if rng.bool() {

@@ -9,8 +9,8 @@ use crate::lists::PIECE_ENVELOPES;
 use crate::model::{Receive, Room};
 use crate::world::{Standing, World};
 
-/// The longest message that leaves before it is matched.
-const MAX_EAGER: usize = 1 << 20;
+/// The longest message that is sure to leave before it is matched, if it fits.
+pub(crate) const MAX_EAGER: usize = 1 << 20;
 
 /// A peer that takes up fewer envelopes may draw on the reserve.
 const FLOOR: usize = 8;

@@ -110,10 +110,10 @@ pub(crate) struct World {
 }
 
 impl Node {
-    fn new(rng: &mut Rng, limits: Limits) -> Self {
+    fn new(rng: &mut Rng, limits: Limits, plan: &Plan) -> Self {
         let mut engine = new_engine(pick(rng, &[0, 77, u32::MAX - 1]));
         let (counts, lapses) = (chance(rng, 60), chance(rng, 85));
-        let has_features = pick(rng, &[true, true, false]);
+        let has_features = pick(rng, &[true, true, false]) || plan.distant;
         engine.offer_features(if has_features { Features::ALL } else { Features::NONE });
         if lapses {
             engine.allow_lapses();
@@ -179,7 +179,7 @@ impl World {
         let plan = Plan::new(&mut rng);
         let nodes = (0..plan.endpoints).map(|_| {
             let limits = plan.limits(&mut rng);
-            Node::new(&mut rng, limits)
+            Node::new(&mut rng, limits, &plan)
         });
         Self {
             nodes: nodes.collect(),

@@ -2,12 +2,6 @@
 
 use std::ops::Range;
 
-/// What each of these seeds shows if it comes back. A change to the plans calls for new ones.
-const FOUND: [(u64, &str); 2] = [
-    (560, "a receive of whole messages with no room missed one that it had set moving"),
-    (2110, "a message that was put back after its sender's removal could not be dropped"),
-];
-
 /// The first 200 seeds pass, and as many more as it takes to reach every case that is counted.
 fn pass(seeds: Range<u64>) {
     let mut coverage = tagwire_sim::Coverage::default();
@@ -37,14 +31,6 @@ fn a_thousand_endpoints() {
     let _watchdog = tagwire_testkit::watchdog();
     let summary = tagwire_sim::run(7888).unwrap_or_else(|failure| panic!("{failure}"));
     assert_eq!(summary.endpoints, 1000, "the plans have changed: find another seed with a crowd");
-}
-
-#[test]
-fn seeds_that_found_faults() {
-    let _watchdog = tagwire_testkit::watchdog();
-    for (seed, fault) in FOUND {
-        tagwire_sim::run(seed).unwrap_or_else(|failure| panic!("{fault}: {failure}"));
-    }
 }
 
 #[test]

@@ -3,9 +3,11 @@
 //! Each namespace is nameless and lasts as long as a holder process, so none can be left behind,
 //! and no interface is ever made in the machine's own namespace.
 
+use std::ffi::OsStr;
 use std::io::Read;
 use std::net::Ipv4Addr;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use crate::{Ranks, replaying, skip};
 
@@ -75,6 +77,28 @@ impl TestHosts {
         self.must_run(self.checked(host), command)
     }
 
+    /// A command that runs `program` on `host`.
+    #[track_caller]
+    pub fn command(&self, host: usize, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.enter(self.checked(host));
+        command.arg(program);
+        command
+    }
+
+    /// Adds `round_trip`, in whole milliseconds, to all traffic between `host` and the others. It
+    /// calls [`skip`] and returns `None` without `vde_switch` and `wirefilter`, which stand in for
+    /// netem as not every kernel has that. [`mend`](Self::mend) ends the delay.
+    #[track_caller]
+    pub fn delayed(mut self, host: usize, round_trip: Duration) -> Option<Self> {
+        if !replaying()
+            && let Err(cause) = self.insert_delay(host, round_trip.as_millis())
+        {
+            skip(format_args!("a delay needs vde-switch and vde-wirefilter: {cause}"));
+            return None;
+        }
+        Some(self)
+    }
+
     /// Silently drops all traffic to and from `host`, whose own interface stays up.
     #[track_caller]
     pub fn cut(&self, host: usize) {
@@ -108,8 +132,41 @@ impl TestHosts {
             while !ip(host, format!("link show {interface}"))?.contains("state UP")
                 || !ip(switch, format!("link show {}", self.port(host)))?.contains("state UP")
             {
-                std::thread::sleep(std::time::Duration::from_millis(10));
+                std::thread::sleep(Duration::from_millis(10));
             }
+        }
+        Ok(())
+    }
+
+    /// Puts the host behind a bridge of its own, and a filter between that and the common one.
+    fn insert_delay(&mut self, host: usize, millis: u128) -> Result<(), String> {
+        let (port, there, back) = (self.port(host), millis / 2, millis.div_ceil(2));
+        let bridges = format!(
+            "command -v vde_switch && command -v wirefilter && mount -t tmpfs tmpfs /run &&
+             ip link add own{host} up type bridge && ip link set {port} master own{host} &&
+             ip tuntap add inner{host} mode tap && ip link set inner{host} master own{host} up &&
+             ip tuntap add outer{host} mode tap && ip link set outer{host} master switch up"
+        );
+        self.try_run(self.count, &["sh", "-c", &bridges])?;
+        for (tap, program) in [
+            ("inner", format!("vde_switch --hub --tap inner{host} --sock /run/hub")),
+            ("outer", format!("wirefilter -v /run/hub:tap://outer{host} -d LR{there} -d RL{back}")),
+        ] {
+            // Like a holder, each ends when its input closes.
+            let mut command = self.enter(self.count);
+            command.args(program.split(' ')).stdin(Stdio::piped());
+            let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+            let mut child = child.map_err(|error| format!("nsenter: {error}"))?;
+            let is_ready = format!(
+                "test -S /run/hub/ctl && bridge link show dev {tap}{host} | grep forwarding"
+            );
+            while self.try_run(self.count, &["sh", "-c", &is_ready]).is_err() {
+                if !matches!(child.try_wait(), Ok(None)) {
+                    return Err(format!("`{program}` has ended"));
+                }
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            self.holders.push(child);
         }
         Ok(())
     }
@@ -147,6 +204,13 @@ impl TestHosts {
         ["nsenter", "--target", pid, "--net", "--mount", "--wd", "--"]
     }
 
+    fn enter(&self, namespace: usize) -> Command {
+        let [nsenter, arguments @ ..] = self.entry(namespace);
+        let mut command = Command::new(nsenter);
+        command.args(arguments);
+        command
+    }
+
     #[track_caller]
     fn must_run(&self, namespace: usize, command: &[&str]) -> String {
         if replaying() {
@@ -159,8 +223,7 @@ impl TestHosts {
     }
 
     fn try_run(&self, namespace: usize, command: &[&str]) -> Result<String, String> {
-        let [nsenter, arguments @ ..] = self.entry(namespace);
-        let output = Command::new(nsenter).args(arguments).args(command).output();
+        let output = self.enter(namespace).args(command).output();
         let output = output.map_err(|error| format!("nsenter: {error}"))?;
         if !output.status.success() {
             let cause = String::from_utf8_lossy(&output.stderr);

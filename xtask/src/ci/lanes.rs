@@ -255,6 +255,7 @@ const LIBFABRIC_HEADERS: &[Need] = &[
 fn tests(session: &mut Session) -> Result<()> {
     // Without these, the tests concerned skip themselves.
     session.provide("tests in namespaces", NAMESPACES)?;
+    session.provide("tests between distant hosts", crate::needs::DISTANT_HOSTS)?;
     session.provide("the provider's ABI tests", LIBFABRIC_HEADERS)?;
     session.provide(
         "the test under valgrind",

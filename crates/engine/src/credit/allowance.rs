@@ -5,7 +5,7 @@ use tagwire_transport::LinkId;
 use super::budget::Credit;
 use super::window::credit_header;
 use crate::Engine;
-use crate::wire::{header, kind};
+use crate::wire::{MAX_EAGER, header, kind};
 
 /// What the peer has promised to take.
 #[derive(Debug, Default)]
@@ -13,12 +13,19 @@ pub(crate) struct Allowance {
     credit: Credit,
     has_asked: bool,
     pub(super) is_recalled: bool,
+    /// The peer's last grant may be spent on messages of any length.
+    pub(super) is_for_any_length: bool,
 }
 
 impl Allowance {
     #[inline(always)]
     pub(crate) fn covers(&self, cost: Credit) -> bool {
         self.credit.covers(cost)
+    }
+
+    /// Whether a message may leave before it is matched.
+    pub(crate) fn covers_message(&self, len: usize) -> bool {
+        (len <= MAX_EAGER || self.is_for_any_length) && self.covers(Credit::for_message(len))
     }
 
     #[inline(always)]

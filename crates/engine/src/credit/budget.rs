@@ -123,6 +123,9 @@ pub(crate) struct Budget {
     pub(super) squeezed: bool,
     /// The length of a message that would be fetched but for unspent credit.
     pub(super) awaited_bytes: usize,
+    /// How many links still have the bytes that they were advanced when new.
+    pub(super) advances: usize,
+    pub(super) far_links: usize,
     pub(super) holders: Holders,
     pool: Pool,
 }
@@ -175,13 +178,14 @@ impl Budget {
 
     /// How much more a link may get that has `granted`, and whose peer takes up `held` envelopes.
     /// Its share is a quarter of what the others leave of half the limits, or the working window.
-    pub(crate) fn grantable(&self, granted: Credit, held: usize) -> Credit {
+    /// A far link may have half of those bytes.
+    pub(crate) fn grantable(&self, granted: Credit, held: usize, is_far: bool) -> Credit {
         let half = Credit { envelopes: self.limits.envelopes / 2, bytes: self.limits.budget / 2 };
         let left = half.beyond(self.granted.beyond(granted)).beyond(self.lapsed);
         let least = self.working_window();
         let share = Credit {
             envelopes: (left.envelopes / 4).max(least.envelopes).max(FLOOR),
-            bytes: (left.bytes / 4).max(least.bytes),
+            bytes: (left.bytes / if is_far && self.keeps_up() { 2 } else { 4 }).max(least.bytes),
         };
         let (regular, all) = self.free_envelopes();
         let bytes = self.free_bytes().saturating_sub(self.awaited_bytes);

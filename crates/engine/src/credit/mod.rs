@@ -2,6 +2,7 @@
 
 mod allowance;
 mod budget;
+mod distance;
 mod recall;
 mod window;
 

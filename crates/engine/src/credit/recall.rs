@@ -6,7 +6,7 @@
 use tagwire_transport::LinkId;
 
 use super::budget::{Budget, Credit, FLOOR};
-use super::window::FIRST_WINDOW;
+use super::window::{FIRST_WINDOW, Window};
 use crate::engine::Link;
 use crate::roster::Roster;
 use crate::wire::{header, kind};
@@ -27,12 +27,13 @@ pub(crate) enum Holding {
 impl Holding {
     const ALL: [Self; 4] = [Self::Envelopes, Self::ManyEnvelopes, Self::Bytes, Self::ManyBytes];
 
-    fn is_in(self, granted: Credit) -> bool {
+    fn is_in(self, window: &Window) -> bool {
+        let granted = window.granted;
         match self {
             Self::Envelopes => granted.envelopes > 0,
             Self::ManyEnvelopes => granted.envelopes > FLOOR,
             Self::Bytes => granted.bytes > 0,
-            Self::ManyBytes => granted.bytes > FIRST_WINDOW.bytes,
+            Self::ManyBytes => granted.bytes > FIRST_WINDOW.bytes && !window.has_advance,
         }
     }
 }
@@ -67,8 +68,10 @@ impl Engine {
         let Link { peer, endpoint, ref mut window, .. } = self.links[id];
         let holders = &mut self.endpoints[endpoint].budget.holders;
         (window.recall.was_refilled, window.recall.seen) = (true, None);
-        for holding in Holding::ALL.into_iter().filter(|it| it.is_in(window.granted)) {
-            if !std::mem::replace(&mut window.recall.is_listed[holding as usize], true) {
+        for holding in Holding::ALL {
+            if holding.is_in(window)
+                && !std::mem::replace(&mut window.recall.is_listed[holding as usize], true)
+            {
                 let is_linked = |peer| self.peers.link_of(peer).is_some();
                 holders.lists[holding as usize].add(peer, is_linked);
             }
@@ -127,7 +130,7 @@ impl Engine {
             let Some(peer) = list.pop() else { return };
             let Some(id) = self.peers.link_of(peer) else { continue };
             let (is_over, window) = (self.links[id].is_over(), &mut self.links[id].window);
-            let is_holder = holding.is_in(window.granted) && !is_over;
+            let is_holder = holding.is_in(window) && !is_over;
             if is_holder && spares(id, &mut window.recall) {
                 list.add(peer, |_| true);
                 continue;

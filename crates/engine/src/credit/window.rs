@@ -5,11 +5,11 @@ use tagwire_transport::{Header, LinkId};
 use super::budget::{Budget, Credit, FLOOR};
 use super::recall::{Holding, Recall};
 use crate::engine::{Deferred, Link};
-use crate::wire::{Violation, header, kind};
+use crate::wire::{Features, MAX_EAGER, Violation, flag, header, kind};
 use crate::{EndpointId, Engine, Error, Peer};
 
 pub(crate) const FIRST_WINDOW: Credit = Credit { envelopes: 32, bytes: 8 << 10 };
-const MAX_WINDOW: Credit = Credit { envelopes: 8192, bytes: 8 << 20 };
+pub(super) const MAX_WINDOW: Credit = Credit { envelopes: 8192, bytes: 8 << 20 };
 
 /// What this side has promised to take from the peer.
 #[derive(Debug, Default)]
@@ -17,7 +17,7 @@ pub(crate) struct Window {
     /// Neither lapsed nor spent, as far as this side has seen.
     pub(super) granted: Credit,
     /// What the next grant fills `granted` up to.
-    size: Credit,
+    pub(super) size: Credit,
     /// The next grant is due when `granted` falls below this.
     pub(super) low: Credit,
     pub(super) due: bool,
@@ -27,6 +27,10 @@ pub(crate) struct Window {
     starved: bool,
     needy: bool,
     pub(super) recall: Recall,
+    /// Its round trip is long.
+    pub(super) is_far: bool,
+    /// It has made little use of the bytes that it was advanced when new.
+    pub(super) has_advance: bool,
 }
 
 impl Window {
@@ -126,30 +130,35 @@ impl Engine {
         Ok(())
     }
 
-    /// The peer has sent `len` bytes by rendezvous that it would have sent eagerly with more credit.
+    /// The peer has sent `len` bytes by rendezvous. Gives it credit to send the next such eagerly.
     pub(crate) fn widen_for(&mut self, id: LinkId, len: usize) {
-        self.widen(id, Credit::for_message(len).bytes);
+        if len <= self.longest_welcome(id) {
+            self.widen(id, Credit::for_message(len).bytes);
+        }
     }
 
     /// Doubles whatever part of the window runs low, makes room for a few payloads of `needed`
     /// bytes, and has the next pump grant it.
     #[cold]
     pub(crate) fn widen(&mut self, id: LinkId, needed: usize) {
-        let window = &mut self.links[id].window;
-        let size = &mut window.size;
+        let Link { endpoint, ref mut window, .. } = self.links[id];
+        let budget = &mut self.endpoints[endpoint].budget;
+        let (mut size, widest) = (window.size, window.widest(budget));
         if !window.due && window.granted.envelopes < window.low.envelopes {
             size.envelopes *= 2;
         }
         if needed > 0 || window.granted.bytes < window.low.bytes {
-            size.bytes = (size.bytes * if window.due { 1 } else { 2 }).max(4 * needed);
+            let grown = size.bytes.saturating_mul(if window.due { 1 } else { 2 });
+            size.bytes = grown.max(4 * needed);
             window.recall.uses_bytes = true;
+            window.end_advance(budget);
         }
-        size.envelopes = size.envelopes.clamp(FIRST_WINDOW.envelopes, MAX_WINDOW.envelopes);
-        size.bytes = size.bytes.clamp(FIRST_WINDOW.bytes, MAX_WINDOW.bytes);
-        window.due = true;
+        size.envelopes = size.envelopes.clamp(FIRST_WINDOW.envelopes, widest.envelopes);
+        size.bytes = size.bytes.clamp(FIRST_WINDOW.bytes, widest.bytes);
+        (window.size, window.due) = (size, true);
         self.links.list(id);
         // The starved come first, or a link on the short path would keep what it frees.
-        self.feed_later(self.links[id].endpoint);
+        self.feed_later(endpoint);
     }
 
     /// Fills the link's window as far as the budget allows.
@@ -159,12 +168,12 @@ impl Engine {
         let (had, size, held) = (window.granted, window.size, self.peers.held(peer));
         let budget = &self.endpoints[endpoint].budget;
         let lacking = size.min(budget.working_window()).beyond(had);
-        let lacking = lacking.beyond(budget.grantable(had, held));
+        let lacking = lacking.beyond(budget.grantable(had, held, window.is_far));
         if lacking != Credit::NONE {
             self.make_way_for(id, lacking);
         }
         let (window, budget) = (&mut self.links[id].window, &mut self.endpoints[endpoint].budget);
-        let more = size.beyond(had).min(budget.grantable(had, held));
+        let more = size.beyond(had).min(budget.grantable(had, held, window.is_far));
         budget.granted += more;
         window.granted += more;
         budget.squeezed |= window.recall.uses_bytes && window.granted.bytes < size.bytes;
@@ -178,7 +187,8 @@ impl Engine {
         }
         if more != Credit::NONE {
             self.list_holder(id);
-            self.links.tell(id, credit_header(kind::CREDIT, more), &[]);
+            let flags = if self.longest_welcome(id) > MAX_EAGER { flag::ANY_LENGTH } else { 0 };
+            self.links.tell(id, Header { flags, ..credit_header(kind::CREDIT, more) }, &[]);
         }
     }
 
@@ -204,10 +214,12 @@ impl Engine {
     /// Takes back all that a failing link was granted.
     pub(crate) fn close_window(&mut self, id: LinkId) {
         let Link { endpoint, ref mut window, .. } = self.links[id];
-        let (window, budget) = (std::mem::take(window), &mut self.endpoints[endpoint].budget);
+        let (mut window, budget) = (std::mem::take(window), &mut self.endpoints[endpoint].budget);
+        window.end_advance(budget);
         budget.granted -= window.granted;
         budget.lapsed -= window.recall.lapsed;
         budget.wanting -= usize::from(window.wanted);
+        budget.far_links -= usize::from(window.is_far);
         self.feed_later(endpoint);
     }
 
@@ -265,7 +277,12 @@ impl Engine {
     pub(crate) fn on_credit_frame(&mut self, id: LinkId, frame: Header) -> Result<(), Violation> {
         let amount = Credit { envelopes: frame.id as usize, bytes: frame.word as usize };
         match frame.kind {
-            kind::CREDIT => self.links[id].allowance.add(amount),
+            kind::CREDIT => {
+                let link = &mut self.links[id];
+                link.allowance.add(amount);
+                link.allowance.is_for_any_length = frame.flags & flag::ANY_LENGTH != 0
+                    && link.features().has(Features::LONG_EAGER);
+            }
             kind::RECALL => self.links[id].allowance.is_recalled = true,
             kind::WANT => self.on_want(id),
             _ => self.on_return(id, amount)?,
@@ -297,6 +314,7 @@ impl Engine {
         }
         window.granted -= amount;
         budget.granted -= amount;
+        window.end_advance(budget);
         (window.size, window.low) = (Credit { bytes: 0, ..FIRST_WINDOW }, Credit::NONE);
         // If only its bytes were needed, its next message should not have to wait for this side.
         window.due |= budget.wanting == 0 && budget.keeps_up() && is_open;

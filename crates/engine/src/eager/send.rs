@@ -10,7 +10,7 @@ use crate::link::Step;
 use crate::memory::Layout;
 use crate::request::Op;
 use crate::slab::OutKey;
-use crate::wire::{MAX_EAGER, Transfer, flag, header, kind};
+use crate::wire::{Transfer, flag, header, kind};
 use crate::{
     Action, Channel, Conduct, Counted, Detail, EndpointId, Engine, Error, INJECT_SIZE, Level, OpId,
     Outgoing, Peer, Report, Started, When, Wire,
@@ -185,7 +185,7 @@ impl<W: Wire> Sender<'_, W> {
     pub(crate) fn message(&mut self, key: OutKey, message: Outgoing) -> Step {
         let (op, link) = (&self.engine.outbound[key], &self.engine.links[self.id]);
         let (len, cost) = (op.len(), Credit::for_message(op.len()));
-        let may_be_eager = len <= MAX_EAGER && link.allowance.covers(cost);
+        let may_be_eager = link.allowance.covers_message(len);
         let mut header = message.short_header();
         let data = message.data.unwrap_or(0);
         if may_be_eager

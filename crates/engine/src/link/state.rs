@@ -186,6 +186,10 @@ impl Links {
         self.table.get_mut(id.index())?.as_mut()
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.table.len() - self.free.len()
+    }
+
     /// How many links the next pump looks at.
     #[inline]
     pub(crate) fn listed(&self) -> usize {

@@ -204,17 +204,27 @@ impl<W: Wire> Sender<'_, W> {
             None => Step::Moved,
         };
         let has_frames = self.has_frames(key);
-        let (op, link) = (self.engine.outbound.get_mut(key), &mut self.engine.links[self.id]);
-        let is_bulk = op.as_ref().is_some_and(|op| {
-            op.standby.is_some() || op.has_begun() && op.unsent > TURN && op.is_write()
-        });
-        if !has_frames || is_bulk {
+        if !has_frames || self.may_be_overtaken(&self.engine.outbound[key]) {
+            let (op, link) = (self.engine.outbound.get_mut(key), &mut self.engine.links[self.id]);
             link.state.ordered.pop_front();
             link.state.streams.extend(has_frames.then_some(key));
             link.state.in_order -=
                 usize::from(op.is_some_and(|op| std::mem::take(&mut op.is_in_order)));
         }
         step
+    }
+
+    /// Whether the rest of the oldest operation becomes a stream. Long messages otherwise stay in
+    /// line, since a receiver that takes them one at a time would have to copy those that mingle.
+    fn may_be_overtaken(&self, op: &Outbound) -> bool {
+        let state = &self.engine.links[self.id].state;
+        let holds_up_short_one = || {
+            let next = state.ordered.get(1).and_then(|&key| self.engine.outbound.get(key));
+            state.streams.is_empty() && next.is_some_and(|next| next.len <= TURN)
+        };
+        let is_bulk = op.has_begun() && op.unsent > TURN;
+        let is_message = matches!(op.action(), Some(Action::Send(_)));
+        op.standby.is_some() || is_bulk && (op.is_write() || is_message && holds_up_short_one())
     }
 
     fn has_frames(&self, key: OutKey) -> bool {

@@ -7,7 +7,7 @@ use super::transfer::Flow;
 use crate::engine::Deferred;
 use crate::message::{Ack, Body, Message, Payload, Place};
 use crate::slab::InKey;
-use crate::wire::{Arrived, MAX_EAGER, Status, Transfer, Violation, flag, kind};
+use crate::wire::{Arrived, Status, Transfer, Violation, flag, kind};
 use crate::{Engine, Error, Peer, Wire};
 
 impl Engine {
@@ -15,7 +15,7 @@ impl Engine {
         let transfer: Transfer = frame.read()?;
         let data = frame.has(flag::DATA).then_some(transfer.data);
         let message = self.admit(&frame, transfer.len, data, !frame.has(flag::RENDEZVOUS))?;
-        if frame.has(flag::RENDEZVOUS) && !frame.has(flag::OFFERED) && transfer.len <= MAX_EAGER {
+        if frame.has(flag::RENDEZVOUS) && !frame.has(flag::OFFERED) {
             self.widen_for(frame.link, transfer.len);
         }
         let key = self.open_transfer(&mut frame, transfer)?;

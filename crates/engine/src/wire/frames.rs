@@ -11,7 +11,8 @@ pub const PROTOCOL_VERSION: u16 = 1;
 /// The longest inject. A payload up to this long always travels in its envelope.
 pub const INJECT_SIZE: usize = 64;
 
-/// The longest eager message: one that is sent before the receiver asks for it.
+/// The longest eager message, which is sent before the receiver asks for it, unless the credit
+/// came with [`flag::ANY_LENGTH`].
 pub(crate) const MAX_EAGER: usize = 1 << 20;
 
 /// An atomic travels in pieces of this many bytes, so that a piece with its comparands is whole.
@@ -65,6 +66,8 @@ pub(crate) mod flag {
     pub(crate) const STANDBY: u8 = 64;
     /// A piece ends its list of ranges.
     pub(crate) const LAST: u8 = 32;
+    /// On `CREDIT`: until the next, credit may be spent on messages of any length.
+    pub(crate) const ANY_LENGTH: u8 = 32;
 }
 
 /// Extensions of the protocol. Each side announces its own in `HELLO`, and a link uses those that
@@ -81,8 +84,11 @@ impl Features {
     pub const RANGES: Self = Self(1 << 1);
     /// A side may ask for an answer and for credit, with no other effect.
     pub const PING: Self = Self(1 << 7);
+    /// Credit may allow eager messages above 1 MiB.
+    pub const LONG_EAGER: Self = Self(1 << 8);
     /// All that this release knows.
-    pub const ALL: Self = Self(Self::NO_MEMORY.0 | Self::RANGES.0 | Self::PING.0);
+    pub const ALL: Self =
+        Self(Self::NO_MEMORY.0 | Self::RANGES.0 | Self::PING.0 | Self::LONG_EAGER.0);
 
     pub(crate) fn has(self, feature: Self) -> bool {
         self.0 & feature.0 == feature.0

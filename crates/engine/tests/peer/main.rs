@@ -2,9 +2,11 @@
 
 mod atomics;
 mod credit;
+mod distance;
 mod faulty;
 mod golden;
 mod loss;
 mod ping;
 mod ranges;
 mod rig;
+mod waiting;

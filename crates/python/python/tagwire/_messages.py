@@ -29,8 +29,9 @@ class Messages:
     ) -> None:
         """Sends the bytes of `data`, and returns once it may be changed.
 
-        With `synchronous`, and for a message above 1 MiB, that is when a receive has
-        matched it. After a timeout or Ctrl-C the message arrives whole or not at all.
+        With `synchronous`, and usually for a message above 1 MiB, that is when a
+        receive has matched it. After a timeout or Ctrl-C the message arrives whole or
+        not at all.
         """
         self._native.send(data, dest, tag, synchronous, timeout, True)
 

@@ -52,7 +52,11 @@ impl<T: Driven> Inner<T> {
             if traffic.take().is_some() {
                 budget.was_in_vain();
             }
-            match self.arm() {
+            let armed = self.arm();
+            let is_needless = self.value.runtime().spin.is_needless;
+            self.background.budget.is_needless = is_needless;
+            self.callers_spin.is_needless = is_needless;
+            match armed {
                 Ok(true) => Posture::Asleep,
                 Ok(false) => Posture::Running,
                 // Without a timer, naps keep the deadlines.

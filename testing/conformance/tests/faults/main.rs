@@ -10,6 +10,7 @@ mod containers;
 mod costs;
 mod crowds;
 mod death;
+mod distance;
 #[allow(unsafe_code)]
 mod embedding;
 mod flow;
