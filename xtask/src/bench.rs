@@ -98,6 +98,10 @@ pub fn run(Options { words }: &Options) -> Result<()> {
     if !install.is_empty() {
         needs::install_all(NIXL_NEEDS)?;
         needs::install_all(python::BENCH_NEEDS)?;
+        // The figure `far` is skipped for other users.
+        if Need::Root.is_met() {
+            needs::install_all(needs::DISTANT_HOSTS)?;
+        }
     }
     let is_python = |word: &&String| ["mpi4py", "gloo"].contains(&&*word.trim().to_lowercase());
     if words.is_empty() || words.iter().any(is_python) {

@@ -24,6 +24,10 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    pub(crate) fn new(endpoint: Endpoint, peer: Peer) -> Self {
+        Self { endpoint, peer, index: 0 }
+    }
+
     /// A new endpoint, which a new one of `partner` has called.
     pub(crate) fn to(partner: &mut Partner, transport: TransportKind) -> Result<Self> {
         let mut endpoint = builder(transport).open()?;
@@ -33,11 +37,15 @@ impl Link {
 
     /// The partner's half of [`invite`].
     pub(crate) fn call(transport: TransportKind, address: &Address) -> Result<Self> {
-        let mut endpoint = builder(transport).open()?;
+        Self::call_with(&builder(transport), address)
+    }
+
+    pub(crate) fn call_with(builder: &Builder, address: &Address) -> Result<Self> {
+        let mut endpoint = builder.open()?;
         let peer = endpoint.insert(address)?;
         endpoint.send::<u8>(peer, CONTROL, &[])?;
         endpoint.recv::<u8>(CONTROL, &mut [])?;
-        Ok(Self { endpoint, peer, index: 0 })
+        Ok(Self::new(endpoint, peer))
     }
 
     /// Has `partner` do `verb` at its end of this link.

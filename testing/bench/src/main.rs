@@ -97,11 +97,14 @@ fn measure(name: &str) -> Result<bool> {
 
 /// This program again, with tagwire's default settings whatever the environment says.
 fn own_program() -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
+    Ok(with_defaults(Command::new(std::env::current_exe()?)))
+}
+
+fn with_defaults(mut command: Command) -> Command {
     for setting in tagwire::diagnostics::settings() {
         command.env_remove(setting.name);
     }
-    Ok(command)
+    command
 }
 
 fn usage() -> String {

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::figures::{bulk, faults, matching, quiet, ring, rma, strided, waiting};
+use crate::figures::{bulk, far, faults, matching, quiet, ring, rma, strided, waiting};
 use crate::link::Link;
 use crate::partner::Channel;
 use crate::sampler;
@@ -26,6 +26,8 @@ pub(crate) fn run() -> Result<()> {
                 quiet::crowd(channel, transport.parse()?, &address.parse()?)?;
             }
             ["ring", transport] => ring::follow(channel, transport.parse()?)?,
+            ["far-receiver", ip] => far::receive(channel, ip.parse()?)?,
+            ["far-sender"] => far::send(channel)?,
             ["wait"] => waiting::follow(channel, links.split_off(0))?,
             ["close"] => links.drain(..).try_for_each(|link| link.endpoint.close())?,
             [verb, index, count] => {

@@ -4,6 +4,7 @@ mod addresses;
 pub(crate) mod bulk;
 pub(crate) mod cost;
 pub(crate) mod crowd;
+pub(crate) mod far;
 pub(crate) mod faults;
 pub(crate) mod matching;
 mod python;
@@ -35,7 +36,7 @@ impl Figure {
 }
 
 macro_rules! figures {
-    ($($name:literal, $measure:path, $about:literal;)* on each transport:
+    ($($name:literal, $measure:expr, $about:literal;)* on each transport:
      $($each:literal, $measure_on:path, $about_each:literal;)*) => {
         &[
             $(Figure { name: $name, about: $about, measure: $measure },)*
@@ -52,6 +53,8 @@ pub(crate) const FIGURES: &[Figure] = figures! {
     "mpi4py", python::beside_mpi4py, "NumPy arrays in Python, beside mpi4py";
     "gloo", python::beside_gloo, "PyTorch on tagwire, beside Gloo";
     "allreduce", crowd::measure, "25 MiB on 4 and 8 ranks and 2 cores, beside both MPIs";
+    "far:1ms", || far::measure(Duration::from_millis(1)), "streams between hosts, beside plain TCP";
+    "far:10ms", || far::measure(Duration::from_millis(10)), "streams between hosts, beside plain TCP";
     on each transport:
     "quiet", quiet::latency, "latency beside many quiet peers";
     "memory", quiet::memory, "memory for a quiet peer";
