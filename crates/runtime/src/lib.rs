@@ -5,6 +5,7 @@ mod config;
 mod drivers;
 mod endpoint;
 mod host;
+mod kernel;
 mod report;
 #[allow(unsafe_code)]
 mod runtime;
@@ -22,6 +23,8 @@ pub use config::{Config, probe};
 #[doc(hidden)]
 pub use drivers::AnyDriver;
 pub use endpoint::{Bound, Fallback, PeerEvent, PeerInfo};
+#[doc(hidden)]
+pub use kernel::pins_survive_forks;
 pub use runtime::Runtime;
 pub use shared::{Driven, Patience, Shared, Wakeups};
 pub use sleep::{WaitMode, Waiter};

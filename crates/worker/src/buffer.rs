@@ -211,8 +211,8 @@ impl Buffer {
 
     /// Registers the memory with the worker's adapter until the buffer is dropped, so that each
     /// large transfer need not. It covers every part of a buffer that is split, and does nothing
-    /// where no transport gains by it. A buffer that came from a `Vec` pins itself when it is used
-    /// for a second operation of 64 KiB or more.
+    /// where no transport gains by it. From Linux 5.12, a buffer that came from a `Vec` pins itself
+    /// when it is used for a second operation of 64 KiB or more.
     ///
     /// ```
     /// # use tagwire::*;

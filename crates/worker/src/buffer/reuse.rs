@@ -25,7 +25,7 @@ impl Buffer {
     fn note_large_use(&mut self, worker: &mut Worker) {
         let uses = self.kind.uses;
         self.kind = (self.kind.after_use)();
-        if uses != Uses::One {
+        if uses != Uses::One || !tagwire_runtime::pins_survive_forks() {
             return;
         }
         let shared = self.shared();
