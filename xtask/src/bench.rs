@@ -23,7 +23,7 @@ pub struct Options {
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench --peers", no_binary_name = true, args_override_self = true)]
 struct Comparison {
-    /// Transports (shm, tcp, psm2), groups (basic, apps, collectives, windows) and single rows such
+    /// Transports (shm, tcp, psm2, ucx), groups (basic, apps, collectives, windows) and single rows such
     /// as halo:64K. The default is every row of testing/peers/targets.tsv.
     #[arg(value_name = "TRANSPORT|GROUP|ROW", value_parser = choice)]
     choices: Vec<Choice>,

@@ -29,6 +29,9 @@ pub const OPEN_MPI: Environment = Environment {
     packages: &["openmpi=5.0", "libfabric=2.6", "mpi4py=4.1.2", "numpy"],
 };
 
+/// UCX 1.22, with its headers.
+pub const UCX: Environment = Environment { name: "ucx", packages: &["ucx=1.22"] };
+
 /// The oldest Python that the wheel serves, with the tools that check, build and test it.
 pub const PYTHON: Environment = Environment {
     name: "python",

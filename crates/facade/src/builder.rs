@@ -60,6 +60,10 @@ pub struct Builder {
     recv_queue: Option<QueueId>,
 }
 
+fn ucx() -> tagwire_transport_ucx::Config {
+    tagwire_transport_ucx::Config::default().automatic(!cfg!(feature = "verbs"))
+}
+
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident: $type:ty;)*) => {$(
         $(#[$doc])*
@@ -77,7 +81,8 @@ macro_rules! setters {
 }
 
 impl Builder {
-    /// A builder with nothing chosen.
+    /// A builder with nothing chosen. From here on `ucx` parses as a
+    /// [`TransportKind`](crate::TransportKind).
     ///
     /// ```
     /// # use tagwire::*;
@@ -96,6 +101,8 @@ impl Builder {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new() -> Self {
+        // So that its name parses. Opening passes over a driver that cannot be registered.
+        let _ = crate::TransportKind::register(&ucx());
         Self::default()
     }
 
@@ -228,6 +235,17 @@ impl Builder {
 
     /// The default transports and those that were added, best first.
     pub(crate) fn drivers(&self) -> Vec<AnyDriver> {
+        self.drivers_with(Some(ucx()))
+    }
+
+    /// Without UCX where nothing calls for it, so that no report lists it as passed over.
+    fn candidates(&self) -> Vec<AnyDriver> {
+        let is_named = self.transports.is_some_and(|set| set.iter().any(|it| it.name() == "ucx"));
+        self.drivers_with(Some(ucx()).filter(|ucx| is_named || ucx.is_used_unasked()))
+    }
+
+    fn drivers_with(&self, ucx: Option<tagwire_transport_ucx::Config>) -> Vec<AnyDriver> {
+        let ucx = ucx.map(AnyDriver::new);
         let default = [
             AnyDriver::new(tagwire_transport_shm::Config::default()),
             AnyDriver::new(Api::Psm2),
@@ -237,7 +255,8 @@ impl Builder {
             AnyDriver::new(tagwire_transport_verbs::Config::default()),
             AnyDriver::new(tagwire_transport_tcp::Config::default()),
         ];
-        let all = default.iter().chain(&self.added).flatten().map(|it| (it.kind, it.clone()));
+        let all =
+            default.iter().chain(&ucx).chain(&self.added).flatten().map(|it| (it.kind, it.clone()));
         all.collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
@@ -350,7 +369,7 @@ impl Builder {
         config.transports = self.transports;
         config.stall_report = self.stall_report;
         config.peer_timeout = self.peer_timeout.unwrap_or(config.peer_timeout);
-        (config.drivers, config.values) = (Some(self.drivers()), self.values.clone());
+        (config.drivers, config.values) = (Some(self.candidates()), self.values.clone());
         let limits = &mut config.limits;
         limits.budget = self.budget.unwrap_or(limits.budget);
         limits.envelopes = self.envelopes.unwrap_or(limits.envelopes);

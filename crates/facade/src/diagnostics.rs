@@ -74,7 +74,9 @@ impl Builder {
 
     /// Like [`probe`], with this builder's transports and settings.
     pub fn probe(&self, transport: TransportKind) -> Result<String> {
-        tagwire_runtime::probe(transport, &self.with_environment()?.config())
+        let mut config = self.with_environment()?.config();
+        config.drivers = Some(self.drivers());
+        tagwire_runtime::probe(transport, &config)
             .map_err(|why| Error::new(ErrorKind::Unavailable, why))
     }
 

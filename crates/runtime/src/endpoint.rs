@@ -90,6 +90,8 @@ pub(crate) struct EndpointState {
     pub(crate) number: u32,
     pub(crate) connector: Connector<Peer>,
     choices: HashMap<Peer, Choice>,
+    /// The transports that it has drivers for. The process may know of more.
+    known: TransportSet,
     /// Why the transports that this machine lacks are left out.
     absent: Vec<(TransportKind, String)>,
     events: VecDeque<PeerEvent>,
@@ -114,6 +116,7 @@ impl Runtime {
     pub fn open(&mut self, bound: Bound, queues: Queues) -> Result<EndpointId, Error> {
         let Bound { listeners, config } = bound;
         let (usable, absent) = self.enable_transports(&config)?;
+        let known = config.drivers().iter().map(|driver| driver.kind).collect();
         let number =
             self.states.iter().zip(0..).take_while(|(it, at)| it.number == *at).count() as u32;
         let (watcher, connect) =
@@ -127,6 +130,7 @@ impl Runtime {
             number,
             connector,
             choices: HashMap::default(),
+            known,
             absent,
             events: VecDeque::new(),
             ended: VecDeque::new(),
@@ -225,6 +229,7 @@ impl Runtime {
                 passed_over.push((*kind, why.clone()));
             }
         }
+        passed_over.retain(|(kind, _)| state.known.contains(*kind));
         passed_over.sort();
         Ok(PeerInfo {
             state: self.engine.peer_state(endpoint, peer)?,

@@ -35,7 +35,7 @@ pub struct DriverInfo {
     pub name: &'static str,
     /// The number in the handshake. Those below 256 are for tagwire's own transports.
     pub wire_id: u16,
-    /// Lower ranks are tried first. Those of shm, psm2, psm, verbs and tcp are 100 to 500.
+    /// Lower ranks are tried first. Those of tagwire's own go from 100 for shm to 500 for tcp.
     pub rank: u16,
     /// Which peers it can reach.
     pub locality: Locality,

@@ -9,7 +9,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::row::number;
 
-const TRANSPORTS: [&str; 3] = ["shm", "tcp", "psm2"];
+const TRANSPORTS: [&str; 4] = ["shm", "tcp", "psm2", "ucx"];
 const GROUPS: [&str; 5] = ["basic", "apps", "collectives", "windows", "rows"];
 const MET: RGBColor = RGBColor(0, 114, 178);
 const SHORT: RGBColor = RGBColor(213, 94, 0);

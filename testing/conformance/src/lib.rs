@@ -36,6 +36,14 @@ pub enum Lane {
     Mix,
     /// EXTOLL joins every pair. Its [`TransportKind`] is not a constant.
     Extoll,
+    /// UCX joins every pair. Its [`TransportKind`] is not a constant.
+    Ucx,
+}
+
+/// The transport `ucx`.
+pub fn ucx() -> TransportKind {
+    let known = Builder::new().known_transports();
+    known.iter().find(|kind| kind.name() == "ucx").expect("every build has it")
 }
 
 impl Lane {
@@ -45,6 +53,7 @@ impl Lane {
         let parse = |name: &str| match name.trim() {
             "mix" => Self::Mix,
             "extoll" => Self::Extoll,
+            "ucx" => Self::Ucx,
             "unix" => Self::Only(TransportKind::register(&UnixDriver).unwrap()),
             name => Self::Only(name.parse().expect("TAGWIRE_TEST_LANES names transports or mix")),
         };
@@ -57,6 +66,7 @@ impl Lane {
             _ if a == b => TransportKind::Loopback,
             Self::Only(transport) => transport,
             Self::Extoll => TransportKind::register(&ExtollDriver::default()).unwrap(),
+            Self::Ucx => ucx(),
             Self::Mix if a.max(b) <= 1 => TransportKind::Shm,
             Self::Mix => TransportKind::Tcp,
         }
@@ -71,6 +81,11 @@ impl Lane {
             Self::Only(transport) => Builder::new().transports(transport),
             Self::Extoll => {
                 Builder::new().add_transport(ExtollDriver::default()).transports(self.between(0, 1))
+            }
+            Self::Ucx => {
+                let is_confined = std::env::var_os("UCX_NET_DEVICES").is_some();
+                assert!(is_confined, "set UCX_NET_DEVICES, or UCX listens on every interface");
+                Builder::new().transports(ucx())
             }
             Self::Mix if rank <= 1 => {
                 Builder::new().transports([TransportKind::Shm, TransportKind::Tcp])

@@ -1,8 +1,10 @@
 //! A transport from outside the workspace is ranked, chosen and diagnosed like the others.
 
 use tagwire::TransportKind::{Psm, Psm2, Shm, Tcp, Verbs};
-use tagwire::{Builder, ErrorKind, PeerState, Tag, TransportKind, diagnostics::PeerInfo};
-use tagwire_conformance::{Lane, Node};
+use tagwire::{
+    Builder, ErrorKind, PeerState, Tag, TransportKind, TransportSet, diagnostics::PeerInfo,
+};
+use tagwire_conformance::{Lane, Node, ucx};
 use tagwire_testkit::{Rank, Ranks, watchdog};
 use tagwire_transport::{Driver, DriverInfo, Locality, Settings, SetupError, Watcher};
 use unix_transport::{Unix, UnixDriver};
@@ -61,7 +63,7 @@ fn reason(info: &PeerInfo, kind: TransportKind) -> &str {
 #[test]
 fn it_takes_its_place_in_the_ranking() {
     Ranks::new(2).run(|rank| {
-        assert_eq!(with_unix().known_transports().to_string(), "shm,unix,psm2,psm,verbs,tcp");
+        assert_eq!(with_unix().known_transports().to_string(), "shm,unix,psm2,psm,verbs,ucx,tcp");
         assert_eq!(connect(rank, with_unix(), Shm).passed_over, []);
         let info = connect(rank, with_unix().transports([Tcp, unix()]), unix());
         assert_eq!(info.passed_over, [(Shm, "not enabled at this end".into())]);
@@ -84,7 +86,8 @@ fn a_peer_that_lacks_it_or_knows_it_differently_passes_it_over() {
                 _ => plain().add_transport(Altered(DriverInfo { rank: 450, ..UnixDriver.info() })),
             };
             let allowed = builder.known_transports().without(Shm).without(Psm2).without(Psm);
-            let info = connect(rank, builder.transports(allowed.without(Verbs)), Tcp);
+            let info =
+                connect(rank, builder.transports(allowed.without(Verbs).without(ucx())), Tcp);
             if rank.index() == 0 {
                 assert_eq!(reason(&info, unix()), "not enabled at the peer");
                 assert!(info.passed_over.iter().map(|it| it.0).eq([Shm, unix(), Psm2, Psm, Verbs]));
@@ -181,8 +184,9 @@ fn a_bad_driver_or_setting_is_refused_with_its_remedy() {
         }
         refuses(with_unix().setting("TAGWIRE_UNIX_FRAME", "1M"), "a number up to 32768");
         refuses(plain().setting("TAGWIRE_UNIX_FRAME", "1K"), "no transport has the setting");
-        for (name, wire_id) in ["a", "b", "c", "d", "e", "f", "g", "h", "i"].into_iter().zip(300..)
-        {
+        let added = TransportSet::registered().iter().count() - TransportSet::all().iter().count();
+        let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
+        for (name, wire_id) in names.into_iter().zip(300..).take(10 - added) {
             named(name, wire_id).open().unwrap();
         }
         refuses(named("j", 400), "only ten");

@@ -4,6 +4,7 @@ mod batch;
 mod options;
 pub(crate) mod place;
 mod suites;
+mod ucx;
 
 use std::time::Duration;
 
@@ -96,7 +97,7 @@ fn run_group(
 ) -> Result<Vec<(Outcome, Duration)>> {
     let transport = suites[0].transport;
     let build_needs = if transport == Transport::Verbs { features::VERBS } else { &[] };
-    let needs = [place.needs(), build_needs].concat();
+    let needs = [&place.needs(), build_needs].concat();
     if !session.provide(&format!("matrix on {}", transport.name()), &needs)? {
         let skipped = Outcome::Skipped(crate::needs::remedies(&needs));
         return Ok(vec![(skipped, Duration::ZERO); suites.len()]);

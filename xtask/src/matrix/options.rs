@@ -16,7 +16,7 @@ const TWO_NAMES: &str = "--hosts takes two names: A,B";
 /// named, it also builds each crate alone, as the `features` lane does.
 #[derive(Debug, Parser)]
 pub struct Options {
-    /// Only these of shm, tcp, mix (shm and tcp together), psm2, psm, extoll and verbs.
+    /// Only these of shm, tcp, mix (shm and tcp together), psm2, psm, extoll, verbs and ucx.
     #[arg(value_name = "TRANSPORT")]
     words: Vec<String>,
     /// Install what is needed, and allow no skip.

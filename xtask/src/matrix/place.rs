@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::suites::{Reach, Suite, Transport};
+use super::ucx::UcxPath;
 use crate::needs::Need;
 use crate::shell;
 
@@ -73,6 +74,7 @@ pub(super) enum Place {
     PsmSharedMemory,
     /// Beneath this librma, or else beneath a stand-in for it.
     ExtollEmulator(Option<PathBuf>),
+    Ucx(UcxPath),
     Pair(Pair, Option<String>),
 }
 
@@ -107,11 +109,14 @@ impl Place {
         adapters: &Adapters,
         pair: Option<&Pair>,
     ) -> Result<Self, &'static str> {
+        if let (Reach::On(path), None) = (suite.reach, pair) {
+            return Ok(Self::Ucx(path));
+        }
         let rig = match suite.transport {
             Transport::Verbs => Some(Self::SoftRoce),
             Transport::Psm2 | Transport::Psm => Some(Self::PsmSharedMemory),
             Transport::Extoll => Some(Self::ExtollEmulator(None)),
-            Transport::Shm | Transport::Tcp | Transport::Mix => None,
+            Transport::Shm | Transport::Tcp | Transport::Mix | Transport::Ucx => None,
         };
         let adapter = adapters.serving(suite.transport).filter(|_| rig.is_some());
         match (pair, rig, adapter) {
@@ -139,22 +144,24 @@ impl Place {
             Self::PsmSharedMemory => "PSM2 shared-memory path".into(),
             Self::ExtollEmulator(Some(_)) => "emulator, real librma".into(),
             Self::ExtollEmulator(None) => "emulator, librma NOT run".into(),
+            Self::Ucx(path) => path.describe().into(),
             Self::Pair(pair, None) => pair.hosts.join(" and "),
             Self::Pair(pair, Some(device)) => format!("{device}, {}", pair.hosts.join(" and ")),
         }
     }
 
-    pub(super) fn needs(&self) -> &'static [Need] {
+    pub(super) fn needs(&self) -> Vec<Need> {
         match self {
-            Self::SoftRoce => SOFT_ROCE,
-            Self::PsmSharedMemory => PSM_SHARED_MEMORY,
-            _ => &[],
+            Self::SoftRoce => SOFT_ROCE.into(),
+            Self::PsmSharedMemory => PSM_SHARED_MEMORY.into(),
+            Self::Ucx(path) => path.needs(),
+            _ => Vec::new(),
         }
     }
 
     pub(super) fn harness_arguments(&self) -> &'static str {
         match self {
-            Self::ThisHost | Self::ExtollEmulator(_) => "",
+            Self::ThisHost | Self::ExtollEmulator(_) | Self::Ucx(UcxPath::Shm | UcxPath::Tcp) => "",
             // This test's service listens on loopback.
             Self::Pair(..) => "--test-threads=2 --skip a_service_admits_only",
             // Some tests break the network, and adapters have few contexts.
@@ -165,7 +172,9 @@ impl Place {
     /// A command that runs a shell script here.
     pub(super) fn shell(&self, script: &str) -> Command {
         let mut command = shell::command(match self {
-            Self::SoftRoce => shell::root().join("testing/rigs/softroce-vm"),
+            Self::SoftRoce | Self::Ucx(UcxPath::SoftRoce) => {
+                shell::root().join("testing/rigs/softroce-vm")
+            }
             Self::PsmSharedMemory => shell::root().join("testing/rigs/psm2-nohw"),
             Self::ExtollEmulator(_) => shell::root().join("testing/rigs/extoll-nohw"),
             _ => "env".into(),
@@ -177,6 +186,7 @@ impl Place {
         match self {
             // Each test has a watchdog; this only ends a guest whose kernel hangs.
             Self::SoftRoce => _ = command.env("SOFTROCE_TIMEOUT", "1800"),
+            Self::Ucx(path) => path.confine(command.env("SOFTROCE_TIMEOUT", "1800")),
             Self::Pair(pair, _) => {
                 command.env("TAGWIRE_TEST_PAIR", pair.hosts.join(","));
                 command.env("TAGWIRE_TEST_REMOTE_SHELL", &pair.remote_shell);

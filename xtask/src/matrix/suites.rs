@@ -1,5 +1,6 @@
 //! The rows of the matrix: which tests run on which transport.
 
+use super::ucx::UcxPath;
 use crate::artifacts::Artifact;
 
 /// A transport, or two together.
@@ -13,15 +14,24 @@ pub(super) enum Transport {
     Psm,
     Extoll,
     Verbs,
+    Ucx,
 }
 
 impl Transport {
-    pub(super) const ALL: [Self; 7] =
-        [Self::Shm, Self::Tcp, Self::Mix, Self::Psm2, Self::Psm, Self::Extoll, Self::Verbs];
+    pub(super) const ALL: [Self; 8] = [
+        Self::Shm,
+        Self::Tcp,
+        Self::Mix,
+        Self::Psm2,
+        Self::Psm,
+        Self::Extoll,
+        Self::Verbs,
+        Self::Ucx,
+    ];
 
     /// As `TAGWIRE_TEST_LANES` spells it.
     pub(super) fn name(self) -> &'static str {
-        ["shm", "tcp", "mix", "psm2", "psm", "extoll", "verbs"][self as usize]
+        ["shm", "tcp", "mix", "psm2", "psm", "extoll", "verbs", "ucx"][self as usize]
     }
 }
 
@@ -34,6 +44,8 @@ pub(super) enum Reach {
     OneHost,
     /// Between two hosts too.
     TwoHosts,
+    /// Only on this path of UCX.
+    On(UcxPath),
 }
 
 #[derive(Debug)]
@@ -48,8 +60,11 @@ pub(super) struct Suite {
 }
 
 impl Suite {
-    /// The others take minutes in the guest, and psm shares its code with psm2.
+    /// The others take minutes in the guest, psm shares its code with psm2, and UCX's paths share ours.
     pub(super) fn is_for_ci(&self) -> bool {
+        if let Reach::On(path) = self.reach {
+            return path == UcxPath::Shm || (path, self.binary) == (UcxPath::Tcp, UCX);
+        }
         self.arguments != THOUSAND && (self.binary != FAULTS || self.transport == Transport::Psm2)
     }
 }
@@ -69,6 +84,7 @@ const FAULTS: (&str, &str) = ("conformance", "faults");
 const MESSAGING: (&str, &str) = ("conformance", "messaging");
 const NETWORKS: (&str, &str) = ("conformance", "networks");
 const PSM: (&str, &str) = ("transport-psm2", "conformance");
+const UCX: (&str, &str) = ("transport-ucx", "ucx");
 const VERBS: (&str, &str) = ("transport-verbs", "device");
 
 /// These assert that an idle endpoint never wakes, but the PSM libraries and librma have to be polled.
@@ -79,6 +95,10 @@ const SCENARIOS: &str = "--nocapture --skip lengths_beyond_31_and_32_bits";
 
 /// The long form of one of the tests of registrations.
 const THOUSAND: &str = "--ignored --nocapture a_thousand_times";
+
+/// UCX itself does not survive a process that has run out of descriptors; see docs/ucx.md.
+const UCX_SCENARIOS: &str =
+    "--nocapture --skip lengths_beyond_31_and_32_bits --skip the_descriptor_limit_is_named";
 
 #[rustfmt::skip]
 pub(super) const SUITES: &[Suite] = {
@@ -112,6 +132,16 @@ pub(super) const SUITES: &[Suite] = {
         suite(Verbs, "selection, outages", NETWORKS, "--ignored verbs::", Rig),
         suite(Verbs, "registrations", NETWORKS, "--ignored registration:: --skip a_thousand_times", Rig),
         suite(Verbs, "1,000 large sends", NETWORKS, THOUSAND, Rig),
+        suite(Ucx, "headers", ("transport-ucx", "lib"), "--ignored", On(UcxPath::Shm)),
+        suite(Ucx, "transport", UCX, "--ignored", On(UcxPath::Shm)),
+        suite(Ucx, "messaging", MESSAGING, "", On(UcxPath::Shm)),
+        suite(Ucx, "selection", NETWORKS, "--ignored ucx::here::", On(UcxPath::Shm)),
+        suite(Ucx, "fault scenarios", FAULTS, UCX_SCENARIOS, On(UcxPath::Shm)),
+        suite(Ucx, "transport", UCX, "--ignored --skip the_pull_of_memory", On(UcxPath::Tcp)),
+        suite(Ucx, "messaging", MESSAGING, "", On(UcxPath::Tcp)),
+        suite(Ucx, "fault scenarios", FAULTS, UCX_SCENARIOS, On(UcxPath::Tcp)),
+        suite(Ucx, "transport", UCX, "--ignored", On(UcxPath::SoftRoce)),
+        suite(Ucx, "selection", NETWORKS, "--ignored ucx::guest::", On(UcxPath::SoftRoce)),
     ]
 };
 

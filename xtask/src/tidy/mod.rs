@@ -30,6 +30,7 @@ const TRANSPORTS: &[&str] = &[
     "tagwire-transport-verbs",
     "tagwire-transport-psm2",
     "tagwire-transport-extoll",
+    "tagwire-transport-ucx",
 ];
 
 /// Crates, and what they must not know although it lies below them.

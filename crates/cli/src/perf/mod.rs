@@ -37,7 +37,7 @@ pub(crate) struct Arguments {
     /// What to measure [default: latency and stream from 8 bytes to 1 MiB]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
-    /// Use only this transport: shm, tcp, verbs, psm2 or psm
+    /// Use only this transport: shm, tcp, verbs, ucx, psm2, psm or extoll
     #[arg(short, long, value_name = "NAME")]
     transport: Option<TransportKind>,
     /// The style of call [default: the workload's own, which for messages is scope]
@@ -88,7 +88,7 @@ struct Series {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     ensure!(
         arguments.transport != Some(TransportKind::Loopback),
-        "`self` joins an endpoint only to itself; choose shm, tcp, verbs, psm2 or psm"
+        "`self` joins an endpoint only to itself; choose shm, tcp, verbs, ucx, psm2, psm or extoll"
     );
     let workloads = arguments.workloads()?;
     let lead = |pair| lead(pair, &workloads, arguments.format);
@@ -137,7 +137,11 @@ fn launched_job(builder: &Builder) -> Result<Option<Job>> {
 fn usable_transports() -> Result<Vec<TransportKind>> {
     // Gives the error of a bad setting, rather than an empty table.
     Builder::new().open()?;
-    let works = |&transport: &TransportKind| Builder::new().transports(transport).open().is_ok();
+    // The probe leaves out a transport that is used only when it is asked for.
+    let works = |&transport: &TransportKind| {
+        Builder::new().probe(transport).is_ok()
+            && Builder::new().transports(transport).open().is_ok()
+    };
     let mut usable: Vec<_> = Builder::new().known_transports().iter().filter(works).collect();
     if usable.contains(&TransportKind::Psm2) {
         usable.retain(|&transport| transport != TransportKind::Psm);

@@ -22,9 +22,10 @@ fn json_says_why_a_transport_is_not_usable() {
     let json = Outcome::of(&mut info).exits(0).json();
     let transports = json["transports"].as_array().unwrap();
     let usable = Vec::from_iter(transports.iter().filter(|it| it["usable"] == true));
-    assert!(transports.len() == 5 && usable.len() == 1 && usable[0]["name"] == "tcp", "{json}");
+    assert!(transports.len() == 6 && usable.len() == 1 && usable[0]["name"] == "tcp", "{json}");
     assert!(transports[0]["detail"].as_str().unwrap().contains("TAGWIRE_TRANSPORTS"), "{json}");
     assert!(transports[1]["detail"].as_str().unwrap().contains("modprobe"), "{json}");
+    assert!(transports.iter().any(|it| it["name"] == "ucx" && it["detail"] != ""), "{json}");
 }
 
 #[test]

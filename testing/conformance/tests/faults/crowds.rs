@@ -278,7 +278,7 @@ fn a_client_that_computes_in_mid_send_holds_up_no_other() {
 #[test]
 fn small_operations_pass_a_bulk_read_or_write() {
     on(ALL_AND_MIX, 2, |node| {
-        let len = scaled(node.lane, 96 * MIB, 16 * MIB);
+        let len = if node.lane == UCX { 96 * MIB } else { scaled(node.lane, 96 * MIB, 16 * MIB) };
         node.link_up();
         if node.index() == 1 {
             node.expose(pattern(len, 1), 0);

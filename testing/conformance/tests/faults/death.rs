@@ -117,8 +117,8 @@ fn a_sender_killed_inside_a_message_fails_the_receive_which_returns_its_buffer()
 
             let done = node.wait(None).unwrap();
             assert_eq!(done.buffers()[0].as_bytes().as_ptr(), start);
-            // The kernel may hold all the rest already, and an adapter needs no sender.
-            let may_finish = point > Some(16 * MIB) || node.lane == VERBS;
+            // The kernel may hold all the rest already, and a direct read needs no sender.
+            let may_finish = point > Some(16 * MIB) || matches!(node.lane, VERBS | UCX);
             if may_finish && done.error().is_none() {
                 assert_eq!(done.len(), LEN);
                 check(done.values().unwrap(), 1);

@@ -77,6 +77,10 @@ fn timer_signals_and_a_closed_peer_do_no_harm_and_the_process_is_left_as_it_was(
         node.rank.kill(1);
         let failure = (0..).find_map(|_: u32| node.send(other, Tag(1), b"anybody?").err());
         assert_eq!(failure.unwrap().kind(), ErrorKind::PeerFailed);
+        if lane == UCX {
+            // That library has a thread for as long as it is in use.
+            drop(node);
+        }
         assert_eq!(process_state(), before);
     });
 }

@@ -8,6 +8,7 @@ mod psm;
 #[allow(unsafe_code)]
 mod registration;
 mod selection;
+mod ucx;
 #[cfg(feature = "verbs")]
 mod verbs;
 

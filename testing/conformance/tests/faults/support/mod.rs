@@ -29,10 +29,11 @@ pub(crate) const PSM2: Lane = Lane::Only(TransportKind::Psm2);
 pub(crate) const PSM: Lane = Lane::Only(TransportKind::Psm);
 pub(crate) const EXTOLL: Lane = Lane::Extoll;
 pub(crate) const VERBS: Lane = Lane::Only(TransportKind::Verbs);
+pub(crate) const UCX: Lane = Lane::Ucx;
 
-pub(crate) const ALL: &[Lane] = &[SHM, TCP, PSM2, PSM, EXTOLL, VERBS];
+pub(crate) const ALL: &[Lane] = &[SHM, TCP, PSM2, PSM, EXTOLL, VERBS, UCX];
 /// For two ranks, `mix` is shm that always copies straight between the processes.
-pub(crate) const ALL_AND_MIX: &[Lane] = &[SHM, TCP, Lane::Mix, PSM2, PSM, EXTOLL, VERBS];
+pub(crate) const ALL_AND_MIX: &[Lane] = &[SHM, TCP, Lane::Mix, PSM2, PSM, EXTOLL, VERBS, UCX];
 pub(crate) const NO_ADAPTER: &[Lane] = &[SHM, TCP];
 
 /// The chosen lanes among those that a test fits.

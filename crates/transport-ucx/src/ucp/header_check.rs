@@ -1,0 +1,110 @@
+//! Writes the declarations as a C program, for the compiler to hold against the installed headers.
+
+use std::ffi::c_void;
+use std::path::Path;
+use std::process::Command;
+
+use super::sys::{self, Unused, ucs_status_t};
+
+/// A type's name in C. It is empty if only the size matters.
+pub(super) trait CType {
+    fn spell() -> String;
+}
+
+macro_rules! spell {
+    ($($type:ty => $name:literal),*) => {$(
+        impl CType for $type {
+            fn spell() -> String {
+                $name.into()
+            }
+        }
+    )*};
+    ($(fn($($argument:ident)*))*) => {$(
+        impl<R: CType, $($argument: CType),*> CType for unsafe extern "C" fn($($argument),*) -> R {
+            fn spell() -> String {
+                format!("__typeof__({} (*)({}))", R::spell(), [$($argument::spell()),*].join(", "))
+            }
+        }
+    )*};
+}
+
+spell! {
+    () => "void", c_void => "void", std::ffi::c_char => "char", i32 => "int", u32 => "uint32_t",
+    u64 => "uint64_t", usize => "size_t", ucs_status_t => "ucs_status_t"
+}
+spell! { fn(A) fn(A B) fn(A B C) fn(A B C D) fn(A B C D E) fn(A B C D E F) fn(A B C D E F G) }
+
+impl<T: CType> CType for *mut T {
+    fn spell() -> String {
+        format!("{} *", T::spell())
+    }
+}
+
+impl<T: CType> CType for *const T {
+    fn spell() -> String {
+        format!("{} const *", T::spell())
+    }
+}
+
+impl<T: CType> CType for Option<T> {
+    fn spell() -> String {
+        T::spell()
+    }
+}
+
+impl<const WORDS: usize> CType for Unused<WORDS> {
+    fn spell() -> String {
+        String::new()
+    }
+}
+
+pub(super) fn has_type(expression: &str, name: &str) -> String {
+    format!("__builtin_types_compatible_p(__typeof__({expression}), {name})")
+}
+
+/// The size also shows that a struct within another, or in an array, is declared whole.
+pub(super) fn field_claims<S: CType, F: CType>(
+    name: &str,
+    offset: usize,
+    _field: fn(&S) -> &F,
+) -> Vec<String> {
+    let (field, spelt) = (format!("(({} *)0)->{name}", S::spell()), F::spell());
+    let place = format!("offsetof({}, {name}) == {offset}", S::spell());
+    let size = format!("sizeof({field}) == {}", size_of::<F>());
+    [place, size].into_iter().chain((!spelt.is_empty()).then(|| has_type(&field, &spelt))).collect()
+}
+
+#[test]
+#[ignore = "needs a C compiler and UCX's headers"]
+fn declarations_match_the_headers() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let (major, minor) = sys::VERSION;
+    // One false claim shows that the program can object.
+    let control = has_type("&ucp_cleanup", &<unsafe extern "C" fn(i32)>::spell());
+    let others = [
+        format!("UCP_API_MAJOR == {major} && UCP_API_MINOR >= {minor}"),
+        format!("sizeof(ucs_status_t) == {}", size_of::<ucs_status_t>()),
+        has_type("ucm_global_opts", &sys::ucm_global_config_t::spell()),
+        control.clone(),
+    ];
+    let mut source =
+        String::from("#include <ucm/api/ucm.h>\n#include <ucp/api/ucp.h>\nint main(void) {\n");
+    for claim in sys::claims().into_iter().chain(others) {
+        source += &format!("if (!({claim})) puts(\"{claim}\");\n");
+    }
+    source += "}\n";
+
+    let program = std::env::temp_dir().join(format!("ucp_check_{}", std::process::id()));
+    let file = program.with_extension("c");
+    std::fs::write(&file, source).unwrap();
+    let library = std::env::var_os("TAGWIRE_UCX_LIBRARY");
+    let include = library.map(|library| Path::new(&library).with_file_name("../include"));
+    let mut compile = Command::new("cc");
+    compile.args(include.map(|folder| format!("-I{}", folder.display())));
+    let compiled = compile.arg(&file).arg("-o").arg(&program).output().expect("run cc");
+    std::fs::remove_file(file).unwrap();
+    assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
+    let ran = Command::new(&program).output().unwrap();
+    std::fs::remove_file(program).unwrap();
+    assert_eq!(String::from_utf8(ran.stdout).unwrap().trim(), control);
+}
