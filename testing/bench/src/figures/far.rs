@@ -21,7 +21,8 @@ const STYLES: [&str; 3] = ["blocking", "posted", "futures"];
 /// How many operations each end keeps posted.
 const POSTED: usize = 8;
 const PLAIN_WRITE: usize = 1 << 20;
-const ROUNDS: usize = 3;
+/// The delay is a busy process, whose pace varies by a fifth from one sample to the next.
+const ROUNDS: usize = 7;
 const SAMPLE: Duration = Duration::from_millis(300);
 const LEAST_BYTES: usize = 16 << 20;
 
