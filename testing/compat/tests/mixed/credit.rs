@@ -1,9 +1,11 @@
-//! Flow control under small limits.
+//! Flow control under small limits, and between distant hosts.
 
-use tagwire::{Level, SendOptions};
-use tagwire_testkit::pattern;
+use std::time::Duration;
 
-use crate::support::{Node, TAG, nap, on_casts, on_pairs_with};
+use tagwire::{Builder, Level, SendOptions, TransportKind};
+use tagwire_testkit::{TestHosts, pattern};
+
+use crate::support::{LENGTHS, Node, TAG, nap, on_casts, on_pairs_with, recast};
 
 const ENVELOPES: usize = 64;
 const BUDGET: usize = 64 << 10;
@@ -57,6 +59,29 @@ fn a_quiet_peer_returns_its_credit_for_a_busy_one() {
                 node.expect((peers[sender], TAG), 8, seed);
             }
             node.meet();
+        }
+        node.finish();
+    });
+}
+
+#[test]
+#[ignore = "needs a release's build"]
+fn messages_of_every_length_pass_both_ways_between_distant_hosts() {
+    let _watchdog = tagwire_testkit::watchdog();
+    let hosts = TestHosts::new(2).and_then(|it| it.delayed(1, Duration::from_millis(2)));
+    let Some(hosts) = hosts else { return };
+    recast(hosts.ranks(), 2, 1).run(|rank| {
+        let mut node = Node::join(rank, TransportKind::Tcp, &Builder::new());
+        let other = node.link_up();
+        // By the second round, today's end has granted more than the release ever does.
+        for sender in [0, 1, 0, 1] {
+            for len in LENGTHS {
+                if node.rank.index() == sender {
+                    node.send(other, TAG, &pattern(len, len as u64)).unwrap();
+                } else {
+                    node.expect(TAG, len, len as u64);
+                }
+            }
         }
         node.finish();
     });

@@ -27,8 +27,13 @@ pub(crate) fn casts(size: usize) -> impl Iterator<Item = Ranks> {
 
 /// The ranks whose bits are set in `old` are of the release.
 pub(crate) fn cast(size: usize, old: usize) -> Ranks {
+    recast(Ranks::new(size), size, old)
+}
+
+/// [`cast`], for ranks that have their places already.
+pub(crate) fn recast(ranks: Ranks, size: usize, old: usize) -> Ranks {
     let released = std::env::var(RELEASED).expect("`cargo xtask ci compatibility` runs this test");
-    (0..size).fold(Ranks::new(size), |ranks, rank| {
+    (0..size).fold(ranks, |ranks, rank| {
         // The wrapper's first argument is today's build.
         let script = match old >> rank & 1 {
             1 => r#"echo "of the release"; shift; exec "$0" "$@""#,

@@ -46,6 +46,8 @@ const TESTKIT: &str = "tagwire-testkit";
 const OTHER_BUILD: &str = "TAGWIRE_TEST_RELEASED";
 
 pub(super) fn run(session: &mut Session) -> Result<()> {
+    // Without these, the test concerned skips itself.
+    session.provide("releases on distant hosts", crate::needs::DISTANT_HOSTS)?;
     let today = workspace::packages()?;
     let mut faults = Vec::new();
     for release in RELEASES {
