@@ -111,15 +111,21 @@ impl Adapter {
         any
     }
 
-    /// Notes all that the notification queue holds, and returns whether it held anything.
+    /// Notes all that the notification queue holds, and returns whether any of it was news.
+    ///
+    /// That a peer's adapter still answers is not: it would make an idle caller spin.
     pub(crate) fn poll(&mut self) -> bool {
+        let mut routine = 0;
         for count in 0..QUEUE_LEN {
-            let Some((from, notification)) = self.port.poll() else { return count > 0 };
+            let Some((from, notification)) = self.port.poll() else { return count > routine };
             match notification {
                 Notification::Put { end } => self.at(end, |link, end| link.note_put(from, end)),
                 Notification::Got { end, is_whole } => {
                     if !self.landing.note(from, end, is_whole) {
-                        self.at(end, |link, end| link.note_get(from, end, is_whole));
+                        self.at(end, |link, end| {
+                            routine += usize::from(link.checks_landing());
+                            link.note_get(from, end, is_whole);
+                        });
                     }
                 }
                 Notification::Word(word) => {

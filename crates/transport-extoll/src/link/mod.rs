@@ -141,6 +141,10 @@ impl Link {
         (self.check, self.wants_check) = (Some(check), false);
     }
 
+    pub(crate) fn checks_landing(&self) -> bool {
+        matches!(self.check, Some(Check::Landed(_)))
+    }
+
     /// A get into the block has ended at the offset `end`.
     pub(crate) fn note_get(&mut self, from: PortId, end: usize, is_whole: bool) {
         let Some(peer) = self.peer.filter(|it| it.hello.port() == from && end == CHECK_AT + CELL)

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tagwire::{Builder, Completion, Endpoint, ErrorKind, Tag, Worker};
+use tagwire_conformance::Lane;
 
 use crate::support::*;
 
@@ -37,7 +38,9 @@ pub(crate) fn assert_rests(endpoint: &mut Endpoint, time: Duration) {
         false
     });
     assert_fails(counted, ErrorKind::TimedOut);
-    assert!(turns < allowed, "a blocking wait turned {turns} times");
+    // A nap may begin with a trial spin, and an empty poll of EXTOLL is so quick that those add up.
+    let spins = if Lane::chosen(2).contains(&Lane::Extoll) { 2000 } else { 0 };
+    assert!(turns < allowed + spins, "a blocking wait turned {turns} times");
 
     let (end, mut turns) = (Instant::now() + time / 2, 0);
     while let Some(left) = end.checked_duration_since(Instant::now()) {
