@@ -191,8 +191,17 @@ impl Adapter {
     /// Every link must be closed. If a put or a get may still land, the driver holds the port's number back.
     pub(crate) fn shut_down(mut self) {
         (0..self.seats.len()).for_each(|index| self.listen(Seat(index)));
-        let is_left = |it: (_, _)| matches!(it.1, Use::Resting(_, rest) if rest <= REST);
-        if self.seats.drain(..).all(is_left) && self.landing.is_empty() {
+        let rest_left = |longest: Duration, (_, seat): (_, Use)| match seat {
+            Use::Resting(since, rest) if rest <= REST => {
+                Some(longest.max(rest.saturating_sub(since.elapsed())))
+            }
+            _ => None,
+        };
+        if let Some(rest) = self.seats.drain(..).try_fold(Duration::ZERO, rest_left)
+            && self.landing.is_empty()
+        {
+            // Shorter than the driver's wait, and enough for the last commands to land.
+            std::thread::sleep(rest);
             self.port.close_unused();
         }
     }
