@@ -324,8 +324,13 @@ mod tests {
     #[test]
     fn every_variable_refuses_junk_or_takes_any_text() {
         let _watchdog = tagwire_testkit::watchdog();
-        let free_text =
-            ["TAGWIRE_INTERFACES", KEY, "TAGWIRE_VERBS_DEVICE", "TAGWIRE_JOB_PMIX_LIBRARY"];
+        let free_text = [
+            "TAGWIRE_INTERFACES",
+            KEY,
+            "TAGWIRE_VERBS_DEVICE",
+            "TAGWIRE_UCX_LIBRARY",
+            "TAGWIRE_JOB_PMIX_LIBRARY",
+        ];
         for variable in variables(&Builder::new()) {
             for junk in ["-1", "lots", "1e999", "99999999999999999999999", "nan", "\u{fffd}"] {
                 let outcome = variable.apply(&mut Builder::new(), junk);
