@@ -229,7 +229,8 @@ fn an_authenticated_peer_that_breaks_the_protocol_loses_only_its_own_link() {
         tcp_frame(SHORT, 1, 30_000, &[0; 30_000]),
     ];
     on_bare(&[TCP], 1, |_, lane| {
-        let (mut server, socket) = serve(lane.builder(0));
+        // Too small to advance a new link any bytes.
+        let (mut server, socket) = serve(lane.builder(0).budget(256 << 10));
         let (_client, sound_relay, sound) = relayed_client(&mut server, socket);
         for fault in &faults {
             let (_client, mut relay, faulty) = relayed_client(&mut server, socket);
