@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Session;
 use crate::needs::Need;
-use crate::shell::cargo;
+use crate::shell::{self, cargo};
 use crate::workspace;
 
 pub(crate) const VERBS: &[Need] = &[
@@ -35,7 +35,9 @@ pub(super) fn profile_of(features: &[String]) -> &'static str {
 pub(crate) fn count_builds(session: &mut Session) -> Result<usize> {
     let builds_verbs = session.provide("builds with verbs", VERBS)?;
     let mut count = 0;
-    for package in workspace::packages()? {
+    // The others are built only with the workspace, and `msrv` checks that with every feature.
+    let products = shell::root().join("crates");
+    for package in workspace::packages()?.iter().filter(|it| it.folder.starts_with(&products)) {
         for features in combinations(&package.features) {
             if builds_verbs || !has_verbs(&features) {
                 // Without tests, whose dependencies could supply a feature that the crate lacks.

@@ -65,7 +65,9 @@ impl Suite {
         if let Reach::On(path) = self.reach {
             return path == UcxPath::Shm || (path, self.binary) == (UcxPath::Tcp, UCX);
         }
-        self.arguments != THOUSAND && (self.binary != FAULTS || self.transport == Transport::Psm2)
+        self.arguments != THOUSAND
+            && (self.binary != FAULTS || self.transport == Transport::Psm2)
+            && (self.binary, self.transport) != (MESSAGING, Transport::Psm)
     }
 }
 

@@ -68,9 +68,10 @@ const ALWAYS: Plan = &[
     (Mpi::OpenMpi4, 2, &["shm", "tcp"], &[Program::C]),
     (Mpi::Mpich, 2, &["shm", "tcp"], &[P2P, COLLECTIVES, RMA]),
     (Mpi::OpenMpi5, 2, &["shm"], &[P2P, COLLECTIVES, SPAWN, DYNAMIC]),
-    (Mpi::OpenMpi5, 2, &["tcp"], &[SPAWN, DYNAMIC]),
+    (Mpi::OpenMpi5, 2, &["tcp"], &[DYNAMIC]),
 ];
-const LONG: Plan = &[(Mpi::Mpich, 4, &["shm"], &[P2P, COLLECTIVES])];
+const LONG: Plan =
+    &[(Mpi::Mpich, 4, &["shm"], &[P2P, COLLECTIVES]), (Mpi::OpenMpi5, 2, &["tcp"], &[SPAWN])];
 
 /// Runs the chore.
 pub fn run(Options { install, long, words }: &Options) -> Result<()> {
