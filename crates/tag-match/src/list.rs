@@ -223,7 +223,11 @@ impl<S: Copy + Eq, T> List<Pattern<S>, T> {
         agree: impl FnOnce(&T) -> bool,
     ) -> Option<(T, u32)> {
         let node = self.nodes.get_mut(slot as usize)?;
-        let receive = node.value.take_if(|it| node.label.matches(&envelope) && agree(it))?;
+        // `Option::take_if` is not always inlined, and then costs more than all the rest.
+        if !(node.label.matches(&envelope) && agree(node.value.as_ref()?)) {
+            return None;
+        }
+        let receive = node.value.take()?;
         node.generation = node.generation.wrapping_add(1);
         Some((receive, node.newer))
     }

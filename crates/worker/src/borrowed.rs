@@ -88,13 +88,21 @@ impl<'w> Borrowed<'w> {
         let report = self.report(context);
         // An operation may be left behind by a post that panics half-way.
         let unwinding = CountOnDrop(&mut self.pending);
-        let posted = post(self.worker, report);
-        if matches!(posted, Ok(true)) {
-            drop(unwinding);
-        } else {
-            std::mem::forget(unwinding);
+        // Each answer is made anew: a move of the result would copy an error's bytes every time.
+        match post(self.worker, report) {
+            Ok(true) => {
+                drop(unwinding);
+                Ok(true)
+            }
+            Ok(false) => {
+                std::mem::forget(unwinding);
+                Ok(false)
+            }
+            Err(error) => {
+                std::mem::forget(unwinding);
+                Err(error)
+            }
         }
-        posted
     }
 
     /// How many entries have come, and how many of those are errors.

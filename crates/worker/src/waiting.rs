@@ -178,7 +178,7 @@ unsafe impl Blocking for Owner<'_> {
         finish: impl FnOnce(Option<Entry>) -> Result<T>,
     ) -> Result<T> {
         let mut borrowed = Borrowed::new(self.0, self.1);
-        let (mut waiter, mut op) = (borrowed.waiter(timeout), OpId::FINISHED);
+        let (mut retries, mut op) = (None, OpId::FINISHED);
         // Two loops, so that what the post needs is not kept through the wait.
         loop {
             let posted = borrowed.post(0, |worker, report| {
@@ -190,9 +190,14 @@ unsafe impl Blocking for Owner<'_> {
                 Ok(true) => break,
                 Ok(false) => return finish(None),
                 Err(error) if error.kind() != ErrorKind::TryAgain => return Err(error),
-                Err(_) => borrowed.worker.turn(&mut waiter)?,
+                Err(_) => {
+                    cold_path();
+                    let waiter = retries.get_or_insert_with(|| borrowed.waiter(timeout));
+                    borrowed.worker.turn(waiter)?;
+                }
             }
         }
+        let mut waiter = retries.unwrap_or_else(|| borrowed.waiter(timeout));
         loop {
             let (engine, queue) = (borrowed.worker.runtime.engine_mut(), borrowed.worker.borrowed);
             if engine.queued(queue).0 > 0 {
