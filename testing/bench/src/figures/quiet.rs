@@ -11,7 +11,7 @@ use crate::row::Row;
 use crate::sampler::Sampler;
 
 /// Longer than a link keeps its buffers after its last message.
-const LINGER: Duration = Duration::from_millis(1500);
+const LINGER: Duration = Duration::from_secs(2);
 const LARGE: usize = 256 << 10;
 
 fn crowd_size(transport: TransportKind) -> usize {
