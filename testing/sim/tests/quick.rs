@@ -33,6 +33,15 @@ fn a_thousand_endpoints() {
     assert_eq!(summary.endpoints, 1000, "the plans have changed: find another seed with a crowd");
 }
 
+/// In these it comes back ahead of a half-sent atomic. A change to the plans calls for new seeds.
+#[test]
+fn a_fenced_access_that_the_adapter_gives_back_waits_for_nothing_later() {
+    let _watchdog = tagwire_testkit::watchdog();
+    for seed in [16_903, 77_119] {
+        tagwire_sim::run(seed).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let _watchdog = tagwire_testkit::watchdog();

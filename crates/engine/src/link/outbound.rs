@@ -176,6 +176,14 @@ impl Outbound {
         }
     }
 
+    /// One that comes back from the adapter has passed it. What has begun since then is later, and may
+    /// be queued behind it with frames left to send.
+    pub(super) fn is_before_its_fence(&self) -> bool {
+        matches!(self.job, Job::User { fence: true, .. })
+            && !self.has_begun()
+            && !self.was_on_adapter
+    }
+
     pub(crate) fn has_begun(&self) -> bool {
         !matches!(self.stage, Stage::Armed(_) | Stage::Queued)
     }

@@ -54,7 +54,7 @@ impl Engine {
             return ROOM;
         };
         match &oldest.job {
-            Job::User { fence: true, .. } if !oldest.has_begun() && link.state.begun > 0 => {
+            _ if oldest.is_before_its_fence() && link.state.begun > 0 => {
                 "earlier operations (fence)"
             }
             Job::User { action: Action::Flush, .. } => "earlier remote accesses (flush)",

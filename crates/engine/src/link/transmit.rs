@@ -238,8 +238,7 @@ impl<W: Wire> Sender<'_, W> {
         if let Job::Ping { lacks, .. } = op.job {
             return self.ping(key, lacks);
         }
-        let Job::User { fence, .. } = &op.job else { return Step::Idle };
-        if *fence && !op.has_begun() && link.state.begun > 0 {
+        if !matches!(op.job, Job::User { .. }) || op.is_before_its_fence() && link.state.begun > 0 {
             return Step::Idle;
         }
         if let Some(step) = self.direct(key) {
