@@ -309,6 +309,7 @@ fn atomics_lose_nothing_against_every_path_and_the_owners_threads() {
         let (own, key) = window_of_rank_0(node, 24);
         let owner = node.peers[0];
         let window = attach(node, owner, key);
+        let has_begun = std::sync::OnceLock::new();
         let by_thread = std::thread::scope(|scope| {
             // It works on the same words until every rank has finished.
             let thread = own.as_ref().map(|own| {
@@ -318,6 +319,7 @@ fn atomics_lose_nothing_against_every_path_and_the_owners_threads() {
                         own.words()[0].fetch_add(1, SeqCst);
                         own.write(12, &[count as u32]).unwrap();
                         count += 1;
+                        has_begun.get_or_init(|| ());
                         if count % 256 == 0 {
                             std::thread::yield_now();
                         }
@@ -325,6 +327,11 @@ fn atomics_lose_nothing_against_every_path_and_the_owners_threads() {
                     count
                 })
             });
+            // On a busy machine the ranks could otherwise finish before it starts.
+            if thread.is_some() {
+                has_begun.wait();
+            }
+            node.barrier();
             for _ in 0..ROUNDS {
                 node.fetch_add(owner, window.at(0), 1u64).unwrap();
                 node.atomic(owner, window.at(8), AtomicOp::Sum, &[1u16, 2]).unwrap();
