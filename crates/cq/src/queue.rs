@@ -117,15 +117,11 @@ impl<T, S, E> CompletionQueue<T, S, E> {
         &mut self,
         read: impl FnOnce(&Completion<T, S>) -> Option<R>,
     ) -> Option<R> {
-        let next_failure = self.failures.front_mut();
-        if next_failure.as_ref().is_some_and(|placed| placed.gap == 0) {
+        if self.error_is_next() {
             return None;
         }
         let result = self.successes.consume(read)?;
-        if let Some(placed) = next_failure {
-            placed.gap -= 1;
-            self.before_last_failure -= 1;
-        }
+        self.near_next_failure();
         Some(result)
     }
 
@@ -146,11 +142,17 @@ impl<T, S, E> CompletionQueue<T, S, E> {
     /// The caller has seen that no error is next.
     #[inline(always)]
     fn pop_success(&mut self) -> Option<Completion<T, S>> {
+        self.near_next_failure();
+        self.successes.pop()
+    }
+
+    /// Goes with the removal of each success.
+    #[inline(always)]
+    fn near_next_failure(&mut self) {
         if let Some(placed) = self.failures.front_mut() {
             placed.gap -= 1;
             self.before_last_failure -= 1;
         }
-        self.successes.pop()
     }
 
     /// Removes every entry and keeps the storage. Takes constant time if entries need no drop.
