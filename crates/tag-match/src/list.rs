@@ -1,6 +1,7 @@
 //! A slab whose entries are linked from oldest to newest.
 
 use std::iter;
+use std::mem::ManuallyDrop;
 
 use crate::{Envelope, Pattern};
 
@@ -209,6 +210,19 @@ impl<L: Copy, T> List<L, T> {
         let entry = (node.label, node.value.take()?);
         node.generation = node.generation.wrapping_add(1);
         Some(entry)
+    }
+
+    /// [`Self::empty`], if `read` makes something of the entry where it lies.
+    #[inline(always)]
+    pub(crate) fn vacate_with<R>(
+        &mut self,
+        slot: u32,
+        read: impl FnOnce(L, &mut T) -> Option<R>,
+    ) -> Option<(R, ManuallyDrop<T>)> {
+        let node = self.nodes.get_mut(slot as usize)?;
+        let made = read(node.label, node.value.as_mut()?)?;
+        node.generation = node.generation.wrapping_add(1);
+        Some((made, ManuallyDrop::new(node.value.take()?)))
     }
 }
 

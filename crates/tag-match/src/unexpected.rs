@@ -156,18 +156,22 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
         self.list.empty(slot)
     }
 
-    /// Removes the oldest message, which `visit` sees first.
+    /// Removes the oldest message if `read` makes something of it. The message is not dropped,
+    /// since moving a large one out would cost more than all the rest.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn pop_oldest(&mut self, visit: impl FnOnce(&mut T)) -> Option<T> {
-        self.unlink_emptied();
+    pub fn take_oldest_with<R>(
+        &mut self,
+        read: impl FnOnce(Envelope<S>, &mut T) -> Option<R>,
+    ) -> Option<R> {
         let oldest = self.list.oldest;
+        let (made, _) = self.list.vacate_with(oldest, read)?;
+        self.unlink_emptied();
         if self.any_indexed {
             self.unindex(oldest);
         }
-        self.list.node(oldest)?;
-        visit(self.list.get_mut(self.list.key(oldest))?);
-        Some(self.list.remove(oldest)?.1)
+        self.list.unlink_oldest(1, oldest);
+        Some(made)
     }
 
     /// The pattern comes in pieces, which travel in registers.

@@ -179,6 +179,13 @@ fn unexpected_agrees_with_a_list() {
                     keys.push(key);
                     model.push((key, (envelope, id), id));
                 }
+                Action::Take if choice % 2 == 0 => {
+                    let read = |envelope, id: &mut usize| {
+                        accepts(&pattern, &envelope).then_some((envelope, *id))
+                    };
+                    let oldest = first.filter(|&i| i == 0).map(|i| model.remove(i).1);
+                    assert_eq!(queue.take_oldest_with(read), oldest);
+                }
                 Action::Take => assert_eq!(queue.take(pattern), first.map(|i| model.remove(i).1)),
                 Action::Look => assert_eq!(queue.peek(pattern), first.map(|i| model[i].0)),
                 Action::Special if choice % 2 == 0 => stamps.push((queue.stamp(), id)),

@@ -208,7 +208,7 @@ impl Budget {
     }
 
     /// A store for `len` bytes of a peer's payload, charged to the budget.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hold(&mut self, len: usize) -> Option<Store> {
         let spare = self.limits.budget.saturating_sub(self.held.bytes.saturating_add(charge(len)));
         let mut store = Store::new(Some(self.pool.take(len, spare)?), len);
@@ -223,12 +223,20 @@ impl Budget {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, mut store: Store) {
+        self.empty(&mut store);
+    }
+
+    /// [`Self::release`] in place. It leaves a store that had a block with nothing to drop.
+    #[inline(always)]
+    pub(crate) fn empty(&mut self, store: &mut Store) {
         if store.set_charged(false) {
             self.held.bytes -= charge(store.len());
         }
-        store.take_block().into_iter().for_each(|block| self.return_block(block));
+        if let Some(block) = store.take_block() {
+            self.return_block(block);
+        }
     }
 
     /// A block for this side's own use, which the budget does not cover.
@@ -236,6 +244,7 @@ impl Budget {
         self.pool.take(len, MAX_CACHED)
     }
 
+    #[inline(always)]
     pub(crate) fn return_block(&mut self, block: Block) {
         let spare = self.limits.budget.saturating_sub(self.held.bytes);
         self.pool.give(block, spare.min(MAX_CACHED));

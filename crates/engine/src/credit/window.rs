@@ -105,20 +105,26 @@ impl Engine {
     }
 
     /// Undoes [`Engine::hold`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, peer: Peer) {
         let Some(endpoint) = self.peers.add_held(peer, -1) else { return };
-        let at = &mut self.endpoints[endpoint];
-        at.budget.held -= Credit::ENVELOPE;
-        if at.budget.wanting > 0 {
-            at.matching.note_progress();
-            let is_starved =
-                |&id: &LinkId| self.links[id].window.starved && self.links[id].window.wanted;
-            if let Some(id) = self.link_of(peer).filter(is_starved) {
-                self.starve(id);
-            }
-            self.feed_later(endpoint);
+        let budget = &mut self.endpoints[endpoint].budget;
+        budget.held -= Credit::ENVELOPE;
+        if budget.wanting > 0 {
+            self.offer_released(endpoint, peer);
         }
+    }
+
+    /// An envelope of `peer` has come free while links wait for some.
+    #[cold]
+    fn offer_released(&mut self, endpoint: EndpointId, peer: Peer) {
+        self.endpoints[endpoint].matching.note_progress();
+        let is_starved =
+            |&id: &LinkId| self.links[id].window.starved && self.links[id].window.wanted;
+        if let Some(id) = self.link_of(peer).filter(is_starved) {
+            self.starve(id);
+        }
+        self.feed_later(endpoint);
     }
 
     /// Raises an endpoint's envelope limit, if it is lower.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use tagwire_transport::{Header, LinkId};
+use tagwire_transport::{Header, LinkId, outlined};
 
 use super::state::Phase;
 use crate::slab::Slab;
@@ -48,7 +48,7 @@ pub enum PeerState {
     Lost(Error),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Connection {
     Idle,
     Linked(LinkId),
@@ -61,21 +61,47 @@ pub(super) enum Connection {
 #[derive(Debug)]
 pub(super) struct PeerSlot {
     pub(super) endpoint: EndpointId,
-    pub(super) connection: Connection,
+    /// A [`Connection`] in half the room: a link's number, or one that no link has.
+    connection: u32,
     /// Envelopes that the peer takes up.
     pub(super) held: u32,
 }
 
 // Every known peer has one, connected or not.
-const _: () = assert!(size_of::<Option<PeerSlot>>() <= 24);
+const _: () = assert!(size_of::<Option<PeerSlot>>() <= 16);
 
 impl PeerSlot {
-    #[inline]
-    pub(crate) fn link(&self) -> Option<LinkId> {
+    const IDLE: u32 = u32::MAX - 2;
+    const LOST: u32 = u32::MAX - 1;
+    const REMOVED: u32 = u32::MAX;
+
+    #[inline(always)]
+    pub(super) fn connection(&self) -> Connection {
         match self.connection {
-            Connection::Linked(id) => Some(id),
-            _ => None,
+            id @ ..Self::IDLE => Connection::Linked(LinkId(id)),
+            Self::IDLE => Connection::Idle,
+            Self::LOST => Connection::Lost,
+            Self::REMOVED => Connection::Removed,
         }
+    }
+
+    pub(super) fn set_connection(&mut self, connection: Connection) {
+        self.connection = match connection {
+            Connection::Linked(LinkId(id)) => id,
+            Connection::Idle => Self::IDLE,
+            Connection::Lost => Self::LOST,
+            Connection::Removed => Self::REMOVED,
+        };
+    }
+
+    #[inline(always)]
+    pub(super) fn is_removed(&self) -> bool {
+        self.connection == Self::REMOVED
+    }
+
+    #[inline(always)]
+    pub(crate) fn link(&self) -> Option<LinkId> {
+        (self.connection < Self::IDLE).then_some(LinkId(self.connection))
     }
 }
 
@@ -105,8 +131,9 @@ impl Peers {
         Some(self.table.get(peer)?.endpoint)
     }
 
+    #[inline]
     pub(crate) fn is_removed(&self, peer: Peer) -> bool {
-        self.table.get(peer).is_some_and(|slot| matches!(slot.connection, Connection::Removed))
+        self.table.get(peer).is_some_and(PeerSlot::is_removed)
     }
 
     /// The envelopes that the peer takes up.
@@ -115,13 +142,13 @@ impl Peers {
     }
 
     /// Changes that number, and frees a removed peer's slot once it is 0.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add_held(&mut self, peer: Peer, change: i32) -> Option<EndpointId> {
         let slot = self.table.get_mut(peer)?;
         slot.held = slot.held.wrapping_add_signed(change);
         let endpoint = slot.endpoint;
-        if slot.held == 0 && matches!(slot.connection, Connection::Removed) {
-            self.table.discard(peer);
+        if slot.held == 0 && slot.is_removed() {
+            outlined(|| self.table.discard(peer));
         }
         Some(endpoint)
     }
@@ -159,24 +186,22 @@ impl Engine {
     /// Adds an unconnected peer to an endpoint.
     pub fn add_peer(&mut self, endpoint: EndpointId) -> Result<Peer, Error> {
         self.endpoint_mut(endpoint)?;
-        Ok(self.peers.table.insert(PeerSlot { endpoint, connection: Connection::Idle, held: 0 }))
+        Ok(self.peers.table.insert(PeerSlot { endpoint, connection: PeerSlot::IDLE, held: 0 }))
     }
 
     /// How far the connection to `peer` has come.
     pub fn peer_state(&self, endpoint: EndpointId, peer: Peer) -> Result<PeerState, Error> {
-        Ok(match &self.slot(endpoint, peer)?.connection {
+        Ok(match self.slot(endpoint, peer)?.connection() {
             Connection::Idle | Connection::Removed => PeerState::Idle,
             Connection::Lost => PeerState::Lost(self.peers.losses[&peer].clone()),
-            Connection::Linked(id) if self.links[*id].state.greeted => PeerState::Connected,
+            Connection::Linked(id) if self.links[id].state.greeted => PeerState::Connected,
             Connection::Linked(_) => PeerState::Connecting,
         })
     }
 
     /// The peers of an endpoint.
     pub fn peers(&self, endpoint: EndpointId) -> Vec<Peer> {
-        self.peers.table.select(|slot| {
-            slot.endpoint == endpoint && !matches!(slot.connection, Connection::Removed)
-        })
+        self.peers.table.select(|slot| slot.endpoint == endpoint && !slot.is_removed())
     }
 
     /// Whether messages or completions from `peer` wait here.
@@ -191,7 +216,7 @@ impl Engine {
 
     /// The peer's link. An idle peer gets one, and a [`Notice::Dial`].
     pub fn connect(&mut self, endpoint: EndpointId, peer: Peer) -> Result<LinkId, Error> {
-        let idle = matches!(self.slot(endpoint, peer)?.connection, Connection::Idle);
+        let idle = self.slot(endpoint, peer)?.connection() == Connection::Idle;
         let id = self.accept(endpoint, peer)?;
         if idle {
             self.peers.notices.push_back(Notice::Dial { endpoint, peer });
@@ -201,17 +226,17 @@ impl Engine {
 
     /// Like [`Engine::connect`], for a peer that has called in: there is nothing to dial.
     pub fn accept(&mut self, endpoint: EndpointId, peer: Peer) -> Result<LinkId, Error> {
-        match &self.slot(endpoint, peer)?.connection {
+        match self.slot(endpoint, peer)?.connection() {
             Connection::Lost => Err(self.peers.losses[&peer].clone()),
-            Connection::Linked(id) => match self.links[*id].state.phase {
+            Connection::Linked(id) => match self.links[id].state.phase {
                 Phase::Closing | Phase::Closed => {
                     Err(Error::fixed(ErrorKind::Aborted, "its link is being closed").about(peer))
                 }
-                _ => Ok(*id),
+                _ => Ok(id),
             },
             Connection::Idle | Connection::Removed => {
                 let id = self.links.open(peer, endpoint);
-                self.peers.table[peer].connection = Connection::Linked(id);
+                self.peers.table[peer].set_connection(Connection::Linked(id));
                 Ok(id)
             }
         }
@@ -229,7 +254,7 @@ impl Engine {
 
     pub(super) fn slot(&self, endpoint: EndpointId, peer: Peer) -> Result<&PeerSlot, Error> {
         let slot = self.peers.table.get(peer).filter(|slot| slot.endpoint == endpoint);
-        slot.filter(|slot| !matches!(slot.connection, Connection::Removed)).ok_or_else(|| {
+        slot.filter(|slot| !slot.is_removed()).ok_or_else(|| {
             Error::invalid("this handle was removed or is another endpoint's; insert the address")
                 .about(peer)
         })

@@ -57,7 +57,7 @@ impl Engine {
     /// messages from it can still be received. Unless the error is `Unreachable`, that is final.
     pub fn fail_peer(&mut self, wire: &mut impl Wire, peer: Peer, error: Error) {
         let Some(slot) = self.peers.table.get(peer) else { return };
-        if matches!(slot.connection, Connection::Lost | Connection::Removed) {
+        if matches!(slot.connection(), Connection::Lost | Connection::Removed) {
             return;
         }
         let (endpoint, link, error) = (slot.endpoint, slot.link(), error.about(peer));
@@ -68,8 +68,11 @@ impl Engine {
             .and_then(|id| self.links.remove(id))
             .map_or(Traffic::default(), |it| it.state.traffic);
         let is_final = error.kind() != ErrorKind::Unreachable;
-        self.peers.table[peer].connection =
-            if is_final { Connection::Lost } else { Connection::Idle };
+        self.peers.table[peer].set_connection(if is_final {
+            Connection::Lost
+        } else {
+            Connection::Idle
+        });
         self.peers.losses.extend(is_final.then(|| (peer, error.clone())));
 
         self.fail_directed(endpoint, peer, &error);
@@ -117,8 +120,8 @@ impl Engine {
     pub fn remove_peer(&mut self, wire: &mut impl Wire, peer: Peer) {
         self.fail_peer(wire, peer, Error::fixed(ErrorKind::Aborted, "it was removed"));
         if let Some(slot) = self.peers.table.get_mut(peer) {
-            let was_removed = matches!(slot.connection, Connection::Removed);
-            slot.connection = Connection::Removed;
+            let was_removed = slot.is_removed();
+            slot.set_connection(Connection::Removed);
             if slot.held > 0 && !was_removed {
                 let endpoint = slot.endpoint;
                 self.note_leftovers(endpoint, peer);

@@ -1,12 +1,17 @@
 //! The short paths of a whole message that comes before its receive.
 
+use std::mem::ManuallyDrop;
+
 use tagwire_tag_match::Envelope;
+use tagwire_transport::internal::cold_path;
 use tagwire_transport::{SpanMut, View};
 
 use super::queues::Matching;
+use crate::credit::Budget;
 use crate::engine::Endpoint;
+use crate::memory::Store;
 use crate::message::{Body, INLINE};
-use crate::{Channel, Detail, EndpointId, Engine, Peer, Report, Wanted};
+use crate::{Channel, Counted, Detail, EndpointId, Engine, Peer, Report, Wanted};
 
 impl Matching {
     /// Whether no posted receive matches.
@@ -30,14 +35,24 @@ impl Endpoint {
         let unexpected = &mut self.matching.channels[channel as usize].unexpected;
         if payload.len() > INLINE {
             let Some(store) = self.budget.hold(payload.len()) else { return false };
+            // With nothing to drop on a panic, it goes from registers straight to its place.
+            let store = ManuallyDrop::new(store);
             store.room().fill_from(payload);
             let body = unexpected.push(envelope, payload.len(), data);
-            std::mem::forget(std::mem::replace(body, Body::Stored(store)));
+            let stored = Body::Stored(ManuallyDrop::into_inner(store));
+            std::mem::forget(std::mem::replace(body, stored));
         } else if let Body::Inline { bytes, len } = unexpected.push(envelope, payload.len(), data) {
             *len = payload.copy_to(bytes) as u8;
         }
         true
     }
+}
+
+/// Copies a store's block out, and leaves it with nothing to drop.
+#[inline(never)]
+fn empty(store: &mut Store, into: SpanMut, budget: &mut Budget) {
+    into.fill_from(store.room().view());
+    budget.empty(store);
 }
 
 impl Engine {
@@ -53,30 +68,36 @@ impl Engine {
     ) -> bool {
         let Some(at) = self.endpoints.get_mut(endpoint) else { return false };
         let unexpected = &mut at.matching.channels[wanted.channel as usize].unexpected;
-        let Some((Envelope { source, tag }, len, data, payload)) =
-            unexpected.oldest(wanted.pattern())
-        else {
-            return false;
-        };
-        let bytes = match &payload.body {
-            Body::Inline { bytes, len } => View::from(&bytes[..]).take(usize::from(*len)),
-            Body::Stored(store) if store.is_block() => store.room().view(),
-            _ => return false,
-        };
-        // A store may hold less than all of its message.
-        if payload.ack.is_some() || bytes.len() != len || len > into.len() {
-            return false;
+        let taken = unexpected.take_oldest(
+            #[inline(always)]
+            |envelope @ Envelope { source, tag }, len, data, payload| {
+                if !wanted.pattern().matches(&envelope)
+                    || payload.ack.is_some()
+                    || len > into.len()
+                    || wanted.source.is_some() && self.peers.is_removed(source)
+                {
+                    return None;
+                }
+                match &mut payload.body {
+                    Body::Inline { bytes, len: kept } if usize::from(*kept) == len => {
+                        into.take(len.min(INLINE)).fill_from(View::from(&bytes[..]));
+                    }
+                    // A store may hold less than all of its message.
+                    Body::Stored(store) if store.is_block() && store.len() == len => {
+                        empty(store, into, &mut at.budget);
+                    }
+                    _ => return None,
+                }
+                let detail = Detail::received(report, wanted.channel, tag, len, data);
+                self.queues.succeed(report, Some(source), detail);
+                Some(source)
+            },
+        );
+        let Some(source) = taken else { return false };
+        if at.counters[Counted::Recv as usize].is_some() {
+            cold_path();
+            self.count_receives(endpoint, wanted.channel, 1, true);
         }
-        if wanted.source.is_some() && self.peers.is_removed(source) {
-            return false;
-        }
-        into.fill_from(bytes);
-        if let Some(store) = unexpected.pop_oldest() {
-            at.budget.release(store);
-        }
-        let detail = Detail::received(report, wanted.channel, tag, len, data);
-        self.queues.succeed(report, Some(source), detail);
-        self.count_receives(endpoint, wanted.channel, 1, true);
         self.release(source);
         true
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use tagwire_tag_match::{Arrival, Envelope, Pattern, Unexpected, UnexpectedKey};
 
-use crate::memory::Store;
 use crate::message::{Body, Message, Payload, Waiting};
 use crate::{Channel, EndpointId, Peer};
 
@@ -82,30 +81,22 @@ impl UnexpectedQueue {
         &mut self.main.push_with(from, make).payload.body
     }
 
-    /// The oldest of all messages, if `pattern` matches it: its envelope, length, completion data
-    /// and payload.
+    /// Removes the oldest of all messages if `read` makes something of its envelope, length,
+    /// completion data and payload. Then `read` must have left nothing in it that needs a drop.
     #[inline(always)]
-    pub(crate) fn oldest(
-        &self,
-        pattern: Pattern<Peer>,
-    ) -> Option<(Envelope<Peer>, usize, Option<u64>, &Payload)> {
-        let (_, envelope, queued) = self.main.iter().next()?;
-        let is_next = self.aside.is_empty() && pattern.matches(envelope);
-        is_next.then_some((*envelope, queued.len, queued.data, &queued.payload))
-    }
-
-    /// Removes the message that [`Self::oldest`] has shown, which is whole. Returns its store.
-    #[inline(always)]
-    pub(crate) fn pop_oldest(&mut self) -> Option<Store> {
+    pub(crate) fn take_oldest<R>(
+        &mut self,
+        read: impl FnOnce(Envelope<Peer>, usize, Option<u64>, &mut Payload) -> Option<R>,
+    ) -> Option<R> {
+        if !self.aside.is_empty() {
+            return None;
+        }
+        let made = self.main.take_oldest_with(
+            #[inline(always)]
+            |envelope, it| read(envelope, it.len, it.data, &mut it.payload),
+        )?;
         self.len -= 1;
-        let mut store = None;
-        // Moving a whole entry costs more than its message did, and nothing else in it needs a drop.
-        std::mem::forget(self.main.pop_oldest(|queued| {
-            if let Body::Stored(stored) = &mut queued.payload.body {
-                store = Some(std::mem::replace(stored, Store::new(None, 0)));
-            }
-        }));
-        store
+        Some(made)
     }
 
     /// The oldest message that `pattern` matches.

@@ -15,6 +15,7 @@ pub(crate) struct Pool {
 }
 
 /// The class of the blocks that hold `len` bytes, and their size.
+#[inline(always)]
 fn class_of(len: usize) -> (usize, usize) {
     let len = len.max(INJECT_SIZE);
     let step = len.ilog2() - STEPS.ilog2();
@@ -25,6 +26,7 @@ fn class_of(len: usize) -> (usize, usize) {
 impl Pool {
     /// A block of at least `len` bytes. If it has to be a new one, the free blocks are first cut
     /// down to `keep` bytes.
+    #[inline(always)]
     pub(crate) fn take(&mut self, len: usize, keep: usize) -> Option<Block> {
         if len > MAX_EAGER {
             return Block::new(len);
@@ -34,6 +36,11 @@ impl Pool {
             self.cached -= capacity;
             return Some(block);
         }
+        self.allocate(capacity, keep)
+    }
+
+    #[cold]
+    fn allocate(&mut self, capacity: usize, keep: usize) -> Option<Block> {
         while self.cached > keep
             && let Some(largest) = self.free.last_mut()
         {
@@ -46,6 +53,7 @@ impl Pool {
     }
 
     /// Keeps `block` if the free blocks stay within `keep` bytes.
+    #[inline(always)]
     pub(crate) fn give(&mut self, block: Block, keep: usize) {
         let capacity = block.capacity();
         if capacity <= MAX_EAGER
@@ -54,7 +62,9 @@ impl Pool {
             && size == capacity
         {
             self.cached += capacity;
-            self.free.resize_with(self.free.len().max(class + 1), Vec::new);
+            if class >= self.free.len() {
+                self.free.resize_with(class + 1, Vec::new);
+            }
             self.free[class].push(block);
         }
     }

@@ -43,7 +43,7 @@ const LOST: Medium = Medium::Spill(None);
 impl Store {
     #[inline]
     pub(crate) fn new(block: Option<Block>, len: usize) -> Self {
-        Self { medium: block.map_or(LOST, Medium::Block), len, is_charged: false }
+        Self { medium: block.map_or_else(|| LOST, Medium::Block), len, is_charged: false }
     }
 
     /// Falls back on a spill if there was no block.
@@ -119,12 +119,13 @@ impl Store {
     }
 
     /// Gives the block away, if this is one.
+    #[inline(always)]
     pub(crate) fn take_block(&mut self) -> Option<Block> {
-        match std::mem::replace(&mut self.medium, LOST) {
-            Medium::Block(block) => return Some(block),
-            spill => self.medium = spill,
+        if !self.is_block() {
+            return None;
         }
-        None
+        let Medium::Block(block) = std::mem::replace(&mut self.medium, LOST) else { return None };
+        Some(block)
     }
 }
 
