@@ -28,12 +28,34 @@ impl Engine {
         source: Span,
         conduct: Conduct,
     ) -> Result<Started, Error> {
-        if self.send_tiny(wire, (endpoint, peer), &message, source, &conduct) {
-            return Ok(Started::Done);
+        if let Some((id, link)) = self.clear_way(endpoint, peer, &message, &conduct) {
+            let (len, data) = (source.len(), message.data.unwrap_or(0).to_le_bytes());
+            if link.send_tiny(wire, id, message.short_frame(&data, source), len) {
+                self.complete_at_once(endpoint, peer, &message, len, &conduct.report);
+                return Ok(Started::Done);
+            }
+            cold_path();
+            let cost = Credit::for_message(len);
+            if (!conduct.inject || len <= INJECT_SIZE)
+                && link.allowance.covers(cost)
+                && len + message.prefix_len() <= link.max_body()
+                && let sent = link.send(wire, id, message.short_frame(&data, source), conduct.pace)
+                && sent != Sent::Full
+            {
+                link.count_short(cost, len);
+                if sent == Sent::Queued {
+                    let key =
+                        outlined(move || self.await_departure(wire, id, message, len, conduct));
+                    return Ok(Started::Pending(OpId(Op::Outbound(key))));
+                }
+                self.complete_at_once(endpoint, peer, &message, len, &conduct.report);
+                return Ok(Started::Done);
+            }
         }
-        cold_path();
-        let pending = self.send_any(wire, endpoint, peer, message, source, conduct)?;
-        Ok(pending.map_or(Started::Done, |key| Started::Pending(OpId(Op::Outbound(key)))))
+        let key = outlined(move || {
+            self.post::<true>(wire, endpoint, peer, Action::Send(message), source.into(), conduct)
+        })?;
+        Ok(Started::Pending(OpId(Op::Outbound(key))))
     }
 
     /// Completes the send of a tiny message on the spot, or changes nothing and returns false.
@@ -47,12 +69,10 @@ impl Engine {
         source: Span,
         conduct: &Conduct,
     ) -> bool {
-        if source.len() <= INJECT_SIZE
-            && let Some((id, link)) = self.clear_way(endpoint, peer, message, conduct)
+        if let Some((id, link)) = self.clear_way(endpoint, peer, message, conduct)
             && let data = message.data.unwrap_or(0).to_le_bytes()
-            && wire.send_tiny(id, message.short_frame(&data, source))
+            && link.send_tiny(wire, id, message.short_frame(&data, source), source.len())
         {
-            link.count_short(Credit::ENVELOPE, source.len());
             self.complete_at_once(endpoint, peer, message, source.len(), &conduct.report);
             return true;
         }
@@ -135,44 +155,25 @@ impl Engine {
             self.count(endpoint, Counted::Send, true);
         }
     }
-
-    /// Returns the request, if the message took one.
-    #[inline(always)]
-    fn send_any(
-        &mut self,
-        wire: &mut impl Wire,
-        endpoint: EndpointId,
-        peer: Peer,
-        message: Outgoing,
-        source: Span,
-        conduct: Conduct,
-    ) -> Result<Option<OutKey>, Error> {
-        let (len, cost) = (source.len(), Credit::for_message(source.len()));
-        if (!conduct.inject || len <= INJECT_SIZE)
-            && let Some((id, link)) = self.clear_way(endpoint, peer, &message, &conduct)
-            && link.allowance.covers(cost)
-            && len + message.prefix_len() <= link.max_body()
-            && let data = message.data.unwrap_or(0).to_le_bytes()
-            && let sent = link.send(wire, id, message.short_frame(&data, source), conduct.pace)
-            && sent != Sent::Full
-        {
-            link.count_short(cost, len);
-            if sent == Sent::Queued {
-                return Ok(Some(outlined(move || {
-                    self.await_departure(wire, id, message, len, conduct)
-                })));
-            }
-            self.complete_at_once(endpoint, peer, &message, len, &conduct.report);
-            return Ok(None);
-        }
-        let action = move || Action::Send(message);
-        Ok(Some(outlined(move || {
-            self.post::<true>(wire, endpoint, peer, action(), source.into(), conduct)
-        })?))
-    }
 }
 
 impl Link {
+    /// Sends the frame of a message of `len` bytes on a clear way, if it is tiny.
+    #[inline(always)]
+    fn send_tiny(
+        &mut self,
+        wire: &mut impl Wire,
+        id: LinkId,
+        frame: Frame<'_>,
+        len: usize,
+    ) -> bool {
+        let is_gone = len <= INJECT_SIZE && wire.send_tiny(id, frame);
+        if is_gone {
+            self.count_short(Credit::ENVELOPE, len);
+        }
+        is_gone
+    }
+
     #[inline(always)]
     fn count_short(&mut self, cost: Credit, len: usize) {
         self.allowance.spend(cost);
