@@ -150,17 +150,24 @@ impl Wires {
             .ok_or_else(not_set_up)?
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn progress(&mut self, engine: &mut Engine) -> bool {
-        let moved = self.shm.as_mut().is_some_and(|shm| shm.progress(engine));
+        let moved = if let Some(shm) = &mut self.shm { shm.progress(engine) } else { false };
         moved | (!self.beyond_shm.is_empty() && self.progress_beyond_shm(engine))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn progress_beyond_shm(&mut self, engine: &mut Engine) -> bool {
         let mut moved = false;
         for &slot in &self.beyond_shm {
-            moved |= with!(self, Some(slot), |it| it.progress(engine)).unwrap_or(false);
+            moved |= match slot {
+                Slot::Other(at) => self.others[usize::from(at)].progress(engine),
+                Slot::Tcp => self.tcp.as_deref_mut().is_some_and(|it| progress_apart(it, engine)),
+                Slot::Loopback => {
+                    self.loopback.as_deref_mut().is_some_and(|it| progress_apart(it, engine))
+                }
+                Slot::Shm => false,
+            };
         }
         moved
     }
@@ -308,6 +315,12 @@ impl Wire for Wires {
     fn abandon(&mut self, link: LinkId, id: PullId) {
         with!(self, self.route(link), |it| it.abandon(link, id));
     }
+}
+
+/// A function to itself, so that no other transport's poll pays for its stack frame.
+#[inline(never)]
+fn progress_apart(transport: &mut impl Transport, engine: &mut Engine) -> bool {
+    transport.progress(engine)
 }
 
 fn not_set_up() -> SetupError {

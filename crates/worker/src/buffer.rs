@@ -239,14 +239,13 @@ impl Buffer {
     }
 
     #[inline]
+    pub(crate) fn is_writable(&self) -> bool {
+        self.kind.is_writable
+    }
+
+    #[inline]
     pub(crate) fn check_writable(&self) -> Result<()> {
-        if !self.kind.is_writable {
-            return Err(Error::invalid(
-                "the buffer is read-only, as one from an `Arc`, a shared reference or \
-                 `Buffer::from_owner` is; use a `Vec` or `Buffer::from_owner_mut`",
-            ));
-        }
-        Ok(())
+        if self.is_writable() { Ok(()) } else { Err(read_only()) }
     }
 
     /// The window. It may be written only if the buffer is writable.
@@ -308,6 +307,14 @@ impl fmt::Debug for Buffer {
 #[inline]
 pub(crate) fn cast<T: Plain>(bytes: &[u8]) -> Result<&[T]> {
     if bytes.is_empty() { Ok(&[]) } else { <[T]>::ref_from_bytes(bytes).map_err(|_| misfit()) }
+}
+
+#[cold]
+pub(crate) fn read_only() -> Error {
+    Error::invalid(
+        "the buffer is read-only, as one from an `Arc`, a shared reference or \
+         `Buffer::from_owner` is; use a `Vec` or `Buffer::from_owner_mut`",
+    )
 }
 
 fn misfit() -> Error {

@@ -186,18 +186,14 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
         let queues = self.queues;
-        let (mut queue, mut may_progress) = (queues.send, true);
-        loop {
-            if let Some(done) = self.pop_simple(queue) {
-                return Some(done);
+        let queue = match self.first_ready(queues) {
+            Some(queue) => queue,
+            None => {
+                self.progress();
+                self.first_ready(queues)?
             }
-            match self.first_ready(queues) {
-                Some(ready) if ready == queue => return self.pop_any(queue),
-                Some(ready) => queue = ready,
-                None if std::mem::take(&mut may_progress) => _ = self.progress(),
-                None => return None,
-            }
-        }
+        };
+        self.pop(queue)
     }
 
     /// Waits for the endpoint's next completion, or fails with `TimedOut`.

@@ -1,12 +1,13 @@
 //! Keeps owned buffers for as long as the engine may use them.
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tagwire_engine::{Report, When};
 use tagwire_transport::internal::cold_path;
 use tagwire_transport::{Span, SpanMut};
 
-use crate::buffer::WORTH_KEEPING;
+use crate::buffer::{WORTH_KEEPING, read_only};
 pub use crate::lent::Buffers;
 use crate::operation::{Memory, Request};
 use crate::options::Common;
@@ -54,15 +55,13 @@ impl Loans {
         self.table.get_mut(cookie.wrapping_sub(1) as usize).filter(|loan| !loan.is_free())
     }
 
-    /// Keeps `buffers`, and returns their cookie.
+    /// Takes a free slot for the caller to fill, and returns its cookie with it.
     #[inline(always)]
-    fn keep(&mut self, buffers: Buffers, queue: QueueId) -> u32 {
+    fn open(&mut self, queue: QueueId) -> (u32, &mut Loan) {
         let cookie = if self.first_free == 0 { self.grow(queue) } else { self.first_free };
         let loan = &mut self.table[cookie as usize - 1];
         (self.first_free, loan.queue, loan.serial) = (loan.next_free, queue, 0);
-        // A free slot has nothing to drop.
-        std::mem::forget(std::mem::replace(&mut loan.buffers, buffers));
-        cookie
+        (cookie, loan)
     }
 
     #[cold]
@@ -148,12 +147,11 @@ impl Worker {
             buffer.note_use(self);
         }
         // A panic must not free what the engine may already have been given.
-        let buffers = std::mem::ManuallyDrop::new(buffers);
-        let report = self.report_loan(Buffers::None, queue, common);
+        let buffers = ManuallyDrop::new(buffers);
+        let (report, _) = self.open_loan(queue, common);
         let posted =
             common.check_non_blocking().and_then(|()| post(self, Lending(&buffers), report));
-        self.loans.table[report.cookie as usize - 1].buffers =
-            std::mem::ManuallyDrop::into_inner(buffers);
+        self.loans.table[report.cookie as usize - 1].buffers = ManuallyDrop::into_inner(buffers);
         posted.map_err(|error| self.reject(error, report))
     }
 
@@ -167,14 +165,22 @@ impl Worker {
         common: &Common,
         post: impl FnOnce(&mut Self, SpanMut, Report) -> Result<OpId>,
     ) -> Result<OpId, Rejected> {
-        let may_write = if WRITTEN { buffer.check_writable() } else { Ok(()) };
+        // With nothing to drop on a panic, it goes from registers straight to its slot.
+        let buffer = ManuallyDrop::new(buffer);
+        let is_usable = !WRITTEN || buffer.is_writable();
         // SAFETY: the loan keeps the buffer, unused, until the operation has completed.
         let memory = unsafe { span_mut(buffer.memory()) };
-        let report = self.report_loan(Buffers::One(buffer), queue, common);
+        let (report, loan) = self.open_loan(queue, common);
+        let buffers = Buffers::One(ManuallyDrop::into_inner(buffer));
+        // A free slot has nothing to drop.
+        std::mem::forget(std::mem::replace(&mut loan.buffers, buffers));
+        if !is_usable {
+            return Err(self.reject(read_only(), report));
+        }
         if memory.len() >= WORTH_KEEPING {
             self.note_use_of(report.cookie);
         }
-        let error = match may_write.and(common.check_non_blocking()) {
+        let error = match common.check_non_blocking() {
             Ok(()) => match post(self, memory, report) {
                 Ok(op) => return Ok(op),
                 Err(error) => error,
@@ -196,12 +202,12 @@ impl Worker {
 
     /// Opens a loan, and returns the report that will end it.
     #[inline(always)]
-    fn report_loan(&mut self, buffers: Buffers, queue: QueueId, common: &Common) -> Report {
-        let cookie = self.loans.keep(buffers, queue);
+    fn open_loan(&mut self, queue: QueueId, common: &Common) -> (Report, &mut Loan) {
+        let (cookie, loan) = self.loans.open(queue);
         self.silent_loans += usize::from(common.silent);
         // A silent success still has to be seen here, to drop its buffers.
         let queue = if common.silent { self.silent } else { queue };
-        Report { queue, context: common.context, cookie, when: When::Always }
+        (Report { queue, context: common.context, cookie, when: When::Always }, loan)
     }
 
     /// Ends the loan of an operation that was not accepted.

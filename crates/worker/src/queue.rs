@@ -54,7 +54,7 @@ impl Worker {
 
     /// [`Worker::pop`] for a success that needs nothing but its buffers.
     #[inline(always)]
-    pub(crate) fn pop_simple(&mut self, queue: QueueId) -> Option<Completion> {
+    fn pop_simple(&mut self, queue: QueueId) -> Option<Completion> {
         let is_simple = |it: &Detail| it.cookie != SIZED && it.kind != OpKind::RecvPart;
         let entry = self.runtime.engine_mut().pop_success_if(queue, is_simple)?;
         // So many have outgrown a second-level cache.
@@ -66,7 +66,7 @@ impl Worker {
     }
 
     #[inline(always)]
-    pub(crate) fn pop_any(&mut self, queue: QueueId) -> Option<Completion> {
+    fn pop_any(&mut self, queue: QueueId) -> Option<Completion> {
         cold_path();
         let rare = self.pop_rare(queue)?;
         let entry =

@@ -142,24 +142,12 @@ impl Detail {
         Self::new(report, OpKind::Recv, len).of_message(channel, tag, data)
     }
 
-    /// A copy that reads each field as it was written. A plain one reads several at a time, and so
-    /// waits for every earlier store.
+    /// The copy that a reader gets, which holds no envelope. Since it differs, the compiler reads
+    /// each field by itself. A plain copy goes through memory in wider pieces, and stalls.
     #[doc(hidden)]
     #[inline(always)]
     pub fn by_fields(&self) -> Self {
-        let Self {
-            context,
-            len,
-            tag,
-            offset,
-            data,
-            cookie,
-            kind,
-            channel,
-            has_data,
-            holds_envelope,
-        } = *self;
-        Self { context, len, tag, offset, data, cookie, kind, channel, has_data, holds_envelope }
+        Self { holds_envelope: false, ..*self }
     }
 
     /// The remote completion data, if the peer sent any.
