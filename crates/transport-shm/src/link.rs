@@ -171,7 +171,8 @@ impl Link {
     /// [`Self::receive`], made for a frame of up to `MOST` bytes that comes alone.
     #[inline(never)]
     fn receive_one<const MOST: usize, S: Sink>(&mut self, id: LinkId, sink: &mut S) {
-        // Behind an answer, a look at the next slot would only delay the caller by a cache miss.
+        // Behind an answer, a look at the next slot would delay the caller by a cache miss, or find
+        // a message whose receive the caller is about to post.
         let is_answer = self.wire.outbox.prefetch.has_sent_one();
         let (replies_soon, heat) = (self.wire.outbox.expect_reply(), self.heat);
         if let Ok(Some(message)) = self.wire.inbox.peek()
@@ -199,15 +200,16 @@ impl Link {
             self.wire.outbox.prefetch.saw_backlog();
             self.receive_run(id, sink);
         }
-        self.receive(id, sink, self.heat - heat);
+        self.receive(id, sink, self.heat - heat, is_answer);
         if replies_soon {
             self.wire.outbox.expect_reply_soon();
         }
     }
 
-    /// Delivers the rest of a turn that has had `frames`, or all if there is less.
+    /// Delivers the rest of a turn that has had `frames`, or all if there is less. An answer is a
+    /// turn by itself.
     #[inline(never)]
-    fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S, mut frames: usize) {
+    fn receive<S: Sink>(&mut self, id: LinkId, sink: &mut S, mut frames: usize, is_answer: bool) {
         let (mut bytes, is_open) = (0, self.is_open());
         while frames < TURN_FRAMES && bytes < TURN_BYTES {
             let message = match self.wire.inbox.peek() {
@@ -225,6 +227,7 @@ impl Link {
                 sink.frame(id, header, body, 0);
             } else {
                 self.has_chores = true;
+                self.wire.outbox.measure_distance();
                 let invited = Invitation::decode(header, body).and_then(|i| self.cma.accept(i));
                 if let Err(error) = invited {
                     return self.fail(error);
@@ -236,7 +239,7 @@ impl Link {
             if message.release() {
                 self.wire.announce_room();
             }
-            if !self.wire.inbox.is_ready() {
+            if is_answer || !self.wire.inbox.is_ready() {
                 self.wire.inbox.await_like(len);
                 return self.wire.caught_up();
             }
@@ -269,7 +272,7 @@ impl Link {
         });
         let arrived = self.wire.inbox.is_ready();
         if arrived {
-            self.receive(id, sink, 0);
+            self.receive(id, sink, 0, false);
         }
         copied || arrived
     }
@@ -281,7 +284,7 @@ impl Link {
         }
         // A full ring takes no more turns than this, and a faulty peer gets no more.
         for _ in 0..(2 * SLOTS).div_ceil(TURN_FRAMES) + DATA_BYTES.div_ceil(TURN_BYTES) {
-            self.receive(id, sink, 0);
+            self.receive(id, sink, 0, false);
         }
         self.wire.peer.forget();
         self.cma.end(&self.wire, |pull| sink.pulled(id, pull, false));

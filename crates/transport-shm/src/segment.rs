@@ -16,8 +16,8 @@ use crate::heuristics::{
     Distance, LONG, MAX_IN_RUN, MAX_WATCHED, MIN_STREAMED, PrefetchPolicy, stream,
 };
 use crate::layout::{
-    Control, DATA_BYTES, DATA_OFFSET, DOORBELL_BYTES, Features, MAX_BODY, MarkLine, RING,
-    RING_OFFSET, SEGMENT_BYTES,
+    Control, DATA_BYTES, DATA_OFFSET, DOORBELL_BYTES, Features, MarkLine, RING, RING_OFFSET,
+    SEGMENT_BYTES,
 };
 use crate::reach::{self, Reach};
 
@@ -439,7 +439,13 @@ impl Outbox {
     /// whether the reader is far.
     pub(crate) fn expect(&mut self, len: usize) -> bool {
         self.reach.expect(len);
-        self.distance.is_far(&self.segment.control().probe, len / MAX_BODY * LONG)
+        self.was_far()
+    }
+
+    /// Samples the distance, since the reader has just touched the probe. Before a long message it
+    /// is no use: the program's own data has pushed that line out of every cache.
+    pub(crate) fn measure_distance(&mut self) {
+        self.distance.measure(&self.segment.control().probe);
     }
 
     /// Makes sure that a push of `len` bytes will succeed, if it comes next.

@@ -247,7 +247,7 @@ impl Transport for Shm {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn progress<S: Sink>(&mut self, sink: &mut S) -> bool {
         let rung = self.bell.doorbell().take();
         let mut moved = (self.unsettled || !rung.is_empty()) && self.settle(rung);
@@ -358,6 +358,8 @@ impl Transport for Shm {
 
     fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool {
         let Some(open) = self.open_link(link) else { return false };
+        // The sender measures the distance when the invitation comes.
+        open.wire.inbox.touch_probe();
         let started = open.cma.pull(&mut open.wire, id, offer, into);
         open.has_chores |= started;
         self.list(link);

@@ -235,19 +235,21 @@ impl Cma {
         self.offers.is_invited() || self.pulls.has_work(wire)
     }
 
-    /// Copies at most one chunk each way, and reports the pulls that have ended.
+    /// Copies at most one chunk, and reports the pulls that have ended.
     pub(crate) fn progress(
         &mut self,
         wire: &Wire,
         pulled: impl FnMut(PullId, bool),
     ) -> Result<bool, LinkError> {
-        let helped = self.offers.is_invited();
-        let written = self.offers.help(wire, self.usable().filter(|_| self.may_write));
         let read = match self.process {
             Some(process) => self.pulls.read(wire, process)?,
             None => None,
         };
-        for outcome in [Some(written), read] {
+        // In an exchange, each end is better off with what it has to read itself.
+        let helped = read.is_none() && self.offers.is_invited();
+        let written =
+            helped.then(|| self.offers.help(wire, self.usable().filter(|_| self.may_write)));
+        for outcome in [written, read] {
             if let Some(Err(refusal @ Failure::Refused(_))) = outcome {
                 self.stop(refusal, wire.inbox.control());
             }

@@ -18,6 +18,8 @@ const MIN_TURNS: u8 = 64;
 pub(crate) struct PrefetchPolicy {
     /// Short frames sent since one was received, or a long one sent.
     run: u32,
+    /// The frames that were sent before that run, since one was received.
+    earlier: u32,
     /// How often in a row one frame has gone and one come back.
     turns: u8,
 }
@@ -34,21 +36,22 @@ impl PrefetchPolicy {
 
     #[inline]
     pub(crate) fn sent_long(&mut self) {
+        self.earlier = self.earlier.wrapping_add(self.run).wrapping_add(1);
         self.run = 0;
     }
 
     /// A frame has arrived. Returns whether a short one is likely to follow it back.
     #[inline(always)]
     pub(crate) fn expects_reply(&mut self) -> bool {
-        self.turns = if self.has_sent_one() { self.turns.saturating_add(1) } else { 0 };
-        self.run = 0;
+        self.turns = if self.run == 1 { self.turns.saturating_add(1) } else { 0 };
+        (self.run, self.earlier) = (0, 0);
         self.turns >= MIN_TURNS
     }
 
     /// Whether just one frame has gone since one came.
     #[inline(always)]
     pub(crate) fn has_sent_one(&self) -> bool {
-        self.run == 1
+        self.run.wrapping_add(self.earlier) == 1
     }
 
     /// Two frames have come together.
