@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use tagwire_transport::{Greeting, Interest, LinkId, SetupError, Sink, Sleep, Watcher};
+use tagwire_transport::{Greeting, Interest, LinkId, SetupError, Sink, Sleep, Watcher, outlined};
 
 use crate::Config;
 use crate::link::{Guards, Link};
@@ -31,6 +31,8 @@ struct Siblings {
 pub(crate) struct Network {
     links: Vec<Option<Box<Link>>>,
     channels: HashMap<Channel, LinkId>,
+    /// The link of the last arrival, which is likely to be that of the next.
+    latest: LinkId,
     siblings: HashMap<u64, Siblings>,
     /// Links that may have work.
     listed: Vec<LinkId>,
@@ -61,6 +63,7 @@ impl Network {
         Ok(Self {
             links: Vec::new(),
             channels: HashMap::default(),
+            latest: LinkId(0),
             siblings: HashMap::default(),
             listed: Vec::new(),
             introduction: Introduction { channel, worker: random, address },
@@ -172,31 +175,38 @@ impl Network {
             self.deliver(sink);
         }
         if !self.listed.is_empty() {
-            self.each_listed(|link| moved |= link.work(sink, !is_busy));
+            outlined(|| self.each_listed(|link| moved |= link.work(sink, !is_busy)));
         }
         moved | is_busy
     }
 
-    #[inline]
+    #[inline(never)]
     fn deliver(&mut self, sink: &mut impl Sink) {
         self.worker.swap_arrivals(&mut self.arrivals);
-        let Self { links, channels, listed, .. } = self;
-        self.arrivals.for_each(|arrival| {
-            let (channel, news) = match arrival {
-                Arrival::Packet(kind, packet) => {
-                    let Some((to, rest)) = Envelope::split(packet) else { return };
-                    (to.channel, Ok((kind, to.sequence, rest)))
+        let Self { links, channels, latest, listed, .. } = self;
+        self.arrivals.for_each(
+            #[inline(always)]
+            |arrival| {
+                let (channel, news) = match arrival {
+                    Arrival::Packet(kind, packet) => {
+                        let Some((to, rest)) = Envelope::split(packet) else { return };
+                        (to.channel, Ok((kind, to.sequence, rest)))
+                    }
+                    Arrival::Failure(channel, error) => (channel, Err(error)),
+                };
+                if !matches!(links.get(latest.index()), Some(Some(link)) if link.channel == channel)
+                {
+                    let Some(&id) = channels.get(&channel) else { return };
+                    *latest = id;
                 }
-                Arrival::Failure(channel, error) => (channel, Err(error)),
-            };
-            let found = channels.get(&channel).and_then(|id| links[id.index()].as_deref_mut());
-            let Some(link) = found else { return };
-            match news {
-                Ok(packet) => link.receive(packet, sink),
-                Err(error) => link.fail_in_library(error),
-            }
-            list(listed, link);
-        });
+                let Some(link) = &mut links[latest.index()] else { return };
+                match news {
+                    Ok(packet) => link.receive(packet, sink),
+                    Err(error) => link.fail_in_library(error),
+                }
+                list(listed, link);
+            },
+        );
         self.arrivals.clear();
     }
 

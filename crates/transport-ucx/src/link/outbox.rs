@@ -117,7 +117,10 @@ impl Outbox {
         let mut packet = [0; BODY + TINY_BODY];
         packet[..ENVELOPE].copy_from_slice(&self.envelope.to_bytes());
         packet[ENVELOPE..BODY].copy_from_slice(frame.header.to_words().as_bytes());
-        let mut len = BODY + View::from(frame.bytes).copy_to(&mut packet[BODY..]);
+        let mut len = BODY;
+        if !frame.bytes.is_empty() {
+            len += View::from(frame.bytes).copy_to(&mut packet[BODY..]);
+        }
         len += frame.lent.copy_to(&mut packet[len..]);
         let may_go = self.credit > 0 && self.is_empty();
         let is_gone = may_go && endpoint.try_send(Kind::Frame, &packet[..len]);

@@ -44,6 +44,7 @@ impl Sequencer {
         if is_new { Ok(()) } else { Err(violation("a packet twice")) }
     }
 
+    #[inline]
     pub(super) fn can_catch_up(&self) -> bool {
         !self.early.is_empty() && self.early.contains_key(&self.next)
     }

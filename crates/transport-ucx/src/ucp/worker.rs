@@ -27,7 +27,7 @@ pub(crate) struct Arrivals {
 }
 
 impl Arrivals {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_each(&self, mut each: impl FnMut(Arrival<'_>)) {
         let mut rest = &self.bytes[..];
         for &(kind, len) in &self.packets {
@@ -35,7 +35,9 @@ impl Arrivals {
             (packet, rest) = rest.split_at(len);
             each(Arrival::Packet(kind, packet));
         }
-        self.failures.iter().for_each(|&(channel, error)| each(Arrival::Failure(channel, error)));
+        for &(channel, error) in &self.failures {
+            each(Arrival::Failure(channel, error));
+        }
     }
 
     #[inline]

@@ -83,3 +83,37 @@ fn a_link_outlives_the_pull_of_memory_that_is_gone() {
         assert_eq!(trade(rank, &mut node, &mut inbox, b"alive"), b"alive");
     });
 }
+
+/// On an adapter, the library may have paired the endpoint of one link with that of its sibling.
+#[test]
+#[ignore = "needs UCX, on a path that reads"]
+fn a_link_outlives_the_pull_of_memory_whose_own_link_was_closed() {
+    const SIBLING: LinkId = LinkId(1);
+    Ranks::new(2).run(|rank| {
+        let (mut node, mut inbox) = (linked(rank), Inbox::default());
+        node.connect(SIBLING, rank.stream_to(1 - rank.index())).unwrap();
+        let memory = Mapping::new(8 << 20);
+        let ours = (rank.index() == 0)
+            .then(|| node.transport().offer(SIBLING, memory.span().view()).unwrap());
+        let theirs = trade(rank, &mut node, &mut inbox, ours.unwrap_or_default().as_bytes());
+        if ours.is_some() {
+            rank.barrier();
+            node.transport().close(SIBLING);
+            drop(memory);
+            rank.barrier();
+        } else {
+            let offer = Offer::read_from_bytes(&theirs).unwrap();
+            assert!(node.transport().pull(SIBLING, PullId(0), offer, memory.span()));
+            turn(&mut node, &mut inbox);
+            rank.barrier();
+            rank.barrier();
+            // Without the poller, so that the reads go on although the control socket has ended.
+            while inbox.pulled.is_empty() && inbox.ended.is_empty() {
+                node.transport().progress(&mut inbox);
+            }
+            assert_eq!(inbox.pulled, [(SIBLING, PullId(0), false)]);
+            node.transport().close(SIBLING);
+        }
+        assert_eq!(trade(rank, &mut node, &mut inbox, b"alive"), b"alive");
+    });
+}
