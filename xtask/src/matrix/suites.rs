@@ -143,6 +143,7 @@ pub(super) const SUITES: &[Suite] = {
         suite(Ucx, "messaging", MESSAGING, "", On(UcxPath::Tcp)),
         suite(Ucx, "fault scenarios", FAULTS, UCX_SCENARIOS, On(UcxPath::Tcp)),
         suite(Ucx, "transport", UCX, "--ignored", On(UcxPath::SoftRoce)),
+        suite(Ucx, "messaging", MESSAGING, "", On(UcxPath::SoftRoce)),
         suite(Ucx, "selection", NETWORKS, "--ignored ucx::guest::", On(UcxPath::SoftRoce)),
     ]
 };

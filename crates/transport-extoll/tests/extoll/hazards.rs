@@ -424,3 +424,21 @@ fn a_forked_child_leaves_the_port_to_its_parent() {
         node.expect(1);
     });
 }
+
+/// The next port has the same number and addresses, so a put that is under way would land there.
+#[test]
+#[ignore = "needs testing/rigs/extoll-nohw"]
+fn a_port_is_released_only_when_its_last_link_has_rested() {
+    run(Ranks::new(2), |node, index| {
+        node.star();
+        if index == 0 {
+            return node.it().close(link(1));
+        }
+        node.until(|inbox| !inbox.ended.is_empty());
+        let mut ended = std::mem::replace(&mut node.node, super::open(&Settings::default()));
+        let start = Instant::now();
+        ended.transport().close(link(0));
+        drop(ended);
+        assert!(start.elapsed() >= Duration::from_millis(20));
+    });
+}
