@@ -10,6 +10,7 @@ use std::sync::{Arc, PoisonError};
 
 use zerocopy::FromBytes;
 
+pub(crate) use self::container::drop_both;
 use self::container::{Adopted, Kind, Shared};
 pub(crate) use self::reuse::WORTH_KEEPING;
 use crate::{Error, Plain, Result, Worker};

@@ -1,12 +1,12 @@
 //! The outcomes of operations.
 
 use std::fmt;
-use std::mem::ManuallyDrop;
 
 use tagwire_engine::{Channel, Detail, Probed};
 
 use crate::loans::Buffers;
 use crate::operation::invalid;
+use crate::returned::Returned;
 use crate::{Buffer, Error, OpKind, Peer, Plain, Result, Tag};
 
 /// Describes a message that was received or peeked at.
@@ -70,8 +70,7 @@ impl Status {
 pub struct Completion {
     pub(crate) detail: Detail,
     pub(crate) peer: Option<Peer>,
-    pub(crate) error: ManuallyDrop<Option<Box<Error>>>,
-    pub(crate) buffers: ManuallyDrop<Buffers>,
+    pub(crate) returned: Returned,
     /// Names the multi-receive that this is a message of.
     pub(crate) serial: u64,
 }
@@ -79,20 +78,8 @@ pub struct Completion {
 #[allow(clippy::len_without_is_empty)]
 impl Completion {
     #[inline(always)]
-    pub(crate) fn new(
-        entry: tagwire_engine::Completion,
-        error: Option<Box<Error>>,
-        buffers: Buffers,
-        serial: u64,
-    ) -> Self {
-        let (error, buffers) = (ManuallyDrop::new(error), ManuallyDrop::new(buffers));
-        Self { detail: entry.detail, peer: entry.source, error, buffers, serial }
-    }
-
-    /// Takes out its error and its buffers.
-    #[inline(always)]
-    pub(crate) fn take_owned(&mut self) -> (Option<Error>, Buffers) {
-        (self.error.take().map(|error| *error), std::mem::take(&mut *self.buffers))
+    pub(crate) fn new(entry: tagwire_engine::Completion, returned: Returned, serial: u64) -> Self {
+        Self { detail: entry.detail, peer: entry.source, returned, serial }
     }
 
     /// The kind of operation.
@@ -110,7 +97,7 @@ impl Completion {
     /// Why it failed, if it did.
     #[inline]
     pub fn error(&self) -> Option<&Error> {
-        self.error.as_deref()
+        self.returned.error()
     }
 
     /// Its error if it failed, for `?` where nothing else of it is wanted.
@@ -132,9 +119,9 @@ impl Completion {
     /// The completion if it succeeded, else its error, for `?`. That drops its buffers.
     #[inline(always)]
     pub fn ok(mut self) -> Result<Self> {
-        match self.error.take() {
+        match self.returned.take_error() {
             None => Ok(self),
-            Some(error) => Err(*error),
+            Some(error) => Err(error),
         }
     }
 
@@ -174,11 +161,11 @@ impl Completion {
     /// whole buffer.
     pub fn values<T: Plain>(&self) -> Result<&[T]> {
         self.check()?;
-        let is_vectored = matches!(self.kind(), OpKind::Send | OpKind::Recv)
-            && matches!(*self.buffers, Buffers::Many(_));
-        let last = self.buffers.last().filter(|_| !is_vectored).map_or(&[][..], Buffer::as_bytes);
+        let is_vectored =
+            matches!(self.kind(), OpKind::Send | OpKind::Recv) && self.returned.is_list();
+        let last = self.buffers().last().filter(|_| !is_vectored).map_or(&[][..], Buffer::as_bytes);
         let is_list = matches!(self.kind(), OpKind::ReadRanges | OpKind::WriteRanges);
-        let len = if is_list && !self.buffers.is_empty() { last.len() } else { self.len() };
+        let len = if is_list && !self.buffers().is_empty() { last.len() } else { self.len() };
         crate::buffer::cast(last.get(..len).ok_or_else(|| {
             invalid(
                 "this completion has no one buffer with its bytes; use `buffers` for a vector or \
@@ -192,10 +179,11 @@ impl Completion {
     /// to them, and any other is copied.
     pub fn into_vec<T: Plain + Copy>(mut self) -> Result<Vec<T>> {
         let count = self.values::<T>()?.len();
-        if !self.buffers.last().is_some_and(Buffer::starts_a_vec_of::<T>) {
+        if !self.buffers().last().is_some_and(Buffer::starts_a_vec_of::<T>) {
             return self.values().map(<[T]>::to_vec);
         }
-        let mut whole = self.buffers.pop().and_then(|it| it.into_vec().ok()).unwrap_or_default();
+        let last = self.returned.take_buffers().pop();
+        let mut whole = last.and_then(|it| it.into_vec().ok()).unwrap_or_default();
         whole.truncate(count);
         Ok(whole)
     }
@@ -203,25 +191,13 @@ impl Completion {
     /// The operation's buffers, in the order that it took them.
     #[inline]
     pub fn buffers(&self) -> &[Buffer] {
-        &self.buffers
+        self.returned.buffers()
     }
 
     /// Takes out the first buffer that is left.
     #[inline(always)]
     pub fn take_buffer(&mut self) -> Option<Buffer> {
-        self.buffers.take_first()
-    }
-}
-
-/// What it owns is dropped by value, so that no call needs its address and it can live in registers.
-/// Copied through memory, it would wait for the cache miss of the send before it.
-impl Drop for Completion {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.error.is_some() || !matches!(*self.buffers, Buffers::None) {
-            let owned = (self.error.take(), std::mem::take(&mut *self.buffers));
-            tagwire_transport::outlined(move || drop(owned));
-        }
+        self.returned.take_first()
     }
 }
 

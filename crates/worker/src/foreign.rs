@@ -5,6 +5,7 @@ use std::borrow::BorrowMut;
 use tagwire_engine::Queues;
 
 use crate::loans::Buffers;
+use crate::returned::Returned;
 use crate::{Completion, Endpoint, Error, ErrorKind, OpId, Peer, QueueId, Result, Worker};
 
 impl Endpoint<&mut Worker> {
@@ -99,7 +100,7 @@ impl Worker {
         read: impl FnOnce(&Completion) -> R,
     ) -> Option<R> {
         let entry = self.runtime.engine_mut().pop_plain(queue)?;
-        Some(read(&Completion::new(entry, None, Buffers::None, 0)))
+        Some(read(&Completion::new(entry, Returned::new(Buffers::None, None), 0)))
     }
 
     /// How many operations wait to leave for `peer`: for the connection, for credit or for room.

@@ -30,6 +30,7 @@ mod ranges;
 #[allow(unsafe_code)]
 pub mod raw;
 mod region;
+mod returned;
 #[allow(unsafe_code)]
 mod scope;
 #[allow(unsafe_code)]

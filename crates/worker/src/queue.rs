@@ -6,6 +6,7 @@ use tagwire_engine::{Detail, Entry, Queues};
 use tagwire_transport::internal::cold_path;
 
 use crate::loans::{Buffers, SIZED};
+use crate::returned::Returned;
 use crate::{Completion, OpKind, QueueId, Result, Worker};
 
 impl Worker {
@@ -57,12 +58,15 @@ impl Worker {
     fn pop_simple(&mut self, queue: QueueId) -> Option<Completion> {
         let is_simple = |it: &Detail| it.cookie != SIZED && it.kind != OpKind::RecvPart;
         let entry = self.runtime.engine_mut().pop_success_if(queue, is_simple)?;
+        if entry.detail.cookie == 0 {
+            return Some(Completion::new(entry, Returned::new(Buffers::None, None), 0));
+        }
         // So many have outgrown a second-level cache.
         if self.loans.table.len() > 8192 {
             cold_path();
             self.warm_loans(queue);
         }
-        Some(Completion::new(entry, None, self.loans.take(entry.detail.cookie), 0))
+        Some(Completion::new(entry, Returned::new(self.loans.take(entry.detail.cookie), None), 0))
     }
 
     #[inline(always)]
@@ -71,8 +75,7 @@ impl Worker {
         let rare = self.pop_rare(queue)?;
         let entry =
             tagwire_engine::Completion { source: rare.peer, detail: rare.detail.by_fields() };
-        let buffers = std::mem::take(&mut *rare.buffers);
-        Some(Completion::new(entry, rare.error.take(), buffers, rare.serial))
+        Some(Completion::new(entry, rare.returned.take(), rare.serial))
     }
 
     /// Returned by value, it would be given the caller's completion to fill, which could then not
@@ -170,7 +173,7 @@ impl Worker {
     pub(crate) fn complete(&mut self, entry: Entry) -> Completion {
         let (entry, error) = match entry {
             Ok(entry) => (entry, None),
-            Err(failure) => (failure.completion, Some(Box::new(failure.error))),
+            Err(failure) => (failure.completion, Some(failure.error)),
         };
         let (mut detail, mut buffers, mut serial) = (entry.detail, Buffers::new(), 0);
         match detail.cookie {
@@ -182,7 +185,8 @@ impl Worker {
             cookie if detail.kind == OpKind::RecvPart => serial = self.loans.serial(cookie),
             cookie => buffers = self.loans.take(cookie),
         }
-        Completion::new(tagwire_engine::Completion { detail, ..entry }, error, buffers, serial)
+        let returned = Returned::new(buffers, error);
+        Completion::new(tagwire_engine::Completion { detail, ..entry }, returned, serial)
     }
 
     /// Drops the buffers of silent successes and passes silent failures on. Returns whether there

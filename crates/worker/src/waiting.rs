@@ -140,7 +140,7 @@ pub fn status_of(done: &Completion) -> Status {
 /// The buffers of an operation.
 #[inline]
 pub fn all_buffers(mut done: Completion) -> Result<Buffers, Rejected> {
-    let (error, buffers) = done.take_owned();
+    let (error, buffers) = (done.returned.take_error(), done.returned.take_buffers());
     match error {
         Some(error) => Err(Rejected { error, buffers }),
         None => Ok(buffers),

@@ -102,6 +102,35 @@ unsafe fn free<C: Container>(memory: *mut [u8], word: *mut ()) {
     std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(container))));
 }
 
+/// Drops a buffer and a box by one call at most, whose arguments all travel in registers.
+#[inline(always)]
+pub(crate) fn drop_both<T>(buffer: Option<Buffer>, other: Option<Box<T>>) {
+    /// # Safety
+    /// With a `kind`, the first three must be the fields of a buffer that is not dropped.
+    #[cold]
+    #[inline(never)]
+    unsafe fn drop_parts<T>(
+        bounds: MaybeUninit<*mut [u8]>,
+        word: MaybeUninit<*mut ()>,
+        kind: Option<&Kind>,
+        _other: Option<Box<T>>,
+    ) {
+        if let Some(kind) = kind {
+            // SAFETY: the caller vouches for it.
+            unsafe { (kind.free)(bounds.assume_init(), word.assume_init()) }
+        }
+    }
+
+    let (bounds, word, kind) = match &*ManuallyDrop::new(buffer) {
+        Some(it) => (MaybeUninit::new(it.bounds), MaybeUninit::new(it.word), Some(it.kind)),
+        None => (MaybeUninit::uninit(), MaybeUninit::uninit(), None),
+    };
+    if kind.is_some() || other.is_some() {
+        // SAFETY: they are the fields of `buffer`, which is forgotten.
+        unsafe { drop_parts(bounds, word, kind, other) }
+    }
+}
+
 impl<T: Plain> Container for Vec<T> {
     const IS_VEC: bool = true;
 

@@ -14,6 +14,7 @@ use crate::operation::{Memory, Request};
 use crate::options::Common;
 pub use crate::ranges::{Direction, Listed};
 use crate::raw::{Mode, span, span_mut};
+use crate::returned::Returned;
 use crate::{
     Buffer, Completion, Endpoint, Error, ErrorKind, OpId, Peer, RecvOptions, Rejected, Result,
     SendOptions,
@@ -251,7 +252,11 @@ impl Inside {
     /// Accepts the message of an [`Owned`] receive, and adds the buffer if the engine made it.
     #[inline]
     pub fn settle(&mut self, op: OpId, done: &mut Completion) {
-        done.buffers.extend(self.0.runtime.engine_mut().settle(op).map(Into::into));
+        if let Some(made) = self.0.runtime.engine_mut().settle(op) {
+            let mut buffers = done.returned.take_buffers();
+            buffers.extend([made.into()]);
+            done.returned = Returned::new(buffers, done.returned.take_error());
+        }
     }
 
     /// Completes the operation of `call` now, as cancelled unless it has another outcome already.

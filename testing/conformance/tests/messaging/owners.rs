@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use futures_lite::future::{block_on, poll_once};
 use memmap2::{Mmap, MmapMut};
 use rustix::fs::{MemfdFlags, memfd_create};
-use tagwire::{Access, Buffer, ErrorKind, RecvOptions, SendOptions, SharedEndpoint, Tag};
+use tagwire::{Access, Buffer, Builder, ErrorKind, RecvOptions, SendOptions, SharedEndpoint, Tag};
 use tagwire_conformance::{Side, on_pairs};
 use tagwire_testkit::{check, fill, pattern, watchdog};
 
@@ -291,4 +291,29 @@ fn a_perverse_owner_is_asked_once_and_dropped_once_and_stops_nothing() {
             b.send(a, TAG, &pattern(LONG, 2)).unwrap();
         },
     );
+}
+
+#[test]
+fn a_completion_frees_what_is_left_in_it() {
+    let _watchdog = watchdog();
+    let mut endpoint = Builder::new().interfaces("127.0.0.1").open().unwrap();
+    let own = endpoint.insert(&endpoint.address().unwrap()).unwrap();
+    let alive = Arc::new(());
+    let buffer = || Buffer::from_owner_mut_with((alive.clone(), [0u8; 4]), |it| &mut it.1[..]);
+    for (count, fails, taken) in (0..16).map(|n| (1 + n % 2, n / 2 % 2 == 1, n / 4)) {
+        match count {
+            1 => endpoint.post_recv(TAG, buffer()).unwrap(),
+            _ => endpoint.post_recv_vectored(TAG, [buffer(), buffer()]).unwrap(),
+        };
+        endpoint.send(own, TAG, &[0u8; 9][..if fails { 9 } else { 4 }]).unwrap();
+        let mut done = endpoint.wait(None).unwrap();
+        let kept = Vec::from_iter((0..taken).filter_map(|_| done.take_buffer()));
+        assert_eq!((done.error().is_some(), kept.len()), (fails, taken.min(count)));
+        assert_eq!(
+            (done.buffers().len(), Arc::strong_count(&alive)),
+            (count - kept.len(), 1 + count)
+        );
+        assert_eq!(done.ok().is_err(), fails);
+        assert_eq!(Arc::strong_count(&alive), 1 + kept.len());
+    }
 }
