@@ -26,8 +26,8 @@ impl Message {
     }
 }
 
-/// The longest payload that waits in the queue itself.
-pub(crate) const INLINE: usize = 38;
+/// The longest payload that waits in the queue itself. It is all that an envelope pays for.
+pub(crate) const INLINE: usize = crate::INJECT_SIZE;
 
 /// A message that no receive has, unmatched or claimed. It takes up an envelope.
 #[derive(Debug)]

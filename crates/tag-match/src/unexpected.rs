@@ -166,12 +166,19 @@ impl<S: Copy + Eq + Hash, T> Unexpected<S, T> {
     ) -> Option<R> {
         let oldest = self.list.oldest;
         let (made, _) = self.list.vacate_with(oldest, read)?;
-        self.unlink_emptied();
-        if self.any_indexed {
-            self.unindex(oldest);
+        if self.any_indexed || self.emptied != NIL {
+            self.unlink_after_search(oldest);
+        } else {
+            self.list.unlink_oldest(1, oldest);
         }
-        self.list.unlink_oldest(1, oldest);
         Some(made)
+    }
+
+    #[cold]
+    fn unlink_after_search(&mut self, oldest: u32) {
+        self.unlink_emptied();
+        self.unindex(oldest);
+        self.list.unlink_oldest(1, oldest);
     }
 
     /// The pattern comes in pieces, which travel in registers.

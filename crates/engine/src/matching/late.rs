@@ -7,9 +7,7 @@ use tagwire_transport::internal::cold_path;
 use tagwire_transport::{SpanMut, View};
 
 use super::queues::Matching;
-use crate::credit::Budget;
 use crate::engine::Endpoint;
-use crate::memory::Store;
 use crate::message::{Body, INLINE};
 use crate::{Channel, Counted, Detail, EndpointId, Engine, Peer, Report, Wanted};
 
@@ -48,18 +46,12 @@ impl Endpoint {
     }
 }
 
-/// Copies a store's block out, and leaves it with nothing to drop.
-#[inline(never)]
-fn empty(store: &mut Store, into: SpanMut, budget: &mut Budget) {
-    into.fill_from(store.room().view());
-    budget.empty(store);
-}
-
 impl Engine {
     /// Completes a plain receive with the oldest message that waits, if that matches, is whole, fits
-    /// and needs no answer. Otherwise it changes nothing and returns false.
+    /// and needs no answer. Otherwise it changes nothing and returns false. It takes a payload from a
+    /// block if `STORED`, and else one from the queue itself, which needs no call.
     #[inline(always)]
-    pub(super) fn take_late(
+    pub(super) fn take_late<const STORED: bool>(
         &mut self,
         endpoint: EndpointId,
         wanted: Wanted,
@@ -71,7 +63,8 @@ impl Engine {
         let taken = unexpected.take_oldest(
             #[inline(always)]
             |envelope @ Envelope { source, tag }, len, data, payload| {
-                if !wanted.pattern().matches(&envelope)
+                if !STORED && len > INLINE
+                    || !wanted.pattern().matches(&envelope)
                     || payload.ack.is_some()
                     || len > into.len()
                     || wanted.source.is_some() && self.peers.is_removed(source)
@@ -79,12 +72,13 @@ impl Engine {
                     return None;
                 }
                 match &mut payload.body {
-                    Body::Inline { bytes, len: kept } if usize::from(*kept) == len => {
-                        into.take(len.min(INLINE)).fill_from(View::from(&bytes[..]));
+                    Body::Inline { bytes, len: kept } if !STORED && usize::from(*kept) == len => {
+                        into.take(len).fill_from(View::from(&bytes[..]));
                     }
                     // A store may hold less than all of its message.
-                    Body::Stored(store) if store.is_block() && store.len() == len => {
-                        empty(store, into, &mut at.budget);
+                    Body::Stored(store) if STORED && store.is_block() && store.len() == len => {
+                        into.fill_from(store.room().view());
+                        at.budget.empty(store);
                     }
                     _ => return None,
                 }
@@ -94,11 +88,12 @@ impl Engine {
             },
         );
         let Some(source) = taken else { return false };
-        if at.counters[Counted::Recv as usize].is_some() {
+        let is_counted = at.counters[Counted::Recv as usize].is_some();
+        self.release_at(endpoint, source);
+        if is_counted {
             cold_path();
             self.count_receives(endpoint, wanted.channel, 1, true);
         }
-        self.release(source);
         true
     }
 }

@@ -1,6 +1,7 @@
 //! Posting receives, and finding them for messages.
 
 use tagwire_tag_match::PostedKey;
+use tagwire_transport::internal::cold_path;
 use tagwire_transport::{SpanMut, outlined};
 
 use super::receiver::{Origin, Receiver};
@@ -86,8 +87,11 @@ impl Engine {
             let key = matching.posted.push(wanted.pattern(), PostedRecv::Plain { into, report });
             return Ok(OpId(Op::Posted(endpoint, wanted.channel, key)));
         }
+        cold_path();
         let this = &mut *self;
-        if outlined(move || this.take_late(endpoint, wanted, into, &report)) {
+        if this.take_late::<false>(endpoint, wanted, into, &report)
+            || outlined(move || this.take_late::<true>(endpoint, wanted, into, &report))
+        {
             self.answer_now(wire);
             return Ok(OpId::FINISHED);
         }

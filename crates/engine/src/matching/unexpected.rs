@@ -23,8 +23,8 @@ struct Queued {
     payload: Payload,
 }
 
-// With the queue's own 40 bytes, a waiting message fills two cache lines.
-const _: () = assert!(size_of::<Option<Queued>>() <= 88);
+// With the queue's own 40 bytes and an index, a waiting message stays within 256.
+const _: () = assert!(size_of::<Option<Queued>>() <= 120);
 
 /// The unmatched messages of one channel of an endpoint.
 #[derive(Debug)]
