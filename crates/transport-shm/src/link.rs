@@ -174,7 +174,7 @@ impl Link {
         // Behind an answer, a look at the next slot would delay the caller by a cache miss, or find
         // a message whose receive the caller is about to post.
         let is_answer = self.wire.outbox.prefetch.has_sent_one();
-        let (replies_soon, heat) = (self.wire.outbox.expect_reply(), self.heat);
+        let (reply, heat) = (self.wire.outbox.expect_reply(), self.heat);
         if let Ok(Some(message)) = self.wire.inbox.peek()
             && let header = Header::from_words(message.head())
             && let len = message.len()
@@ -182,8 +182,8 @@ impl Link {
             && header.kind < Header::FIRST_PRIVATE_KIND
         {
             sink.frame(id, header, segment::body(&message), 0);
-            if replies_soon {
-                self.wire.outbox.expect_reply_soon();
+            if let Some(len) = reply {
+                self.wire.outbox.prefetch_reply(len);
             }
             self.heat += 1;
             if message.release() {
@@ -201,8 +201,8 @@ impl Link {
             self.receive_run(id, sink);
         }
         self.receive(id, sink, self.heat - heat, is_answer);
-        if replies_soon {
-            self.wire.outbox.expect_reply_soon();
+        if let Some(len) = reply {
+            self.wire.outbox.prefetch_reply(len);
         }
     }
 
@@ -227,7 +227,6 @@ impl Link {
                 sink.frame(id, header, body, 0);
             } else {
                 self.has_chores = true;
-                self.wire.outbox.measure_distance();
                 let invited = Invitation::decode(header, body).and_then(|i| self.cma.accept(i));
                 if let Err(error) = invited {
                     return self.fail(error);

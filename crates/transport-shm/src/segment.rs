@@ -349,23 +349,23 @@ impl Outbox {
         pushed
     }
 
-    /// A frame has arrived. If a reply is likely, its slot is fetched so as to be here just in
-    /// time, for the peer polls it and takes it back: now from a far core, and from a near one in
-    /// [`Self::expect_reply_soon`], if this returns true.
+    /// A frame has arrived. If a reply is likely, its lines are fetched so as to be here just in
+    /// time, for the peer polls them and takes them back: now from a far core, and from a near one
+    /// in [`Self::prefetch_reply`], if this returns the reply's likely length.
     #[inline(always)]
-    pub(crate) fn expect_reply(&mut self) -> bool {
-        if !self.prefetch.expects_reply() {
-            return false;
+    pub(crate) fn expect_reply(&mut self) -> Option<usize> {
+        let len = self.prefetch.expected_reply()?;
+        if self.distance.is_far(&self.segment.control().probe, 1) {
+            self.prefetch_reply(len);
+            return None;
         }
-        let is_far = self.distance.is_far(&self.segment.control().probe, 1);
-        if is_far {
-            self.ring.prefetch_slot();
-        }
-        !is_far
+        Some(len)
     }
 
+    /// A slot that is fetched without its body is lost again while the body's stores wait.
     #[inline(always)]
-    pub(crate) fn expect_reply_soon(&self) {
+    pub(crate) fn prefetch_reply(&self, len: usize) {
+        self.ring.prefetch_body(len);
         self.ring.prefetch_slot();
     }
 
@@ -402,11 +402,8 @@ impl Outbox {
         let len = bytes.len() + lent.len();
         let is_watched = len <= MAX_WATCHED && self.prefetch.is_answering();
         let mut room = self.reach.reserve(&mut self.ring, len)?;
-        let control = self.segment.control();
-        if is_watched && self.distance.is_far(&control.probe, 1) {
-            room.prefetch();
-        }
-        let streams = room.len() >= MIN_STREAMED && self.distance.is_far(&control.probe, LONG);
+        let probe = &self.segment.control().probe;
+        let streams = room.len() >= MIN_STREAMED && self.distance.is_far(probe, LONG);
         // SAFETY: the reservation is writable for its length, and ours until it is committed.
         let body = unsafe { SpanMut::from_raw(room.as_mut_ptr(), room.len()) };
         let fill = |to: SpanMut, from: View<'_>| {
@@ -427,25 +424,12 @@ impl Outbox {
             self.ring.prefetch_body(len);
         }
         if len <= MAX_WATCHED {
-            self.prefetch.sent_short(&mut self.ring);
+            self.prefetch.sent_watched(&mut self.ring, len);
         } else {
             self.prefetch.sent_long();
         }
         self.bodies += 1;
         Ok(())
-    }
-
-    /// Notes a message of `len` bytes that is about to be offered or sent in frames, and tells
-    /// whether the reader is far.
-    pub(crate) fn expect(&mut self, len: usize) -> bool {
-        self.reach.expect(len);
-        self.was_far()
-    }
-
-    /// Samples the distance, since the reader has just touched the probe. Before a long message it
-    /// is no use: the program's own data has pushed that line out of every cache.
-    pub(crate) fn measure_distance(&mut self) {
-        self.distance.measure(&self.segment.control().probe);
     }
 
     /// Makes sure that a push of `len` bytes will succeed, if it comes next.

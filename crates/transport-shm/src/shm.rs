@@ -313,7 +313,9 @@ impl Transport for Shm {
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
         let always = self.config.cma == CmaMode::Always;
         let link = self.open_link(link)?;
-        if !always && !link.cma.pays(&mut link.wire, source) {
+        if !always {
+            // It goes in frames, for which the lap can widen at once.
+            link.wire.outbox.reach.expect(source.len());
             return None;
         }
         link.cma.offer(&link.wire, source)
@@ -358,8 +360,6 @@ impl Transport for Shm {
 
     fn pull(&mut self, link: LinkId, id: PullId, offer: Offer, into: SpanMut) -> bool {
         let Some(open) = self.open_link(link) else { return false };
-        // The sender measures the distance when the invitation comes.
-        open.wire.inbox.touch_probe();
         let started = open.cma.pull(&mut open.wire, id, offer, into);
         open.has_chores |= started;
         self.list(link);

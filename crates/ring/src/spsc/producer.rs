@@ -299,14 +299,6 @@ impl Reservation<'_> {
         self.producer.region.at(self.body)
     }
 
-    /// Starts to fetch the slot and all the lines of the body at once.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        self.producer.prefetch_slot();
-        prefetch::lines(self.producer.region.at(self.body), self.len(), prefetch::for_write);
-    }
-
     /// Copies `bytes` into the body at `offset`.
     ///
     /// # Panics

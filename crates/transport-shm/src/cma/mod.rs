@@ -27,7 +27,6 @@ use self::process::{Failure, Process};
 use self::pulls::Pulls;
 use self::takeover::Silence;
 use crate::greeting::Hello;
-use crate::heuristics::prefers_one_copy;
 use crate::layout::{Control, Features, TRANSFERS};
 use crate::link::Wire;
 
@@ -139,11 +138,6 @@ impl Cma {
 
     fn usable(&self) -> Option<Process> {
         self.process.filter(|_| self.failure.is_none())
-    }
-
-    /// Whether offering `source` is likely to beat sending it in frames.
-    pub(crate) fn pays(&mut self, wire: &mut Wire, source: Span) -> bool {
-        prefers_one_copy(source.len(), wire.outbox.expect(source.len())) && self.may_write
     }
 
     pub(crate) fn offer(&mut self, wire: &Wire, source: Span) -> Option<Offer> {

@@ -12,10 +12,9 @@ const FAR_MISS: Duration = Duration::from_nanos(65);
 const PERIOD: usize = 1024;
 /// A long body counts as this many.
 pub(crate) const LONG: usize = 16;
-const VOTES: u8 = 7;
 /// A slow miss counts twice, because a wrong "near" costs more than a wrong "far". So it takes two
 /// samples to turn far, and four to turn back.
-const SLOW_MISS: u8 = 2;
+const VOTES: u8 = 7;
 
 #[derive(Debug, Default)]
 pub(crate) struct Distance {
@@ -31,7 +30,7 @@ impl Distance {
     pub(crate) fn is_far(&mut self, probe: &Probe, frames: usize) -> bool {
         match self.until_sample.checked_sub(frames) {
             Some(left) => self.until_sample = left,
-            None => self.sample(probe, SLOW_MISS),
+            None => self.sample(probe),
         }
         self.was_far()
     }
@@ -41,28 +40,21 @@ impl Distance {
         self.votes > VOTES / 2
     }
 
-    /// Takes a sample now. Between long copies a fifth of near misses are slow, so one counts once.
-    pub(crate) fn measure(&mut self, probe: &Probe) {
-        self.sample(probe, 1);
-    }
-
-    /// Votes, if the receiver has written the word since the last time.
     #[cold]
-    fn sample(&mut self, probe: &Probe, weight: u8) {
+    fn sample(&mut self, probe: &Probe) {
         self.until_sample = PERIOD;
         let start = Instant::now();
         // The second load hits, and so gives the cost of the clock.
         let [(seen, first), (_, second)] = [(); 2].map(|()| time_load(probe, start));
         let miss = first.saturating_sub(second);
         if std::mem::replace(&mut self.last_seen, seen) != seen {
-            self.vote(miss, weight);
+            self.vote(miss);
         }
     }
 
-    fn vote(&mut self, miss: Duration, weight: u8) {
+    fn vote(&mut self, miss: Duration) {
         let far = miss >= FAR_MISS;
-        self.votes =
-            if far { VOTES.min(self.votes + weight) } else { self.votes.saturating_sub(1) };
+        self.votes = if far { VOTES.min(self.votes + 2) } else { self.votes.saturating_sub(1) };
     }
 }
 
@@ -84,7 +76,7 @@ mod tests {
         let _watchdog = tagwire_testkit::watchdog();
         let mut distance = Distance::default();
         let mut after = |misses: &[u64]| {
-            misses.iter().for_each(|&nanos| distance.vote(Duration::from_nanos(nanos), SLOW_MISS));
+            misses.iter().for_each(|&nanos| distance.vote(Duration::from_nanos(nanos)));
             distance.was_far()
         };
         assert!(!after(&[30, 50_000, 30, 30, 900]));

@@ -14,8 +14,8 @@ pub(crate) use prefetch::PrefetchPolicy;
 /// The shortest body that is written past the caches when the reader is far.
 pub(crate) const MIN_STREAMED: usize = 2048;
 
-/// The longest body that is fetched together with its slot, by a sender that answers a far reader and
-/// by a reader that waits for another like the last. One miss after the other would take half as long again.
+/// The longest body that is fetched together with its slot, by a sender in a dialogue and by a reader
+/// that waits for another like the last. One miss after the other would take half as long again.
 pub(crate) const MAX_WATCHED: usize = 512;
 
 /// The longest body in a run of frames. For a longer one, the look-ups that a run saves hardly count.
@@ -28,11 +28,3 @@ pub(crate) const SILENCE: Duration = Duration::from_nanos(1500);
 /// The least and the most that a receiver takes over at once. It is wasted if the sender comes back
 /// meanwhile, so it starts at the size where the system call is a fifth of the cost, and doubles.
 pub(crate) const TAKEN_AT_ONCE: [usize; 2] = [64 << 10, 512 << 10];
-
-/// Whether a message is better copied once, half by each core, than twice through the ring.
-///
-/// The kernel's copy is several times slower than the ring on lines that another core has just
-/// written, most of all a far one. It wins once the message has outgrown the caches.
-pub(crate) fn prefers_one_copy(len: usize, is_far: bool) -> bool {
-    len >= if is_far { 16 << 20 } else { 2 << 20 }
-}

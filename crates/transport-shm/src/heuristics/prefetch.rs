@@ -19,7 +19,9 @@ pub(crate) struct PrefetchPolicy {
     /// Short frames sent since one was received, or a long one sent.
     run: u32,
     /// The frames that were sent before that run, since one was received.
-    earlier: u32,
+    earlier: u16,
+    /// The length of the last watched body among all those, or 0.
+    body: u16,
     /// How often in a row one frame has gone and one come back.
     turns: u8,
 }
@@ -34,24 +36,33 @@ impl PrefetchPolicy {
         }
     }
 
+    /// A short frame whose body of `len` bytes lies in the data area.
+    #[inline(always)]
+    pub(crate) fn sent_watched(&mut self, ring: &mut Producer, len: usize) {
+        self.body = len as u16;
+        self.sent_short(ring);
+    }
+
     #[inline]
     pub(crate) fn sent_long(&mut self) {
-        self.earlier = self.earlier.wrapping_add(self.run).wrapping_add(1);
+        self.earlier = self.earlier.wrapping_add(self.run as u16).wrapping_add(1);
         self.run = 0;
     }
 
-    /// A frame has arrived. Returns whether a short one is likely to follow it back.
+    /// A frame has arrived. If a short one is likely to follow it back, returns how much of the
+    /// data area the last one took.
     #[inline(always)]
-    pub(crate) fn expects_reply(&mut self) -> bool {
+    pub(crate) fn expected_reply(&mut self) -> Option<usize> {
         self.turns = if self.run == 1 { self.turns.saturating_add(1) } else { 0 };
-        (self.run, self.earlier) = (0, 0);
-        self.turns >= MIN_TURNS
+        let len = self.body.into();
+        (self.run, self.earlier, self.body) = (0, 0, 0);
+        (self.turns >= MIN_TURNS).then_some(len)
     }
 
     /// Whether just one frame has gone since one came.
     #[inline(always)]
     pub(crate) fn has_sent_one(&self) -> bool {
-        self.run.wrapping_add(self.earlier) == 1
+        self.run.wrapping_add(self.earlier.into()) == 1
     }
 
     /// Two frames have come together.
@@ -64,5 +75,29 @@ impl PrefetchPolicy {
     #[inline(always)]
     pub(crate) fn is_answering(&self) -> bool {
         self.run == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tagwire_ring::spsc::{self, Layout};
+
+    use super::*;
+
+    #[test]
+    fn a_dialogue_expects_a_reply_like_the_last() {
+        let _watchdog = tagwire_testkit::watchdog();
+        let (mut ring, _reader) = spsc::channel(Layout::new(8, 1024).unwrap());
+        let mut policy = PrefetchPolicy::default();
+        let mut after = |bodies: &[usize]| {
+            bodies.iter().for_each(|&len| match len {
+                0 => policy.sent_short(&mut ring),
+                _ => policy.sent_watched(&mut ring, len),
+            });
+            policy.expected_reply()
+        };
+        assert!((1..MIN_TURNS).all(|_| after(&[64]).is_none()));
+        assert_eq!([after(&[64]), after(&[0]), after(&[512])], [Some(64), Some(0), Some(512)]);
+        assert_eq!([after(&[64, 64]), after(&[64])], [None, None]);
     }
 }
