@@ -227,6 +227,8 @@ impl Steps for Node<'_> {
         let peers = if self.index() == 0 { &self.peers[1..] } else { &self.peers[..1] };
         trade(&mut self.endpoint, peers, 8);
         self.meet();
+        // A rank that is slow to leave that would serve what the test has it ignore.
+        self.rank.barrier();
     }
 
     fn expose(&mut self, buffer: Vec<u8>, to: usize) -> RegionId {
