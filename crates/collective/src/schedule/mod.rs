@@ -19,8 +19,8 @@ pub(crate) use planner::Planner;
 /// Long data moves in pieces of this many bytes, which stay in the cache between a receive and its
 /// reduction.
 const PIECE: usize = 128 << 10;
-/// The longest message that shared memory copies in the call that posts it. A longer one moves only
-/// while its sender polls, or else by a slower cross-memory read.
+/// The longest message that shared memory carries in one frame, and so copies whole in the call that
+/// posts it.
 const FRAME: usize = 16 << 10;
 /// Up to this many bytes for all ranks together, fewer messages are worth copying in scratch.
 const SMALL_TOTAL: usize = 256 << 10;
