@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tagwire::{Builder, Completion, Endpoint, ErrorKind, Tag, Worker};
-use tagwire_conformance::Lane;
 
 use crate::support::*;
 
@@ -27,20 +26,22 @@ fn completion_by_descriptor(endpoint: &mut Endpoint) -> Completion {
     }
 }
 
-/// Fails if either way of waiting keeps turning for `time`. A loop that spins turns a hundred
-/// times as often as is allowed here, however busy the machine.
+/// Fails if either way of waiting keeps turning for `time`. A loop that spins turns ten times as
+/// often as is allowed here.
 #[track_caller]
 pub(crate) fn assert_rests(endpoint: &mut Endpoint, time: Duration) {
+    // Turns in quicker succession count as one, so that a fast processor's brief spins pass.
+    const MOMENT: Duration = Duration::from_micros(10);
     let allowed = 500 + time.as_millis() / 2;
-    let mut turns = 0;
+    let (mut turns, mut last) = (0, Instant::now());
     let counted = endpoint.wait_until(time / 2, |_| {
-        turns += 1;
+        if last.elapsed() >= MOMENT {
+            (turns, last) = (turns + 1, Instant::now());
+        }
         false
     });
     assert_fails(counted, ErrorKind::TimedOut);
-    // A nap may begin with a trial spin, and an empty poll of EXTOLL is so quick that those add up.
-    let spins = if Lane::chosen(2).contains(&Lane::Extoll) { 2000 } else { 0 };
-    assert!(turns < allowed + spins, "a blocking wait turned {turns} times");
+    assert!(turns < allowed, "a blocking wait turned {turns} times");
 
     let (end, mut turns) = (Instant::now() + time / 2, 0);
     while let Some(left) = end.checked_duration_since(Instant::now()) {

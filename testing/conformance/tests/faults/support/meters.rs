@@ -16,9 +16,21 @@ pub(crate) fn size_in(file: &str, field: &str) -> usize {
     value.unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
 }
 
-/// How much memory `work` reads or writes, in whole pages. Code and this call's own are included.
+/// How much anonymous memory `work` reads or writes, in whole pages, this call's own included. Code
+/// is left out, since any process that runs the same file marks its pages.
 pub(crate) fn touched_bytes(work: impl FnOnce()) -> usize {
     fs::write("/proc/self/clear_refs", "1").unwrap();
     work();
-    size_in("smaps_rollup", "Referenced")
+    let (mut is_anonymous, mut touched) = (false, 0);
+    for line in fs::read_to_string("/proc/self/smaps").unwrap().lines() {
+        match Vec::from_iter(line.split_whitespace())[..] {
+            ["Referenced:", kib, _] if is_anonymous => {
+                touched += kib.parse::<usize>().unwrap() << 10
+            }
+            [range, _, _, _, inode, ..] if !range.ends_with(':') => is_anonymous = inode == "0",
+            _ => {}
+        }
+    }
+    assert!(touched > 0, "the stack was touched");
+    touched
 }
