@@ -163,8 +163,8 @@ impl Builder {
     }
 
     setters! {
-        /// Whether shm may copy straight between two processes (CMA), so that a long message
-        /// arrives while its sender computes. Default yes.
+        /// Whether shm may copy straight between two processes (CMA): the longest messages,
+        /// and those whose sender computes. Default yes.
         #[doc(alias("CMA", "zero-copy", "process_vm_readv"))]
         cross_memory_attach: bool => "TAGWIRE_CROSS_MEMORY_ATTACH";
         /// When shm copies straight between two processes. Default [`CmaMode::Auto`](crate::CmaMode).

@@ -13,7 +13,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CmaMode {
-    /// For a long message whose sender computes. One whose sender polls is faster through the ring.
+    /// For the longest messages, and for any whose sender computes.
     #[default]
     Auto,
     /// For every message over 16 KiB. That takes less processor time where the kernel copies fast, but

@@ -313,7 +313,7 @@ impl Transport for Shm {
     fn offer(&mut self, link: LinkId, source: Span) -> Option<Offer> {
         let always = self.config.cma == CmaMode::Always;
         let link = self.open_link(link)?;
-        if !always {
+        if !always && !link.cma.pays(source) {
             // It goes in frames, for which the lap can widen at once.
             link.wire.outbox.reach.expect(source.len());
             return None;

@@ -27,6 +27,7 @@ use self::process::{Failure, Process};
 use self::pulls::Pulls;
 use self::takeover::Silence;
 use crate::greeting::Hello;
+use crate::heuristics::MIN_COPIED_ONCE;
 use crate::layout::{Control, Features, TRANSFERS};
 use crate::link::Wire;
 
@@ -138,6 +139,11 @@ impl Cma {
 
     fn usable(&self) -> Option<Process> {
         self.process.filter(|_| self.failure.is_none())
+    }
+
+    /// Whether offering `source` is likely to beat sending it in frames.
+    pub(crate) fn pays(&self, source: Span) -> bool {
+        source.len() >= MIN_COPIED_ONCE && self.may_write
     }
 
     pub(crate) fn offer(&mut self, wire: &Wire, source: Span) -> Option<Offer> {

@@ -28,3 +28,9 @@ pub(crate) const SILENCE: Duration = Duration::from_nanos(1500);
 /// The least and the most that a receiver takes over at once. It is wasted if the sender comes back
 /// meanwhile, so it starts at the size where the system call is a fifth of the cost, and doubles.
 pub(crate) const TAKEN_AT_ONCE: [usize; 2] = [64 << 10, 512 << 10];
+
+/// The shortest message that is better copied once, half by each core, than twice through the ring.
+///
+/// The kernel pins each page that it copies, and is slow on lines that another core has just
+/// written. Beyond the last cache that about equals the second copy, and huge pages cost far less.
+pub(crate) const MIN_COPIED_ONCE: usize = 32 << 20;
