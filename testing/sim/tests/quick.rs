@@ -42,6 +42,13 @@ fn a_fenced_access_that_the_adapter_gives_back_waits_for_nothing_later() {
     }
 }
 
+/// In this one a receive takes a waiting message whose sender is no longer in the peer table.
+#[test]
+fn a_message_that_holds_no_envelope_frees_none() {
+    let _watchdog = tagwire_testkit::watchdog();
+    tagwire_sim::run(997).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let _watchdog = tagwire_testkit::watchdog();

@@ -107,19 +107,10 @@ impl Engine {
     /// Undoes [`Engine::hold`].
     #[inline(always)]
     pub(crate) fn release(&mut self, peer: Peer) {
-        if let Some(endpoint) = self.peers.endpoint_of(peer) {
-            self.release_at(endpoint, peer);
-        }
-    }
-
-    /// [`Engine::release`] for a caller that knows the peer's endpoint.
-    #[inline(always)]
-    pub(crate) fn release_at(&mut self, endpoint: EndpointId, peer: Peer) {
+        let Some(endpoint) = self.peers.add_held(peer, -1) else { return };
         let budget = &mut self.endpoints[endpoint].budget;
         budget.held -= Credit::ENVELOPE;
-        let is_wanted = budget.wanting > 0;
-        self.peers.add_held(peer, -1);
-        if is_wanted {
+        if budget.wanting > 0 {
             self.offer_released(endpoint, peer);
         }
     }

@@ -88,12 +88,11 @@ impl Engine {
             },
         );
         let Some(source) = taken else { return false };
-        let is_counted = at.counters[Counted::Recv as usize].is_some();
-        self.release_at(endpoint, source);
-        if is_counted {
+        if at.counters[Counted::Recv as usize].is_some() {
             cold_path();
             self.count_receives(endpoint, wanted.channel, 1, true);
         }
+        self.release(source);
         true
     }
 }
