@@ -227,7 +227,7 @@ impl Steps for Node<'_> {
         let peers = if self.index() == 0 { &self.peers[1..] } else { &self.peers[..1] };
         trade(&mut self.endpoint, peers, 8);
         self.meet();
-        // A rank that is slow to leave that would serve what the test has it ignore.
+        // A rank that lingers in `meet` would serve traffic that the test means it to ignore.
         self.rank.barrier();
     }
 
