@@ -284,9 +284,10 @@ fn small_operations_pass_a_bulk_read_or_write() {
             node.expose(pattern(len, 1), 0);
             return drop(node.serve_until_told(0));
         }
-        let (key, target, mut bulk) = (node.key_of(1), node.other(), pattern(len, 1).into());
-        for (writes, small) in [true, false].into_iter().flat_map(|it| [(it, 0), (it, 1), (it, 2)])
-        {
+        let (key, target) = (node.key_of(1), node.other());
+        let mut spare = Some(pattern(len, 1).into());
+        let mut passes = |writes, small| {
+            let bulk = spare.take().unwrap();
             match writes {
                 true => node.post_write(target, key, bulk).unwrap(),
                 false => node.post_read(target, key, bulk).unwrap(),
@@ -297,10 +298,18 @@ fn small_operations_pass_a_bulk_read_or_write() {
                 _ => node.read(target, key, &mut [0u8; 8]),
             }
             .unwrap();
-            let bulk_ops = node.pending().len();
-            assert_eq!(bulk_ops, 1, "small operation {small} waited; writes: {writes}");
-            bulk = node.wait(None).unwrap().ok().unwrap().take_buffer().unwrap();
+            let has_passed = node.pending().len() == 1;
+            let bulk = node.wait(None).unwrap().ok().unwrap().take_buffer().unwrap();
             check(tagwire::Buffer::as_bytes(&bulk), 1);
+            spare = Some(bulk);
+            has_passed
+        };
+        for (writes, small) in [true, false].into_iter().flat_map(|it| [(it, 0), (it, 1), (it, 2)])
+        {
+            // One rank may copy everything while the other is off its core. An operation that waits
+            // its turn would come last every time.
+            let has_passed = (0..8).any(|_| passes(writes, small));
+            assert!(has_passed, "small operation {small} waited; writes: {writes}");
         }
         node.rank.tell(1, b"done");
     });
