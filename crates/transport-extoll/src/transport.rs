@@ -4,6 +4,7 @@ use std::mem;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use tagwire_transport::internal::Naps;
 use tagwire_transport::{
     Descriptor, Event, ForkGuard, Frame, Greeting, Lifeline, LinkId, Offer, Pace, PullId, Sent,
     SetupError, Sink, Sleep, Span, SpanMut, Transport, Watcher,
@@ -19,9 +20,6 @@ use crate::wire::{Hello, MAX_BODY, RING};
 
 /// What fits the ring costs less than a registration and the three round trips of a pull.
 const SMALLEST_OFFER: usize = RING;
-/// The library has nothing to sleep on. A nap is an eighth of the idle time, within these limits.
-const SHORTEST_NAP: Duration = Duration::from_millis(1);
-const LONGEST_NAP: Duration = Duration::from_millis(8);
 /// Control sockets speak only when a link ends.
 const POLL_INTERVAL: u32 = 1024;
 /// How often links look at what they wait for. No more than the longest step counts each time,
@@ -42,8 +40,7 @@ pub struct Extoll {
     adapter: Option<Adapter>,
     links: Vec<Option<Seat>>,
     link_count: usize,
-    was_active: bool,
-    idle_since: Instant,
+    naps: Naps,
     last_step: Instant,
 }
 
@@ -57,8 +54,7 @@ impl Extoll {
             adapter: None,
             links: Vec::new(),
             link_count: 0,
-            was_active: false,
-            idle_since: Instant::now(),
+            naps: Naps::default(),
             last_step: Instant::now(),
         }
     }
@@ -124,7 +120,7 @@ impl Transport for Extoll {
     }
 
     fn send(&mut self, id: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
-        self.was_active = true;
+        self.naps.start_over();
         self.with_link(id, |link, port, _| link.send(port, frame, pace)).unwrap_or(Sent::Full)
     }
 
@@ -134,7 +130,9 @@ impl Transport for Extoll {
 
     fn progress<S: Sink>(&mut self, sink: &mut S) -> bool {
         let moved = self.adapter().is_some_and(|adapter| adapter.progress(sink));
-        self.was_active |= moved;
+        if moved {
+            self.naps.start_over();
+        }
         moved
     }
 
@@ -168,11 +166,7 @@ impl Transport for Extoll {
         if is_busy {
             return Sleep::Never;
         }
-        let now = Instant::now();
-        if mem::take(&mut self.was_active) {
-            self.idle_since = now;
-        }
-        Sleep::AtMost(((now - self.idle_since) / 8).clamp(SHORTEST_NAP, LONGEST_NAP))
+        self.naps.after(Instant::now())
     }
 
     fn is_settled(&mut self, id: LinkId) -> bool {
@@ -197,7 +191,7 @@ impl Transport for Extoll {
     }
 
     fn pull(&mut self, id: LinkId, pull: PullId, offer: Offer, into: SpanMut) -> bool {
-        self.was_active = true;
+        self.naps.start_over();
         let start = |link: &mut Link, port: &mut Port, landing: &mut Landing| {
             landing.prepare(port) && link.pull(pull, offer, into)
         };

@@ -1,8 +1,9 @@
 //! The transport: its links, and the order of work in each call.
 
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use tagwire_transport::internal::Naps;
 use tagwire_transport::{
     Descriptor, Event, Frame, Greeting, Lifeline, LinkId, Offer, Pace, PullId, Sent, SetupError,
     Sink, Sleep, Span, SpanMut, Transport, Watcher,
@@ -17,9 +18,6 @@ use crate::{Api, Config};
 
 /// Below this, copying through packets costs less than the round trip of a pull.
 const SMALLEST_OFFER: usize = 16 << 10;
-/// The library has nothing to sleep on. A nap is an eighth of the idle time, within these limits.
-const SHORTEST_NAP: Duration = Duration::from_millis(1);
-const LONGEST_NAP: Duration = Duration::from_millis(8);
 /// Control sockets speak only when a link begins or ends. This many polls take about 0.1 ms.
 const POLL_INTERVAL: u32 = 1024;
 /// A poll takes a cache line from a sender in shared memory, so those for a piece are spaced by
@@ -46,10 +44,9 @@ pub struct Psm {
     arrivals: Vec<Packet>,
     /// Buffers that go back to the hub when it is next locked.
     spent: Vec<Vec<u8>>,
-    was_active: bool,
     /// Since the last progress call.
     has_sent: bool,
-    idle_since: Instant,
+    naps: Naps,
 }
 
 impl Psm {
@@ -68,9 +65,8 @@ impl Psm {
             signalled: Vec::new(),
             arrivals: Vec::new(),
             spent: Vec::new(),
-            was_active: false,
             has_sent: false,
-            idle_since: Instant::now(),
+            naps: Naps::default(),
         })
     }
 
@@ -263,7 +259,7 @@ impl Transport for Psm {
 
     #[inline(always)]
     fn send(&mut self, id: LinkId, frame: Frame<'_>, pace: Pace) -> Sent {
-        self.was_active = true;
+        self.naps.start_over();
         // The first frame after a progress call is likely a reply, and alone.
         let pace = if mem::replace(&mut self.has_sent, true) { pace } else { Pace::Now };
         let sent = self.with_link(
@@ -292,7 +288,9 @@ impl Transport for Psm {
         self.has_sent = false;
         let is_idle = self.listed.len() | self.signalled.len() | self.arrivals.len() == 0;
         let moved = if is_idle { self.glance(shared, sink) } else { self.work(shared, sink) };
-        self.was_active |= moved;
+        if moved {
+            self.naps.start_over();
+        }
         moved
     }
 
@@ -324,11 +322,7 @@ impl Transport for Psm {
         if has_news || !self.signalled.is_empty() {
             return Sleep::Never;
         }
-        let now = Instant::now();
-        if mem::take(&mut self.was_active) {
-            self.idle_since = now;
-        }
-        Sleep::AtMost(((now - self.idle_since) / 8).clamp(SHORTEST_NAP, LONGEST_NAP))
+        self.naps.after(Instant::now())
     }
 
     fn is_settled(&mut self, id: LinkId) -> bool {
@@ -357,7 +351,7 @@ impl Transport for Psm {
     }
 
     fn pull(&mut self, id: LinkId, pull: PullId, offer: Offer, into: SpanMut) -> bool {
-        self.was_active = true;
+        self.naps.start_over();
         self.is_direct(id)
             && self.with_link(id, |link, shared| link.pull(&mut shared.lock(), pull, offer, into))
                 == Some(true)

@@ -4,6 +4,7 @@ use zerocopy::FromBytes;
 
 use crate::Header;
 pub use crate::backports::{TakeFront, cold_path};
+pub use crate::nap::Naps;
 pub use crate::standby::{Claim, Takeover};
 pub use crate::trade::{Enclosed, check_version, send_enclosed, within_limits};
 pub use crate::window::{OneSided, Reach, Rights};

@@ -20,6 +20,7 @@ mod lifeline;
 mod loopback;
 #[allow(unsafe_code)]
 mod memory;
+mod nap;
 mod outlined;
 mod poller;
 mod standalone;
