@@ -29,6 +29,16 @@ pub(crate) struct Node<L, T> {
     pub(crate) value: Option<T>,
 }
 
+impl<L, T> Node<L, T> {
+    /// Takes the value, after which no key names this node.
+    #[inline(always)]
+    fn take(&mut self) -> Option<T> {
+        let value = self.value.take()?;
+        self.generation = self.generation.wrapping_add(1);
+        Some(value)
+    }
+}
+
 pub(crate) struct List<L, T> {
     nodes: Vec<Node<L, T>>,
     pub(crate) oldest: u32,
@@ -207,9 +217,7 @@ impl<L: Copy, T> List<L, T> {
     #[inline(always)]
     pub(crate) fn empty(&mut self, slot: u32) -> Option<(L, T)> {
         let node = self.nodes.get_mut(slot as usize)?;
-        let entry = (node.label, node.value.take()?);
-        node.generation = node.generation.wrapping_add(1);
-        Some(entry)
+        Some((node.label, node.take()?))
     }
 
     /// [`Self::empty`], if `read` makes something of the entry where it lies.
@@ -221,8 +229,7 @@ impl<L: Copy, T> List<L, T> {
     ) -> Option<(R, ManuallyDrop<T>)> {
         let node = self.nodes.get_mut(slot as usize)?;
         let made = read(node.label, node.value.as_mut()?)?;
-        node.generation = node.generation.wrapping_add(1);
-        Some((made, ManuallyDrop::new(node.value.take()?)))
+        Some((made, ManuallyDrop::new(node.take()?)))
     }
 }
 
@@ -241,9 +248,7 @@ impl<S: Copy + Eq, T> List<Pattern<S>, T> {
         if !(node.label.matches(&envelope) && agree(node.value.as_ref()?)) {
             return None;
         }
-        let receive = node.value.take()?;
-        node.generation = node.generation.wrapping_add(1);
-        Some((receive, node.newer))
+        Some((node.take()?, node.newer))
     }
 }
 
