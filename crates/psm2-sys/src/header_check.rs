@@ -1,8 +1,9 @@
-//! Writes what this crate declares as a C program, for the compiler to hold against the headers.
+//! Writes what this crate declares as claims in C, for the compiler to hold against the headers.
 
 use std::ffi::c_void;
 use std::mem::offset_of;
-use std::process::Command;
+
+use tagwire_testkit::headers::{assert_claims, has_type};
 
 use crate::*;
 
@@ -42,10 +43,6 @@ impl<T: CType> CType for *const T {
     fn spell() -> String {
         format!("{} const *", T::spell())
     }
-}
-
-fn has_type(expression: &str, name: &str) -> String {
-    format!("__builtin_types_compatible_p(__typeof__({expression}), {name})")
 }
 
 fn field_type<S, F: CType>(_field: fn(&S) -> &F) -> String {
@@ -98,39 +95,12 @@ fn claims(family: Family) -> Vec<String> {
     claims
 }
 
-/// Compiles and runs the claims, and returns those that are false.
-fn refuted(family: Family, claims: &[String]) -> String {
-    let prefix = family.prefix();
-    let header = prefix.trim_end_matches('_');
-    let active = if family == Family::Psm2 { "#include <psm2_am.h>" } else { "" };
-    let mut source = format!(
-        "#include <stddef.h>\n#include <stdio.h>\n#include <{header}.h>\n#include <{header}_mq.h>\n\
-         {active}\nint main(void) {{\n"
-    );
-    for claim in claims {
-        let claim = claim.replace('@', prefix).replace('$', &prefix.to_uppercase());
-        source += &format!("if (!({claim})) puts(\"{claim}\");\n");
-    }
-    source += "}\n";
-
-    let program = std::env::temp_dir().join(format!("{prefix}check_{}", std::process::id()));
-    let file = program.with_extension("c");
-    std::fs::write(&file, source).unwrap();
-    let compiled = Command::new("cc").arg(&file).arg("-o").arg(&program).output().expect("run cc");
-    std::fs::remove_file(file).unwrap();
-    assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
-    let ran = Command::new(&program).output().unwrap();
-    std::fs::remove_file(program).unwrap();
-    assert!(ran.status.success());
-    String::from_utf8(ran.stdout).unwrap()
-}
-
 fn check(family: Family) {
-    // One false claim shows that the program can object.
-    let control = has_type("puts", "int (int)");
-    let mut claims = claims(family);
-    claims.push(control.clone());
-    assert_eq!(refuted(family, &claims).trim(), control);
+    let prefix = family.prefix();
+    let mut headers = vec![format!("{}.h", prefix.trim_end_matches('_')), format!("{prefix}mq.h")];
+    headers.extend((family == Family::Psm2).then(|| "psm2_am.h".into()));
+    let spell = |claim: String| claim.replace('@', prefix).replace('$', &prefix.to_uppercase());
+    assert_claims(&headers, None, &Vec::from_iter(claims(family).into_iter().map(spell)));
 }
 
 #[test]

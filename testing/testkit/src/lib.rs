@@ -2,6 +2,8 @@
 
 #[allow(unsafe_code)]
 mod allocator;
+#[doc(hidden)]
+pub mod headers;
 mod hosts;
 mod in_flight;
 #[allow(unsafe_code)]

@@ -1,9 +1,8 @@
 //! Has a C compiler compare the declarations with libfabric's headers.
 
-use std::fmt::Write as _;
-use std::io::Write as _;
 use std::path::Path;
-use std::process::{Command, Stdio};
+
+use tagwire_testkit::headers::assert_claims;
 
 use super::{ATOMIC_OPS, CONSTANTS, DATATYPES, STRUCTURES, TABLES, fi_cq_err_entry};
 
@@ -43,29 +42,13 @@ fn assertions(major: u32) -> Vec<String> {
     all
 }
 
-/// The compiler's complaints.
-fn compile(include: &Path, assertions: &[String]) -> Result<(), String> {
-    let mut source = String::new();
-    HEADERS.split_whitespace().for_each(|name| _ = writeln!(source, "#include <rdma/{name}.h>"));
-    assertions.iter().for_each(|it| _ = writeln!(source, "_Static_assert({it}, \"{it}\");"));
-    let mut compiler = Command::new("cc");
-    compiler.args(["-fsyntax-only", "-w", "-xc", "-", "-I"]).arg(include);
-    let mut compiler = compiler.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut input = compiler.stdin.take().unwrap();
-    let output = std::thread::scope(|scope| {
-        scope.spawn(move || input.write_all(source.as_bytes()));
-        compiler.wait_with_output().unwrap()
-    });
-    output.status.success().then_some(()).ok_or(String::from_utf8_lossy(&output.stderr).into())
-}
-
 fn check(include: &Path, major: u32, remedy: &str) {
     let header = std::fs::read_to_string(include.join("rdma/fabric.h")).unwrap_or_default();
     if !header.contains(&format!("#define FI_MAJOR_VERSION {major}")) {
         return tagwire_testkit::skip(format!("no headers of libfabric {major}: {remedy}"));
     }
-    compile(include, &assertions(major)).unwrap_or_else(|complaints| panic!("{complaints}"));
-    assert!(compile(include, &["FI_MSG == FI_RMA".into()]).is_err(), "the check cannot fail");
+    let headers = Vec::from_iter(HEADERS.split_whitespace().map(|name| format!("rdma/{name}.h")));
+    assert_claims(&headers, Some(include), &assertions(major));
 }
 
 #[test]

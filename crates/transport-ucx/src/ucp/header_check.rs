@@ -1,8 +1,9 @@
-//! Writes the declarations as a C program, for the compiler to hold against the installed headers.
+//! Writes the declarations as claims in C, for the compiler to hold against the installed headers.
 
 use std::ffi::c_void;
 use std::path::Path;
-use std::process::Command;
+
+use tagwire_testkit::headers::{assert_claims, has_type};
 
 use super::sys::{self, Unused, ucs_status_t};
 
@@ -58,10 +59,6 @@ impl<const WORDS: usize> CType for Unused<WORDS> {
     }
 }
 
-pub(super) fn has_type(expression: &str, name: &str) -> String {
-    format!("__builtin_types_compatible_p(__typeof__({expression}), {name})")
-}
-
 /// The size also shows that a struct within another, or in an array, is declared whole.
 pub(super) fn field_claims<S: CType, F: CType>(
     name: &str,
@@ -79,32 +76,14 @@ pub(super) fn field_claims<S: CType, F: CType>(
 fn declarations_match_the_headers() {
     let _watchdog = tagwire_testkit::watchdog();
     let (major, minor) = sys::VERSION;
-    // One false claim shows that the program can object.
-    let control = has_type("&ucp_cleanup", &<unsafe extern "C" fn(i32)>::spell());
-    let others = [
+    let mut claims = sys::claims();
+    claims.extend([
         format!("UCP_API_MAJOR == {major} && UCP_API_MINOR >= {minor}"),
         format!("sizeof(ucs_status_t) == {}", size_of::<ucs_status_t>()),
         has_type("ucm_global_opts", &sys::ucm_global_config_t::spell()),
-        control.clone(),
-    ];
-    let mut source =
-        String::from("#include <ucm/api/ucm.h>\n#include <ucp/api/ucp.h>\nint main(void) {\n");
-    for claim in sys::claims().into_iter().chain(others) {
-        source += &format!("if (!({claim})) puts(\"{claim}\");\n");
-    }
-    source += "}\n";
-
-    let program = std::env::temp_dir().join(format!("ucp_check_{}", std::process::id()));
-    let file = program.with_extension("c");
-    std::fs::write(&file, source).unwrap();
+    ]);
     let library = std::env::var_os("TAGWIRE_UCX_LIBRARY");
     let include = library.map(|library| Path::new(&library).with_file_name("../include"));
-    let mut compile = Command::new("cc");
-    compile.args(include.map(|folder| format!("-I{}", folder.display())));
-    let compiled = compile.arg(&file).arg("-o").arg(&program).output().expect("run cc");
-    std::fs::remove_file(file).unwrap();
-    assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
-    let ran = Command::new(&program).output().unwrap();
-    std::fs::remove_file(program).unwrap();
-    assert_eq!(String::from_utf8(ran.stdout).unwrap().trim(), control);
+    let headers = ["ucm/api/ucm.h", "ucp/api/ucp.h"].map(String::from);
+    assert_claims(&headers, include.as_deref(), &claims);
 }

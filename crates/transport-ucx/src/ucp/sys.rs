@@ -8,7 +8,7 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 #[cfg(test)]
-use super::header_check::{CType, field_claims, has_type};
+use super::header_check::{CType, field_claims};
 
 /// The interface that is declared here. Older libraries hook the allocator whatever they are told.
 pub(super) const VERSION: (c_uint, c_uint) = (1, 16);
@@ -86,7 +86,7 @@ macro_rules! declare {
                 std::mem::offset_of!($struct, $field),
                 |it: &$struct| &it.$field,
             ));)*)*
-            $(claims.push(has_type(
+            $(claims.push(tagwire_testkit::headers::has_type(
                 concat!("&", stringify!($function)),
                 &<unsafe extern "C" fn($($argument),*) $(-> $result)?>::spell(),
             ));)*
