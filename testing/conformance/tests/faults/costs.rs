@@ -46,8 +46,10 @@ fn common_calls_look_at_no_other_operations() {
         }
         node.send(other, SendOptions::tagged(Tag(4)).level(Level::Delivered), b"").unwrap();
         let beside_many = cost(node);
+        let walk = touched_bytes(|| drop(node.pending()));
         node.rank.tell(1, b"receive");
         (0..MANY).for_each(|_| node.send(other, Tag(2), b"").unwrap());
+        assert!(walk > alone + MIB, "the meter misses a call that does look: {walk} bytes");
         assert!(beside_many < alone + MIB, "{beside_many} bytes against {alone}");
     });
 }
