@@ -24,7 +24,7 @@ use self::pulls::Pulls;
 use self::route::Route;
 use self::sequencer::Sequencer;
 use crate::ucp::{Endpoint, Error, Registration, Worker};
-use crate::wire::{Channel, Introduction, Kind, Place, private, violation};
+use crate::wire::{Channel, Introduction, Kind, MAX_BODY, Place, private, violation};
 
 /// How long this end polls for the peer's first packet.
 const PROOF_TIME: Duration = Duration::from_secs(5);
@@ -32,6 +32,8 @@ const PROOF_TIME: Duration = Duration::from_secs(5);
 const LONGEST_GAP: Duration = Duration::from_millis(50);
 /// So many polls bring all that had arrived, even if other peers never let the library run dry.
 const POLLS_TO_DRAIN: u32 = 4096;
+/// No packet holds two frames with longer bodies.
+const LONGEST_GATHERED: usize = MAX_BODY / 2;
 
 #[derive(Debug)]
 enum State {
@@ -58,6 +60,8 @@ pub(crate) struct Link {
     /// From the peer's first packet: where its guards are, if it has any.
     hello: Option<Option<Place>>,
     outbox: Outbox,
+    /// The last frame was too long to gather, so the next may be the rest of its message.
+    follows_long: bool,
     sequencer: Sequencer,
     offers: Offers,
     pulls: Pulls,
@@ -76,6 +80,7 @@ impl Link {
             route: Route::default(),
             hello: None,
             outbox: Outbox::new(channel),
+            follows_long: false,
             sequencer: Sequencer::default(),
             offers: Offers::default(),
             pulls: Pulls::default(),
@@ -140,11 +145,15 @@ impl Link {
         if !self.is_open() || !self.outbox.has_room(frame.body_len()) {
             return Sent::Full;
         }
-        if self.offers.has_unpublished() {
+        // A long message gains nothing by gathering, and its sender may go on to compute.
+        let (is_long, is_offer) =
+            (frame.body_len() > LONGEST_GATHERED, self.offers.has_unpublished());
+        let is_bulk = mem::replace(&mut self.follows_long, is_long) || is_long || is_offer;
+        if is_offer {
             self.offers.publish(&mut self.outbox);
         }
         self.outbox.append(frame);
-        if pace == Pace::Now {
+        if pace == Pace::Now || is_bulk {
             self.transmit();
             if self.outbox.is_empty() {
                 self.outbox.departed -= 1;

@@ -6,7 +6,7 @@ use tagwire::{CmaMode, Tag};
 use tagwire_conformance::Node;
 use tagwire_testkit::{check, pattern};
 
-use crate::support::{MIB, SHM, Steps, on_bare, on_with, succeed};
+use crate::support::{MIB, SHM, Steps, UCX, on, on_bare, on_with, recv_checked, succeed};
 
 const SIZES: [usize; 8] = [16_385, 20_001, 40_961, 65_536, 300_007, MIB, MIB + 1, 40 * MIB + 3];
 
@@ -117,6 +117,29 @@ fn a_send_with_credit_completes_while_its_receiver_computes() {
                 false => node.serve_until_told(0),
             };
             check(&node.recv_vec(Tag(1), MIB).unwrap().1, 1);
+        }
+    });
+}
+
+#[test]
+fn no_part_of_a_long_message_waits_to_be_gathered() {
+    on(&[UCX], 2, |node| {
+        node.link_up();
+        let other = node.other();
+        // Around one packet and two, and one that may be read from its sender's memory.
+        for len in [5000, 8100, 8128, 8129, 16_257, 33_000] {
+            if node.index() == 0 {
+                // Only a send that follows another is gathered.
+                node.post_send(other, Tag(1), pattern(8, 1)).unwrap();
+                node.post_send(other, Tag(2), pattern(len, 2)).unwrap();
+                node.rank.hear(1);
+                succeed(node, 2);
+            } else {
+                recv_checked(node, 1, 8);
+                recv_checked(node, 2, len);
+                node.rank.tell(0, b"both here");
+            }
+            node.meet();
         }
     });
 }
