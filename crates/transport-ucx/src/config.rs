@@ -126,7 +126,9 @@ impl Driver for Config {
     }
 
     fn probe(&self, settings: &Settings) -> Result<String, SetupError> {
-        Ok(Library::get(&self.with(settings)?.library)?.to_string())
+        let config = self.with(settings)?;
+        let library = Library::get(&config.library)?;
+        crate::network::start(library, &config).map(|_| library.to_string())
     }
 
     fn open(&self, watcher: Watcher, settings: &Settings) -> Result<Ucx, SetupError> {

@@ -52,14 +52,9 @@ impl Network {
         config: &Config,
         watcher: Watcher,
     ) -> Result<Self, SetupError> {
-        let failed = |error| {
-            explain(format!(
-                "{library} did not start: {error}; check the UCX_* variables against `ucx_info -d`"
-            ))
-        };
-        let worker = Worker::new(library, &config.options()).map_err(failed)?;
+        let (worker, address) = start(library, config)?;
         let random = getrandom::u64().map_err(SetupError::new)?;
-        let (channel, address) = (Channel::new(random as u32), worker.address().map_err(failed)?);
+        let channel = Channel::new(random as u32);
         Ok(Self {
             links: Vec::new(),
             channels: HashMap::default(),
@@ -290,6 +285,19 @@ fn list(listed: &mut Vec<LinkId>, link: &mut Link) {
         link.is_listed = true;
         listed.push(link.id);
     }
+}
+
+/// Starts the library, and gives its worker with that worker's address.
+pub(crate) fn start(
+    library: &'static Library,
+    config: &Config,
+) -> Result<(Rc<Worker>, Vec<u8>), SetupError> {
+    let started = Worker::new(library, &config.options());
+    started.and_then(|worker| worker.address().map(|address| (worker, address))).map_err(|error| {
+        explain(format!(
+            "{library} did not start: {error}; check the UCX_* variables against `ucx_info -d`"
+        ))
+    })
 }
 
 fn explain(otherwise: String) -> SetupError {

@@ -72,6 +72,18 @@ mod here {
 
     #[test]
     #[ignore = "needs UCX"]
+    fn a_probe_finds_that_the_library_cannot_start() {
+        ranks(2).env(1, "UCX_TLS", "absent").run(|rank| {
+            let outcome = local().transports(ucx()).probe(ucx()).map_err(|it| it.to_string());
+            match rank.index() {
+                0 => assert!(outcome.unwrap().contains("UCX 1.")),
+                _ => assert!(outcome.unwrap_err().contains("did not start")),
+            }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs UCX"]
     fn a_failure_in_set_up_falls_back_or_is_the_error() {
         for (path, phrase) in [("tcp", "cannot reach the peer"), ("absent", "did not start")] {
             ranks(2).env(1, "UCX_TLS", path).run(|rank| {
