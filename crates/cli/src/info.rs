@@ -107,7 +107,7 @@ fn gather() -> Info {
         Ability::new(kind.name(), outcome)
     };
     let attach = diagnostics::cross_memory_attach()
-        .map(|()| "shm can copy large messages straight between processes".into());
+        .map(|()| "this machine lets shm copy straight between processes".into());
     let interface = |it: diagnostics::Interface| Interface {
         name: it.name,
         ip: it.ip.to_string(),

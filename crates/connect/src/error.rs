@@ -15,7 +15,8 @@ pub enum Error {
     #[error(transparent)]
     Address(#[from] AddressError),
     /// No transport has this name.
-    #[error("unknown transport `{0}`; the names are {names} and self", names = names())]
+    #[error("unknown transport `{0}`; the names are {names} and self, \
+         and `tagwire info` shows any that needs a cargo feature", names = names())]
     UnknownTransport(String),
     /// A setting cannot be used. The text gives the cause and the remedy.
     #[error("{0}")]

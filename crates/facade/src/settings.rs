@@ -89,7 +89,11 @@ pub(crate) fn apply_environment(builder: &mut Builder) -> Result<()> {
     let variables = variables(builder);
     for (name, value) in std::mem::take(&mut builder.values) {
         let is_it = |it: &&Variable| it.name == name && matches!(it.reader, Reader::Transport(_));
-        let text = format!("no transport has the setting {name}; `tagwire info` lists them");
+        let remedy = match VARIABLES.iter().any(|it| it.name == name) {
+            true => "set that variable, or use the builder's own method for it",
+            false => "`tagwire info` lists them",
+        };
+        let text = format!("no transport has the setting {name}; {remedy}");
         let variable = variables.iter().find(is_it);
         variable.ok_or(Error::new(ErrorKind::InvalidInput, text))?.apply(builder, &value)?;
     }
@@ -157,7 +161,9 @@ pub(crate) fn unknown_variables(builder: &Builder) -> Vec<String> {
 }
 
 fn warning_for(name: &str, variables: &[Variable]) -> Option<String> {
-    let upper = name.to_uppercase();
+    // `Builder::cma_mode` suggests these.
+    let upper =
+        name.to_uppercase().replace("_CMA_MODE", "_CMA").replace("_CMA", "_CROSS_MEMORY_ATTACH");
     // The test suites have variables of their own.
     let stem = upper.strip_prefix("TAGWIRE_").filter(|stem| !stem.starts_with("TEST_"))?;
     if variables.iter().any(|variable| variable.name == name) {
@@ -352,6 +358,9 @@ mod tests {
         assert!(warning_for("tagwire_budget").unwrap().ends_with("TAGWIRE_BUDGET?"));
         assert!(warning_for("TAGWIRE_JOB_TIMOUT").unwrap().ends_with("TAGWIRE_JOB_TIMEOUT?"));
         assert!(warning_for("TAGWIRE_MTU").unwrap().ends_with("TAGWIRE_VERBS_MTU?"));
+        for name in ["TAGWIRE_CMA", "TAGWIRE_CMA_MODE"] {
+            assert!(warning_for(name).unwrap().ends_with("_CROSS_MEMORY_ATTACH?"), "{name}");
+        }
         for name in
             ["TAGWIRE_DEBUG", "TAGWIRE_LOG_LEVEL", "TAGWIRE_HOME", "TAGWIRE_DIR", "TAGWIRE_"]
         {

@@ -184,6 +184,7 @@ fn a_bad_driver_or_setting_is_refused_with_its_remedy() {
         }
         refuses(with_unix().setting("TAGWIRE_UNIX_FRAME", "1M"), "a number up to 32768");
         refuses(plain().setting("TAGWIRE_UNIX_FRAME", "1K"), "no transport has the setting");
+        refuses(plain().setting("TAGWIRE_STRICT", "on"), "the builder's own method");
         let added = TransportSet::registered().iter().count() - TransportSet::all().iter().count();
         let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
         for (name, wire_id) in names.into_iter().zip(300..).take(10 - added) {

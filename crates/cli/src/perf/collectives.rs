@@ -20,7 +20,7 @@ const BARRIER: Kind = Kind {
 pub(super) const KINDS: &[Kind] = &[
     Kind {
         name: "allreduce",
-        summary: "a sum of N bytes of f32, in place",
+        summary: "a sum of N bytes, rounded up to whole f32, in place",
         shape: |size| (size.next_multiple_of(size_of::<f32>()), 1),
         prepare: |it, pair| prepare(it, pair, all_reduce),
         ..BARRIER

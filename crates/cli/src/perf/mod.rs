@@ -37,10 +37,11 @@ pub(crate) struct Arguments {
     /// What to measure [default: latency and stream from 8 bytes to 1 MiB]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
-    /// Use only this transport: shm, tcp, verbs, ucx, psm2, psm or extoll
+    /// Use only this transport, such as shm or tcp; `tagwire info` lists them
     #[arg(short, long, value_name = "NAME")]
     transport: Option<TransportKind>,
-    /// The style of call [default: the workload's own, which for messages is scope]
+    /// The style of call; blocking suits only ping-pongs, stream and fresh among the messages
+    /// [default: the workload's own, which for messages is scope]
     #[arg(long, value_enum, ignore_case = true)]
     style: Option<Style>,
     /// How to print the results
@@ -88,7 +89,7 @@ struct Series {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     ensure!(
         arguments.transport != Some(TransportKind::Loopback),
-        "`self` joins an endpoint only to itself; choose shm, tcp, verbs, ucx, psm2, psm or extoll"
+        "`self` joins an endpoint only to itself; choose a transport that `tagwire info` calls usable"
     );
     let workloads = arguments.workloads()?;
     let lead = |pair| lead(pair, &workloads, arguments.format);
