@@ -14,7 +14,8 @@ use crate::{
 };
 
 impl<W: BorrowMut<Worker>> Endpoint<W> {
-    /// Starts a send. On TCP and verbs, small ones may be gathered until the next progress.
+    /// Starts a send. On a network it may be [gathered](crate::Worker::send_gathered) until the next
+    /// progress.
     ///
     /// ```
     /// use tagwire::{Endpoint, OpKind, Tag};

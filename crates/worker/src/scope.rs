@@ -132,7 +132,8 @@ impl<W: BorrowMut<Worker>> Endpoint<W> {
 }
 
 impl<'scope, 'env> Scope<'scope, 'env> {
-    /// Starts a send. On TCP and verbs, small ones may be gathered until the next progress.
+    /// Starts a send. On a network it may be [gathered](crate::Worker::send_gathered) until the next
+    /// progress.
     #[inline(always)]
     pub fn send<T: IntoBytes + Immutable>(
         &mut self,

@@ -101,7 +101,8 @@ impl Worker {
         moved
     }
 
-    /// Sends the small non-blocking sends that TCP and verbs have gathered. Any progress does too.
+    /// Sends the non-blocking sends that a network's transport has gathered, as shm never does. Any
+    /// progress does too.
     pub fn send_gathered(&mut self) -> Result<()> {
         self.runtime.parts()?.1.flush();
         Ok(())
