@@ -102,6 +102,10 @@ const THOUSAND: &str = "--ignored --nocapture a_thousand_times";
 const UCX_SCENARIOS: &str =
     "--nocapture --skip lengths_beyond_31_and_32_bits --skip the_descriptor_limit_is_named";
 
+/// Nor does it free a closed link's queue pair on the guest's Soft-RoCE.
+const UCX_GUEST_SCENARIOS: &str = "--nocapture --skip lengths_beyond_31_and_32_bits \
+    --skip the_descriptor_limit_is_named --skip thousands_of_visits_leave_nothing";
+
 #[rustfmt::skip]
 pub(super) const SUITES: &[Suite] = {
     use {Reach::*, Transport::*};
@@ -145,6 +149,7 @@ pub(super) const SUITES: &[Suite] = {
         suite(Ucx, "transport", UCX, "--ignored", On(UcxPath::SoftRoce)),
         suite(Ucx, "messaging", MESSAGING, "", On(UcxPath::SoftRoce)),
         suite(Ucx, "selection", NETWORKS, "--ignored ucx::guest::", On(UcxPath::SoftRoce)),
+        suite(Ucx, "fault scenarios", FAULTS, UCX_GUEST_SCENARIOS, On(UcxPath::SoftRoce)),
     ]
 };
 
