@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::offset_of;
 
-use tagwire_testkit::headers::{assert_claims, has_type};
+use tagwire_testkit::internal::{assert_claims, has_type};
 
 use crate::*;
 

@@ -2,10 +2,11 @@
 
 #[allow(unsafe_code)]
 mod allocator;
-#[doc(hidden)]
-pub mod headers;
+mod headers;
 mod hosts;
 mod in_flight;
+#[doc(hidden)]
+pub mod internal;
 #[allow(unsafe_code)]
 mod orphan;
 mod pattern;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tagwire_testkit::headers::assert_claims;
+use tagwire_testkit::internal::assert_claims;
 
 use super::{ATOMIC_OPS, CONSTANTS, DATATYPES, STRUCTURES, TABLES, fi_cq_err_entry};
 

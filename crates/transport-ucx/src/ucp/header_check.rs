@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::path::Path;
 
-use tagwire_testkit::headers::{assert_claims, has_type};
+use tagwire_testkit::internal::{assert_claims, has_type};
 
 use super::sys::{self, Unused, ucs_status_t};
 

@@ -86,7 +86,7 @@ macro_rules! declare {
                 std::mem::offset_of!($struct, $field),
                 |it: &$struct| &it.$field,
             ));)*)*
-            $(claims.push(tagwire_testkit::headers::has_type(
+            $(claims.push(tagwire_testkit::internal::has_type(
                 concat!("&", stringify!($function)),
                 &<unsafe extern "C" fn($($argument),*) $(-> $result)?>::spell(),
             ));)*
